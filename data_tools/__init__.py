@@ -1,0 +1,1 @@
+"""From the corpus files that people have to prepared data."""

@@ -1,0 +1,38 @@
+"""The corpora of a config, as sources with known languages."""
+
+from dataclasses import dataclass
+
+from data_tools.readers import with_languages
+from data_tools.sources import Source, find_files, templates
+from m2scale.config import Config
+from m2scale.errors import UserError, suggestion
+from m2scale.tasks import Coverage, choose_coverage
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A source, and the entry of the config that it comes from."""
+
+    split: str
+    corpus: int
+    source: Source
+
+
+def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Listed]:
+    """Without `must_exist`, a file is opened only if the config does not name its languages."""
+    listed = []
+    for number, corpus in enumerate(getattr(config.data, split)):
+        key = f"data.{split}.{number}"
+        for template in templates(corpus, config.data.root, key):
+            sources = find_files(template, key) if must_exist or not template.languages else [template]
+            listed += [Listed(split, number, with_languages(source)) for source in sources]
+    return listed
+
+
+def coverage_of(config: Config, training: list[Listed]) -> Coverage:
+    coverage = choose_coverage(config.tasks, {listed.source.languages for listed in training})
+    for language in sorted(set(config.vocab.models) - set(coverage.languages)):
+        raise UserError(
+            f"vocab.models names '{language}', which no task uses. {suggestion(language, coverage.languages)}"
+        )
+    return coverage

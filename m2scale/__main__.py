@@ -1,0 +1,3 @@
+from m2scale.cli import main
+
+main()

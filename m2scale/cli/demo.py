@@ -1,0 +1,74 @@
+"""The demo: the whole job, offline, on generated languages."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from m2scale.errors import UserError
+
+LANGUAGES = ["qaa", "qab"]
+SETTINGS: dict[str, Any] = {
+    "run_dir": "run",
+    "vocab": {"size": 500},
+    "model": {"preset": "tiny", "dropout": 0.0, "tie_output": True},
+    "train": {
+        "steps": 600,
+        "batch_tokens": 400,
+        "learning_rate": 0.005,
+        "warmup_steps": 60,
+        "schedule": "linear",
+        "checkpoint_every": 200,
+    },
+    "cluster": {"workers": 2, "device": "cpu", "address": "local"},
+    "tracking": {"uri": "sqlite:///mlflow.db", "experiment": "demo"},
+}
+_HEADER = "# Written by `m2scale demo`. The languages are generated, not real.\n"
+
+
+def demo(out: Annotated[Path, Option(help="The folder to work in.")] = Path("m2scale-demo")) -> None:
+    """Train a tiny model on generated languages, and translate a pair that it never saw."""
+    from data_tools.corpora import list_sources
+    from data_tools.generated import generate
+    from m2scale import Translator
+    from m2scale.cli.evaluating import score_sources
+    from m2scale.cli.tables import print_scores
+    from m2scale.cli.training import train_with_progress
+    from m2scale.config import load_config
+
+    source, target = LANGUAGES
+    print(
+        f"The languages {source} and {target} are generated, each with its own words and word order.", file=sys.stderr
+    )
+    print(f"Training sees only en↔{source} and en↔{target}, never {source}↔{target}.", file=sys.stderr)
+    config = load_config(str(write_demo(out)))
+    outcome = train_with_progress(config)
+    assert outcome.model is not None
+
+    example = generate(1, seed=1)
+    (translation,) = Translator.load(outcome.model).translate(example[source], source, target)
+    print(f"\nZero-shot, between two generated languages ({example['en'][0]}):")
+    print(f"  {source} input:     {example[source][0]}\n  {target} model:     {translation}")
+    print(f"  {target} reference: {example[target][0]}\n")
+    print_scores(score_sources(outcome.model, [listed.source for listed in list_sources(config, "test")]))
+    print(f"\nThe config is {out / 'demo.yaml'}, and the model is {outcome.model}.")
+    mlflow = Path(sys.executable).with_name("mlflow")
+    print(f"See the run in MLflow: {shlex.join([str(mlflow), 'ui', '--backend-store-uri', outcome.tracking_uri])}")
+
+
+def write_demo(folder: Path) -> Path:
+    """Write the corpora and the config, and return the config's path."""
+    from ruamel.yaml import YAML
+
+    from data_tools.generated import write_corpora
+
+    config = folder / "demo.yaml"
+    if config.exists() and not config.read_text().startswith(_HEADER):
+        raise UserError(f"{config} is not the demo's, and would be overwritten. Choose another --out.")
+    data = {"root": "generated", **write_corpora(folder / "generated", LANGUAGES, pairs=4000)}
+    with config.open("w") as file:
+        file.write(_HEADER)
+        YAML().dump(SETTINGS | {"data": data}, file)
+    return config

@@ -1,0 +1,13 @@
+"""Arguments that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+ConfigFile = Annotated[str, Argument(metavar="CONFIG", help="A YAML config.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[key=value ...]", help="Settings that replace the config's.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, a URI, or an MLflow models:/ or runs:/ URI.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str, Option(help="auto, fp32, bf16, fp16 or int8.")]
+Beam = Annotated[int, Option(help="The beam's size; 1 is greedy search.")]

@@ -1,0 +1,93 @@
+"""Results as tables on stdout."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_MAX_ROWS = 40
+_MAX_MATRIX = 12  # languages; more would not fit a terminal
+
+
+def print_table(
+    title: str, headers: Sequence[str], rows: Iterable[Sequence[object]], limit: int | None = _MAX_ROWS
+) -> None:
+    """Cells are plain text, never markup. The first column is a name, and the others are figures."""
+    rows = list(rows)
+    table = Table(title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
+    for place, header in enumerate(headers):
+        table.add_column(Text(header), justify="right" if place else "left", overflow="fold")
+    for row in rows[:limit]:
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row))
+    console = Console()
+    console.width = console.width if console.is_terminal else 160
+    console.print(table)
+    if limit and len(rows) > limit:
+        print(f"… and {len(rows) - limit} more; --json has them all.\n")
+
+
+def print_report(report: dict[str, Any]) -> None:
+    def reasons(counts: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {reason}" for reason, count in counts.items()) or "0"
+
+    corpora = ((corpus["name"][:70], corpus["kept"], reasons(corpus["dropped"])) for corpus in report["corpora"])
+    print_table("Corpora", ["files", "kept", "dropped"], corpora)
+    directions = ((name, *size.values()) for name, size in report["directions"].items())
+    print_table("Directions", ["", "rows", "source tokens", "target tokens"], directions)
+    languages = ((code, *figures.values()) for code, figures in report["languages"].items())
+    print_table("Languages", ["", "vocabulary", "pieces per word"], languages)
+    if any(corpus["dropped_by_pair"] for corpus in report["corpora"]):
+        print(f"Each dropped row is in {report['dropped_file']}")
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    def row(rank: int, worker: dict[str, Any]) -> list[object]:
+        languages, bar = worker["languages"], "█" * round(8 * worker["load"])
+        held = " ".join(languages[:8]) + (f" and {len(languages) - 8} more" if len(languages) > 8 else "")
+        memory = f"{worker['memory_bytes'] / 2**30:.1f} GB"
+        return [
+            f"{rank}: {held}",
+            worker["slots"],
+            f"{worker['parameters'] / 1e6:.1f}M",
+            memory,
+            f"{bar} {worker['load']:.2f}",
+        ]
+
+    headers = ["worker and its languages", "batches a step", "parameters", "memory", "load"]
+    print_table(
+        "Placement (memory and load are estimates)", headers, (row(*item) for item in enumerate(plan["workers"]))
+    )
+    tasks = ((name, task["batches_per_step"], task["epochs"] or "?") for name, task in plan["tasks"].items())
+    print_table("Tasks (x:x is denoising)", ["", "batches a step", "epochs"], tasks)
+    replicated = plan["replicated"]
+    print(f"Parameters: {plan['parameters'] / 1e6:.1f}M, of which {plan['trained_parameters'] / 1e6:.1f}M are trained.")
+    print(f"Replicated: {', '.join(replicated[:12]) or 'nothing'}{' …' if len(replicated) > 12 else ''}")
+    print(f"Traffic: {plan['sync_bytes_per_step'] / 1e6:.1f} MB of {plan['precision']} gradients reduced per step.")
+    if not plan["prepared"]:
+        print("The data is not prepared yet, so this assumes full vocabularies and corpora of equal size.")
+
+
+def print_scores(result: dict[str, Any]) -> None:
+    directions = result["directions"]
+    languages = sorted({code for name in directions for code in name.split(":")})
+
+    def cell(name: str, metric: str) -> str:
+        score = directions.get(name)
+        return f"{score[metric]:.1f}{'*' if score['zero_shot'] else ' '}" if score else ""
+
+    if len(languages) > _MAX_MATRIX:
+        rows = ([name, cell(name, "bleu"), cell(name, "chrf")] for name in directions)
+        print_table("Scores (* is zero-shot)", ["", "BLEU", "chrF"], rows, limit=None)
+    for metric, title in (("bleu", "BLEU"), ("chrf", "chrF")) if len(languages) <= _MAX_MATRIX else ():
+        matrix = ([source, *(cell(f"{source}:{target}", metric) for target in languages)] for source in languages)
+        print_table(f"{title} from row to column (* is zero-shot)", ["", *languages], matrix)
+    means = {"supervised": "supervised_bleu", "zero-shot": "zero_shot_bleu", "through the hub": "pivot_bleu"}
+    print(
+        "Mean BLEU:", ", ".join(f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None)
+    )
+    for title, key in (("BLEU", "bleu_signature"), ("chrF", "chrf_signature")):
+        for signature in sorted({score[key] for score in directions.values()}):
+            print(f"{title} signature: {signature}")

@@ -1,0 +1,123 @@
+"""From a YAML file and `key=value` overrides to a checked Config with absolute paths."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+import ds_configs
+from m2scale import storage
+from m2scale.config.schema import Config, Section
+from m2scale.errors import UserError, suggestion
+
+MAX_CONFIG_BYTES = 4 << 20
+MAX_CONFIG_VALUES = 1_000_000  # counted with YAML aliases expanded
+
+_PATH_KEYS = ("run_dir", "data.root", "data.prepared", "cluster.deepspeed")
+_SQLITE = "sqlite:///"
+
+
+def load_config(location: str, overrides: Sequence[str] = ()) -> Config:
+    location = storage.absolute(location)
+    tree = _read_tree(location)
+    if isinstance(tree.get("data"), dict):
+        tree["data"].setdefault("root", ".")
+    tree = _with_absolute_paths(tree, "", storage.parent(location))
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key:
+            raise UserError(f"'{override}' is not an override. Write key=value, as in train.steps=1000.")
+        value = text if key in _PATH_KEYS and text != "null" else _parse(text, f"The override '{override}'")
+        _assign(tree, key, _with_absolute_paths(value, key, "."))
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise UserError(f"{location}: {_explain(error)}") from None
+
+
+def _read_tree(location: str) -> dict[str, Any]:
+    try:
+        with storage.open_read(location) as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read the config {location}: {error.strerror or error}.") from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise UserError(f"{location} is over {MAX_CONFIG_BYTES >> 20} MB, the limit for a config. Is it one?")
+    tree = _parse(content, location)
+    if not isinstance(tree, dict):
+        raise UserError(f"{location} must hold settings, as in 'run_dir: runs/first'.")
+    return tree
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return _expanded(YAML(typ="safe", pure=True).load(text), iter(range(1, MAX_CONFIG_VALUES)))
+    except (YAMLError, ValueError) as error:
+        raise UserError(f"{origin} is not valid YAML in UTF-8: {error}") from None
+    except (RecursionError, OverflowError):
+        raise UserError(f"{origin} nests too deeply or holds over {MAX_CONFIG_VALUES:,} values.") from None
+
+
+def _expanded(value: Any, budget: Iterator[int]) -> Any:
+    """A copy in which aliases share nothing, so that an override changes one place."""
+    if not next(budget, 0):
+        raise OverflowError
+    if isinstance(value, dict):
+        return {str(key): _expanded(item, budget) for key, item in value.items()}
+    return [_expanded(item, budget) for item in value] if isinstance(value, list) else value
+
+
+def _with_absolute_paths(value: Any, key: str, start: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_absolute_paths(item, f"{key}.{name}".lstrip("."), start) for name, item in value.items()}
+    if not isinstance(value, str | int) or value == "" or (key == "cluster.deepspeed" and value in ds_configs.PRESETS):
+        return value
+    if key in _PATH_KEYS or key.startswith("vocab.models."):
+        return storage.absolute(str(value), start)
+    if key == "tracking.uri" and str(value).startswith(_SQLITE):
+        return _SQLITE + storage.absolute(str(value).removeprefix(_SQLITE), start)
+    return value
+
+
+def _assign(tree: Any, key: str, value: Any) -> None:
+    """Set a dotted key. A number picks a list's item, and a mapping is merged into the one that is there."""
+    node, names = tree, key.split(".")
+    for depth, name in enumerate(names):
+        index: str | int = name
+        if isinstance(node, list) and name.isdecimal() and int(name) < len(node):
+            index = int(name)
+        elif isinstance(node, dict):
+            node[name] = {} if node.get(name) is None else node[name]
+        else:
+            raise UserError(f"Cannot set {key}: {'.'.join(names[:depth])} has no entry '{name}'.")
+        if depth < len(names) - 1:
+            node = node[index]
+        elif isinstance(value, dict) and isinstance(node[index], dict):
+            node[index] |= value
+        else:
+            node[index] = value
+
+
+def _explain(error: ValidationError) -> str:
+    """One message. An unknown key comes first, since a misspelt key also shows as a missing one."""
+    problem = min(error.errors(), key=lambda item: (item["type"] != "extra_forbidden", item["type"] != "value_error"))
+    path = [str(part) for part in problem["loc"] if "[" not in str(part)]
+    key = ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key '{key}'. {suggestion(path[-1], _keys_under(path[:-1]))}"
+    if problem["type"] == "missing":
+        return f"'{key}' is required."
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['msg'].removeprefix('Value error, ')}."
+    wanted = "Input should be a mapping of settings" if problem["type"] == "model_type" else problem["msg"]
+    return f"{key}: {wanted}, not {problem['input']!r:.80}."
+
+
+def _keys_under(path: list[str]) -> list[str]:
+    section: type[Section] = Config
+    for name in path:
+        if field := section.model_fields.get(name):
+            options = (field.annotation, *get_args(field.annotation))
+            section = next(item for item in options if isinstance(item, type) and issubclass(item, Section))
+    return [field.alias or name for name, field in section.model_fields.items()]

@@ -1,0 +1,105 @@
+"""Prepared data as training sees it: a manifest, and the Arrow files that it names. docs/formats.md has the layout."""
+
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from m2scale import storage
+from m2scale.config import Config
+from m2scale.tasks import Coverage
+from m2scale.vocab import Vocabulary
+
+FORMAT = 1
+
+# The longest row of each length bucket, end token included. Neighbours differ by about an eighth.
+BUCKET_LENGTHS = np.unique(np.ceil(4 * 1.125 ** np.arange(61))).astype(np.int64)
+
+
+class Shard(BaseModel):
+    """The kept rows of one part of one corpus, for one pair or one language."""
+
+    corpus: int  # its place in the config's list
+    index: str  # file of row numbers, ordered by bucket
+    buckets: list[int]  # rows in each length bucket, up to the last that has any
+    columns: dict[str, str]  # each language's file of tokens, which all of the part's shards share
+    tokens: dict[str, int]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.buckets)
+
+
+class VocabularyEntry(BaseModel):
+    file: str
+    digest: str
+    size: int
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    store: str = ""  # the folder that file names start at
+    settings: str  # a hash of the settings that shaped it
+    coverage: Coverage
+    vocabularies: dict[str, VocabularyEntry]
+    train: dict[str, list[Shard]]  # by tasks.view_name
+    valid: dict[str, list[Shard]]
+
+    @property
+    def vocabulary_sizes(self) -> dict[str, int]:
+        return {language: entry.size for language, entry in self.vocabularies.items()}
+
+    @property
+    def longest_row(self) -> int:
+        """The most tokens that a training sentence has, rounded up to its bucket."""
+        return int(BUCKET_LENGTHS[max(len(shard.buckets) for shards in self.train.values() for shard in shards) - 1])
+
+    def vocabulary(self, language: str) -> Vocabulary:
+        return Vocabulary(storage.read_bytes(storage.join(self.store, self.vocabularies[language].file)))
+
+    def was_made_for(self, config: Config, coverage: Coverage) -> bool:
+        return (self.settings, self.coverage) == (settings_digest(config), coverage)
+
+    def fingerprints(self) -> dict[str, str]:
+        """Hashes of the content, by the config key that it comes from. File names are hashes already."""
+        parts = {"vocab": "vocabularies", "data.train": "train", "data.valid": "valid"}
+        return {key: storage.digest(self.model_dump_json(include={part}).encode()) for key, part in parts.items()}
+
+    def save(self, config: Config) -> None:
+        storage.write_bytes(_manifest_file(config), self.model_dump_json(exclude={"store"}).encode())
+
+    @classmethod
+    def load(cls, config: Config) -> "Manifest | None":
+        if not storage.exists(_manifest_file(config)):
+            return None
+        return cls.model_validate(storage.read_versioned(_manifest_file(config), FORMAT) | {"store": store_of(config)})
+
+
+def settings_digest(config: Config) -> str:
+    return storage.digest(config.model_dump_json(include={"data", "vocab"}).encode())
+
+
+def store_of(config: Config) -> str:
+    return config.data.prepared or storage.join(config.run_dir, "data")
+
+
+def _manifest_file(config: Config) -> str:
+    return storage.join(config.run_dir, "data", "manifest.json")
+
+
+def read_table(store: str, name: str) -> pa.Table:
+    """An Arrow file, memory-mapped. From a remote store it is first cached on this machine."""
+    return pa.ipc.open_file(pa.memory_map(storage.local_copy(storage.join(store, name)))).read_all()
+
+
+@lru_cache(maxsize=8192)  # well under the system's limit on memory maps
+def row_index(store: str, name: str) -> np.ndarray:
+    return read_table(store, name)["row"].chunk(0).to_numpy()
+
+
+@lru_cache(maxsize=8192)
+def token_column(store: str, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """(offsets, tokens): row i is tokens[offsets[i] : offsets[i + 1]]."""
+    column = read_table(store, name)["tokens"].chunk(0)
+    return column.offsets.to_numpy(), column.values.to_numpy()

@@ -1,0 +1,37 @@
+"""Token sequences of different lengths, stored back to back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Sentences:
+    tokens: np.ndarray  # [sum of lengths]
+    lengths: np.ndarray  # [sentences]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int] | np.ndarray]) -> "Sentences":
+        return cls(np.concatenate(rows).astype(np.int64), np.array([len(row) for row in rows], np.int64))
+
+    @classmethod
+    def join(cls, parts: Sequence["Sentences"]) -> "Sentences":
+        return cls(np.concatenate([part.tokens for part in parts]), np.concatenate([part.lengths for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, rows: slice) -> "Sentences":
+        first = self.lengths[: rows.start].sum()
+        return Sentences(self.tokens[first : first + self.lengths[rows].sum()], self.lengths[rows])
+
+    def owners(self) -> np.ndarray:
+        """The sentence of each token."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def followed_by(self, token: int) -> "Sentences":
+        return Sentences(np.insert(self.tokens, np.cumsum(self.lengths), token), self.lengths + 1)
+
+    def preceded_by(self, token: int) -> "Sentences":
+        return Sentences(np.insert(self.tokens, np.cumsum(self.lengths) - self.lengths, token), self.lengths + 1)

@@ -1,0 +1,73 @@
+"""A task's batches, by number. Nothing is iterated, so any batch costs the same and no state needs saving."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from m2scale.data.order import Rota, derive_seed, shuffled
+from m2scale.data.prepared import BUCKET_LENGTHS, Shard, row_index, token_column
+from m2scale.data.sentences import Sentences
+
+Rows = dict[str, Sentences]  # the same rows in each language
+
+
+class Epochs:
+    """Endless shuffled passes over some shards. Each pass holds every row once, in batches from one length bucket.
+
+    It keeps only the shards' bucket counts: a row's place in the shuffle is computed, never stored.
+    """
+
+    def __init__(self, store: str, shards: Sequence[Shard], batch_tokens: int, seed: int) -> None:
+        self._store, self._shards, self._seed = store, shards, seed
+        counts = np.zeros((len(shards), len(BUCKET_LENGTHS)), np.int64)
+        for row, shard in zip(counts, shards, strict=True):
+            row[: len(shard.buckets)] = shard.buckets
+        self._rows_through_shard = counts.cumsum(axis=0)  # [shard, bucket]
+        self._bucket_ends = counts.cumsum(axis=1)  # [shard, bucket]: where the bucket ends in the shard's index
+        self._bucket_batches = -(-counts.sum(axis=0) // np.maximum(1, batch_tokens // BUCKET_LENGTHS))
+        self._batches_through_bucket = self._bucket_batches.cumsum()
+
+    def __len__(self) -> int:
+        """Batches in one pass."""
+        return int(self._batches_through_bucket[-1])
+
+    def batch(self, number: int) -> Rows:
+        epoch, position = divmod(number, len(self))
+        chosen = shuffled(np.array([position]), len(self), derive_seed(self._seed, epoch))[0]
+        bucket = int(np.searchsorted(self._batches_through_bucket, chosen, side="right"))
+        through_shard, batches = self._rows_through_shard[:, bucket], int(self._bucket_batches[bucket])
+        part, total = int(chosen - self._batches_through_bucket[bucket]) + batches, int(through_shard[-1])
+        span = np.arange(part * total // batches, (part + 1) * total // batches)
+        picks = shuffled(span, total, derive_seed(self._seed, epoch, bucket))
+        shards = np.searchsorted(through_shard, picks, side="right")
+        return self._read(shards, self._bucket_ends[shards, bucket] - (through_shard[shards] - picks))
+
+    def _read(self, shards: np.ndarray, places: np.ndarray) -> Rows:
+        rows: dict[str, list[np.ndarray]] = {language: [] for language in self._shards[0].columns}
+        for number, place in zip(shards.tolist(), places.tolist(), strict=True):
+            shard = self._shards[number]
+            row = row_index(self._store, shard.index)[place]
+            for language, column in shard.columns.items():
+                offsets, tokens = token_column(self._store, column)
+                rows[language].append(tokens[offsets[row] : offsets[row + 1]])
+        return {language: Sentences.of(sentences) for language, sentences in rows.items()}
+
+
+class Stream:
+    """A task's corpora, mixed so that a row of weight w is seen w times as often as one of weight 1."""
+
+    def __init__(
+        self, store: str, shards: Sequence[Shard], corpus_weights: Sequence[float], batch_tokens: int, seed: int
+    ) -> None:
+        weights = sorted({corpus_weights[shard.corpus] for shard in shards})
+        groups = [[shard for shard in shards if corpus_weights[shard.corpus] == weight] for weight in weights]
+        self._groups = [Epochs(store, group, batch_tokens, derive_seed(seed, i)) for i, group in enumerate(groups)]
+        self._rota = Rota([weight * len(group) for weight, group in zip(weights, self._groups, strict=True)])
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return sum(map(len, self._groups))
+
+    def batch(self, number: int) -> Rows:
+        group = self._rota.member_at(number)
+        return self._groups[group].batch(self._rota.turns_before(number, group))

@@ -1,0 +1,134 @@
+"""The Python API for translation."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from m2scale.data.sentences import Sentences
+from m2scale.decoding.loaded import LoadedModel
+from m2scale.decoding.search import Hypothesis, Search, beam_search
+from m2scale.decoding.segments import Segment, join_translations, segments_of
+from m2scale.errors import UserError
+from m2scale.model_folder import ModelFolder
+
+_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
+_LENGTH_RATIO, _LENGTH_EXTRA = 3, 10  # a translation has at most 3 × its source's tokens + 10
+
+
+class Translation(NamedTuple):
+    text: str
+    score: float  # log-probability / length^penalty, summed over the line's sentences
+
+
+class Translator:
+    """Translates between any two languages of a model. One line in gives one line out."""
+
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+
+    @classmethod
+    def load(
+        cls, model: str | os.PathLike[str], device: str = "auto", precision: str = "auto", max_languages: int = 16
+    ) -> "Translator":
+        """`model` is a folder, a URI or an MLflow model. A language's modules load when it is first used."""
+        return cls(LoadedModel(ModelFolder(os.fspath(model)), device, precision, max_languages))
+
+    @property
+    def languages(self) -> list[str]:
+        return self._model.folder.languages
+
+    def translate(
+        self,
+        lines: Iterable[str],
+        source: str,
+        target: str,
+        *,
+        via: str | None = None,
+        beam: int = 4,
+        length_penalty: float = 0.6,
+        no_repeat: int = 0,
+    ) -> list[str]:
+        found = self.candidates(
+            lines, source, [target], via=via, beam=beam, length_penalty=length_penalty, no_repeat=no_repeat
+        )
+        return [best.text for best, *_ in found[target]]
+
+    def candidates(
+        self,
+        lines: Iterable[str],
+        source: str,
+        targets: Sequence[str],
+        *,
+        n_best: int = 1,
+        via: str | None = None,
+        beam: int = 4,
+        length_penalty: float = 0.6,
+        no_repeat: int = 0,
+    ) -> dict[str, list[list[Translation]]]:
+        """For each target and line, the best translations with their scores. Each sentence is encoded once."""
+        if isinstance(lines, str) or isinstance(targets, str):
+            raise UserError(
+                "Give the lines, and several targets, as a list: one string would be read letter by letter."
+            )
+        if not 1 <= n_best <= beam and beam >= 1:
+            raise UserError(f"The n-best list takes from 1 to {beam} entries, the size of the beam, not {n_best}.")
+        search = Search(beam, length_penalty, no_repeat)
+        for language in (source, *targets, via or source):
+            self._model.folder.require_language(language)
+        if via and via != source:
+            lines = list(lines)
+            direct = self._translate(lines, source, [via], search, n_best)
+            onward = [target for target in targets if target != via]
+            found = direct | self._translate([best.text for best, *_ in direct[via]], via, onward, search, n_best)
+            return {target: found[target] for target in targets}
+        return self._translate(lines, source, targets, search, n_best)
+
+    def _translate(
+        self, lines: Iterable[str], source: str, targets: Sequence[str], search: Search, n_best: int
+    ) -> dict[str, list[list[Translation]]]:
+        vocabulary, limit = self._model.vocabulary(source), self._model.folder.index.max_tokens
+        by_line = [segments_of(line, source, vocabulary, limit) for line in lines]
+        distinct = dict.fromkeys(segment for segments in by_line for segment in segments)
+        results = {}
+        for target, found in search_segments(self._model, distinct, source, targets, search).items():
+            decode = self._model.vocabulary(target).decode
+            texts = {
+                key: [Translation(decode(h.tokens), h.score) for h in best[:n_best]] for key, best in found.items()
+            }
+            results[target] = [_best_joined([texts[segment] for segment in line], n_best) for line in by_line]
+        return results
+
+
+@torch.inference_mode()
+def search_segments(
+    model: LoadedModel, segments: Iterable[Segment], source: str, targets: Sequence[str], search: Search
+) -> dict[str, dict[Segment, list[Hypothesis]]]:
+    found: dict[str, dict[Segment, list[Hypothesis]]] = {target: {} for target in targets}
+    for batch in batches_by_length(segments, _BATCH_TOKENS[model.device.type] // search.beam) if targets else ():
+        text = Sentences.of(batch)
+        (memory,) = model.network(source).encode([source], [text])
+        limits = _LENGTH_RATIO * text.lengths + _LENGTH_EXTRA
+        for target in found:
+            found[target].update(zip(batch, beam_search(model.speaker(target), memory, limits, search), strict=True))
+    return found
+
+
+def batches_by_length(segments: Iterable[Segment], tokens: int) -> Iterator[list[Segment]]:
+    ordered = sorted(segments, key=len)
+    ends = np.cumsum([len(segment) + 1 for segment in ordered])
+    for rows in np.split(np.arange(len(ordered)), np.flatnonzero(np.diff(ends // tokens)) + 1) if ordered else ():
+        yield [ordered[row] for row in rows]
+
+
+def _best_joined(sentences: list[list[Translation]], count: int) -> list[Translation]:
+    """The best ways to choose one translation for each sentence of a line."""
+    if len(sentences) == 1:
+        return sentences[0]
+    best: list[tuple[float, tuple[str, ...]]] = [(0.0, ())]
+    for options in sentences:
+        extended = ((score + option.score, (*texts, option.text)) for score, texts in best for option in options)
+        best = sorted(extended, key=lambda choice: -choice[0])[:count]
+    return [Translation(join_translations(texts), score) for score, texts in best]

@@ -1,0 +1,1 @@
+"""Scores a model on line-aligned text."""

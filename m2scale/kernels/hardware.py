@@ -1,0 +1,58 @@
+"""What this machine's CPU and GPU can do."""
+
+import ctypes
+import platform
+import re
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from m2scale.errors import UserError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def _cpu_info(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(rf"^(?:{field})\s*: (.*)$", info.read_text(), re.MULTILINE) if info.exists() else None
+    return found[1] if found else ""
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    return frozenset(_cpu_info("flags|Features").split())
+
+
+def device_name(device: torch.device) -> str:
+    return (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else _cpu_info("model name") or platform.machine()
+    )
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Without instructions for it, bf16 is emulated, and many times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return bool(cpu_flags() & {"avx512_bf16", "amx_bf16"})
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise UserError(f"'{name}' is not a device. Use auto, cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"This machine has {torch.cuda.device_count()} GPUs, so '{name}' is not there. Use cpu.")
+    return device
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the system, only to fault its pages in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 512 << 20)

@@ -1,0 +1,65 @@
+"""Where sentences lie in a matrix of packed tokens."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# oneDNN compiles a kernel for each new shape, so matrices are filled up to a multiple of this many rows.
+ROW_MULTIPLE = 32
+
+
+def filled(rows: int) -> int:
+    return -(-rows // ROW_MULTIPLE) * ROW_MULTIPLE
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Padding:
+    """How to go between packed rows and a [sentences, longest] grid."""
+
+    rows: Tensor  # [sentences, longest]: the packed row of each cell
+    real: Tensor  # [sentences, longest]: whether the cell holds a token
+    cells: Tensor  # [tokens]: the grid cell of each token
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Sentence i takes rows starts[i] to starts[i] + lengths[i]. It lives on the host, so no GPU is asked for sizes."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
+    _paddings: dict[torch.device, Padding] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, lengths: np.ndarray) -> "Layout":
+        """Sentences back to back from row 0."""
+        lengths = lengths.astype(np.int64)
+        return cls(np.cumsum(lengths) - lengths, lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def tokens(self) -> int:
+        return int(self.lengths.sum())
+
+    def select(self, sentences: np.ndarray) -> "Layout":
+        """Some of the sentences, where they lie now."""
+        return Layout(self.starts[sentences], self.lengths[sentences])
+
+    def positions(self) -> np.ndarray:
+        """Each token's position in its sentence."""
+        return np.arange(self.tokens) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+
+    def padding(self, device: torch.device) -> Padding:
+        if device not in self._paddings:
+            columns = np.arange(self.lengths.max())
+            real = columns < self.lengths[:, None]
+            rows = self.starts[:, None] + columns * real
+            self._paddings[device] = Padding(*(to_device(part, device) for part in (rows, real, np.flatnonzero(real))))
+        return self._paddings[device]

@@ -1,0 +1,73 @@
+"""The kernels in PyTorch alone. They serve GPUs, and CPUs with no C++ compiler."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from m2scale.kernels.layout import Layout, to_device
+
+
+def draw_seed() -> int:
+    """A seed from PyTorch's CPU generator, so that torch.manual_seed governs every kernel."""
+    return int(torch.randint(2**32, ()))
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    if rate == 0 or x.device.type != "cpu":
+        return F.dropout(x, rate)
+    # PyTorch's CPU dropout draws one number at a time; here one raw draw decides four elements.
+    draws = np.random.SFC64(draw_seed()).random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+    kept = torch.from_numpy((draws >= round(rate * 65536)).view(np.uint8)).view(x.shape)
+    return x * kept.to(x.dtype) * (1 / (1 - rate))
+
+
+def relu_dropout(x: Tensor, rate: float) -> Tensor:
+    return dropout(F.relu(x), rate)
+
+
+def add_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, rate: float) -> Tensor:
+    """layer_norm(residual + dropout(x))"""
+    return F.layer_norm(residual + dropout(x, rate), weight.shape, weight, bias)
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, heads: int, causal: bool, rate: float
+) -> Tensor:
+    """Each sentence's queries over its own keys; all [rows, width]. Queries lie back to back; filler rows give 0."""
+    q_grid, k_grid = queries.padding(q.device), keys.padding(q.device)
+    work = torch.float32 if q.device.type == "cpu" else q.dtype  # in bf16, oneDNN would compile every new shape
+
+    def by_head(x: Tensor, rows: Tensor) -> Tensor:  # [sentences, heads, longest, head width]
+        return x.to(work).index_select(0, rows.flatten()).view(*rows.shape, heads, -1).transpose(1, 2)
+
+    grids = by_head(q, q_grid.rows), by_head(k, k_grid.rows), by_head(v, k_grid.rows)
+    visible = None if causal else k_grid.real[:, None, None, :]  # a causal query never reaches the padding
+    mixed = F.scaled_dot_product_attention(*grids, attn_mask=visible, dropout_p=rate, is_causal=causal)
+    packed = mixed.transpose(1, 2).reshape(-1, q.shape[1]).index_select(0, q_grid.cells)
+    return F.pad(packed.to(q.dtype), (0, 0, 0, len(q) - len(packed)))
+
+
+def attend_history(q: Tensor, history: Tensor, ancestry: np.ndarray, heads: int) -> Tensor:
+    """One query per row over the rows of history [stored, 2 × width] that ancestry [rows, steps] lists."""
+    rows, steps = ancestry.shape
+    gathered = history.index_select(0, to_device(ancestry.ravel(), q.device))
+    k, v = gathered.view(rows, steps, 2, heads, -1).permute(2, 0, 3, 1, 4)
+    mixed = F.scaled_dot_product_attention(q[:rows].reshape(rows, heads, 1, -1), k, v)
+    return F.pad(mixed.reshape(rows, -1), (0, 0, 0, len(q) - rows))
+
+
+def cross_entropy_(logits: Tensor, labels: Tensor, weights: Tensor, smoothing: float) -> Tensor:
+    """Each row's smoothed loss. The logits are replaced by the gradient of the weighted sum of the losses."""
+    log_probs = logits.log_softmax(1, dtype=torch.float32)
+    losses = -(1 - smoothing) * log_probs.gather(1, labels[:, None])[:, 0] - smoothing * log_probs.mean(1)
+    gradient = log_probs.exp_().sub_(smoothing / logits.shape[1])
+    gradient.scatter_add_(1, labels[:, None], torch.full_like(losses, smoothing - 1)[:, None])
+    logits.copy_(gradient.mul_(weights[:, None]))
+    return losses
+
+
+def top_log_probs(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's k best log-probabilities, best first, and their classes."""
+    values, indices = logits.log_softmax(1, dtype=torch.float32).topk(k)
+    return values, indices

@@ -1,0 +1,65 @@
+"""The two operations as large as a vocabulary: embedding lookup, and the output projection with its loss."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd import Function
+
+from m2scale.kernels import kernels_for
+
+_CHUNK_ROWS = {"cpu": 512, "cuda": 8192}  # rows of logits that exist at a time
+
+
+class _Lookup(Function):
+    """On a CPU, PyTorch sums a token's bf16 gradients in bf16, which loses most of a frequent token's."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, tokens: Tensor) -> Tensor:
+        ctx.shape, ctx.tokens = table.shape, tokens
+        return table.index_select(0, tokens)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        seen, places = ctx.tokens.unique(return_inverse=True)
+        sums = torch.zeros(len(seen), grad.shape[1]).index_add_(0, places, grad.float())
+        return grad.new_zeros(ctx.shape).index_copy_(0, seen, sums.to(grad.dtype)), None
+
+
+def lookup(table: Tensor, tokens: Tensor) -> Tensor:
+    return _Lookup.apply(table, tokens) if table.is_cpu else F.embedding(tokens, table)
+
+
+class _ProjectedLoss(Function):
+    """Takes the gradients in the forward pass, a chunk at a time, so that no logits are kept."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, states: Tensor, projection: Tensor, labels: Tensor, weights: Tensor, smoothing: float, learning: bool
+    ) -> tuple[Tensor, Tensor]:
+        grad_states = torch.empty_like(states) if learning and ctx.needs_input_grad[0] else None
+        grad_projection = torch.zeros_like(projection) if learning and ctx.needs_input_grad[1] else None
+        losses = torch.empty_like(weights)
+        for first in range(0, len(states), _CHUNK_ROWS[states.device.type]):
+            chunk = slice(first, first + _CHUNK_ROWS[states.device.type])
+            logits = states[chunk] @ projection.T
+            losses[chunk] = kernels_for(states).cross_entropy_(logits, labels[chunk], weights[chunk], smoothing)
+            if grad_states is not None:
+                torch.mm(logits, projection, out=grad_states[chunk])
+            if grad_projection is not None:
+                grad_projection.addmm_(logits.T, states[chunk])
+        ctx.save_for_backward(grad_states, grad_projection)
+        ctx.mark_non_differentiable(losses)
+        return losses @ weights, losses
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        return *(None if saved is None else saved * grad for saved in ctx.saved_tensors), None, None, None, None
+
+
+def projected_loss(
+    states: Tensor, projection: Tensor, labels: Tensor, weights: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """Smoothed cross-entropy of states @ projection.T: the weighted sum to learn from, and each row's own loss."""
+    return _ProjectedLoss.apply(states, projection, labels, weights, smoothing, torch.is_grad_enabled())

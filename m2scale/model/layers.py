@@ -1,0 +1,111 @@
+"""Post-norm Transformer layers. States are [rows, width], and a Layout says which rows form a sentence."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from m2scale.config import schema
+from m2scale.kernels import kernels_for
+from m2scale.kernels.layout import Layout
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """[positions, width]: sines, then cosines, at wavelengths from 2π to 10000 × 2π."""
+    angles = positions[:, None] * 10000 ** -(torch.arange(0, width, 2, device=positions.device) / width)
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+def linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Sublayer(nn.Module):
+    """Ends with norm(x + dropout(output(...)))."""
+
+    def __init__(self, shape: schema.Model, inner_width: int) -> None:
+        super().__init__()
+        self.heads, self.rate = shape.heads, shape.dropout
+        self.output = linear(inner_width, shape.width)
+        self.norm = nn.LayerNorm(shape.width)
+
+    @property
+    def dropout(self) -> float:
+        return self.rate if self.training else 0.0
+
+    def finish(self, x: Tensor, inner: Tensor) -> Tensor:
+        return kernels_for(x).add_norm(self.output(inner), x, self.norm.weight, self.norm.bias, self.dropout)
+
+
+class FeedForward(Sublayer):
+    def __init__(self, shape: schema.Model) -> None:
+        super().__init__(shape, shape.feed_forward)
+        self.expand = linear(shape.width, shape.feed_forward)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.expand(x)
+        return self.finish(x, kernels_for(hidden).relu_dropout(hidden, self.dropout))
+
+
+class SelfAttention(Sublayer):
+    def __init__(self, shape: schema.Model, causal: bool) -> None:
+        super().__init__(shape, shape.width)
+        self.causal = causal
+        self.query_key_value = linear(shape.width, 3 * shape.width)
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        q, k, v = self.query_key_value(x).chunk(3, dim=1)
+        mixed = kernels_for(x, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
+        return self.finish(x, mixed)
+
+    def step(self, x: Tensor, history: Tensor, ancestry: np.ndarray) -> Tensor:
+        """Attend from each hypothesis's newest token. Its key and value go to the rows in ancestry's last column."""
+        q, key_value = self.query_key_value(x).tensor_split([x.shape[1]], dim=1)
+        history[ancestry[0, -1] : ancestry[-1, -1] + 1] = key_value[: len(ancestry)]
+        return self.finish(x, kernels_for(x, self.heads).attend_history(q, history, ancestry, self.heads))
+
+
+class CrossAttention(Sublayer):
+    def __init__(self, shape: schema.Model) -> None:
+        super().__init__(shape, shape.width)
+        self.query = linear(shape.width, shape.width)
+        self.key_value = linear(shape.width, 2 * shape.width)
+
+    def forward(self, x: Tensor, layout: Layout, key_value: Tensor, keys: Layout) -> Tensor:
+        """`key_value` is self.key_value(memory), which decoding computes once for all its steps."""
+        k, v = key_value.chunk(2, dim=1)
+        mixed = kernels_for(x, self.heads).attend(self.query(x), k, v, layout, keys, self.heads, False, self.dropout)
+        return self.finish(x, mixed)
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, shape: schema.Model) -> None:
+        super().__init__()
+        self.self_attention = SelfAttention(shape, causal=False)
+        self.feed_forward = FeedForward(shape)
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        return self.feed_forward(self.self_attention(x, layout))
+
+
+class BridgeLayer(nn.Module):
+    def __init__(self, shape: schema.Model) -> None:
+        super().__init__()
+        self.cross_attention = CrossAttention(shape)
+        self.feed_forward = FeedForward(shape)
+
+    def forward(self, x: Tensor, layout: Layout, memory: Tensor, keys: Layout) -> Tensor:
+        return self.feed_forward(self.cross_attention(x, layout, self.cross_attention.key_value(memory), keys))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, shape: schema.Model) -> None:
+        super().__init__()
+        self.self_attention = SelfAttention(shape, causal=True)
+        self.cross_attention = CrossAttention(shape)
+        self.feed_forward = FeedForward(shape)
+
+    def forward(self, x: Tensor, layout: Layout, memory: Tensor, keys: Layout) -> Tensor:
+        x = self.self_attention(x, layout)
+        return self.feed_forward(self.cross_attention(x, layout, self.cross_attention.key_value(memory), keys))

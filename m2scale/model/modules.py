@@ -1,0 +1,99 @@
+"""The modules. Each is placed, frozen, optimized and saved as a whole."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from m2scale.config import schema
+from m2scale.kernels import kernels_for
+from m2scale.kernels.layout import Layout, filled, to_device
+from m2scale.kernels.vocabulary import lookup
+from m2scale.model.layers import BridgeLayer, DecoderLayer, EncoderLayer, sinusoids
+from m2scale.model.packed import Memory, Packed
+from m2scale.tasks import ModuleKey
+
+
+def _token_table(tokens: int, width: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(tokens, width) * width**-0.5)
+
+
+class Embedding(nn.Module):
+    """A language's input embedding, which its encoder and its decoder share."""
+
+    def __init__(self, shape: schema.Model, tokens: int) -> None:
+        super().__init__()
+        self.rate = shape.dropout
+        self.weight = _token_table(tokens, shape.width)
+
+    def forward(self, tokens: np.ndarray, positions: np.ndarray) -> torch.Tensor:
+        """[tokens] twice → [rows, width], with filler rows at the end."""
+        width, device = self.weight.shape[1], self.weight.device
+        inputs = np.zeros((2, filled(len(tokens))), np.int64)
+        inputs[:, : len(tokens)] = tokens, positions
+        token_ids, places = to_device(inputs, device)
+        waves = sinusoids(torch.arange(positions.max() + 1, device=device), width).to(self.weight.dtype)
+        x = waves.index_select(0, places).add_(lookup(self.weight, token_ids), alpha=width**0.5)
+        return kernels_for(x).dropout(x, self.rate if self.training else 0.0)
+
+
+class Encoder(nn.Module):
+    """A language's encoder. Shared by all languages, it is the SEL bridge."""
+
+    def __init__(self, shape: schema.Model, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(layers))
+
+    def forward(self, source: Packed) -> Packed:
+        x = source.states
+        for layer in self.layers:
+            x = layer(x, source.layout)
+        return Packed(x, source.layout)
+
+
+class AttentionBridge(nn.Module):
+    """The TAB: learned queries read the encoder's output, so every sentence becomes the same number of vectors."""
+
+    def __init__(self, shape: schema.Model) -> None:
+        super().__init__()
+        self.queries = nn.Parameter(torch.randn(shape.bridge.queries, shape.width))
+        self.layers = nn.ModuleList(BridgeLayer(shape) for _ in range(shape.bridge.layers))
+
+    def forward(self, encoded: Packed) -> Memory:
+        layout = Layout.of(np.full(len(encoded.layout), len(self.queries)))
+        x = F.pad(self.queries.repeat(len(layout), 1), (0, 0, 0, filled(layout.tokens) - layout.tokens))
+        for layer in self.layers:
+            x = layer(x, layout, encoded.states, encoded.layout)
+        return Packed(x, layout)
+
+
+class Decoder(nn.Module):
+    def __init__(self, shape: schema.Model, tokens: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(DecoderLayer(shape) for _ in range(shape.decoder_layers))
+        self.projection = None if shape.tie_output else _token_table(tokens, shape.width)
+
+    def forward(self, target: Packed, memory: Memory) -> Packed:
+        x = target.states
+        for layer in self.layers:
+            x = layer(x, target.layout, memory.states, memory.layout)
+        return Packed(x, target.layout)
+
+
+def build_module(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str, int], seed: int = 0) -> nn.Module:
+    """A new module whose weights depend on the seed and its key alone, not on what else a worker builds."""
+    with torch.random.fork_rng(devices=[]):
+        own_seed = np.random.SeedSequence([seed, zlib.crc32(str(key).encode())]).generate_state(1)[0]
+        torch.default_generator.manual_seed(int(own_seed))
+        match key.kind:
+            case "embedding":
+                return Embedding(shape, vocabulary_sizes[key.language])
+            case "encoder":
+                return Encoder(shape, shape.encoder_layers)
+            case "decoder":
+                return Decoder(shape, vocabulary_sizes[key.language])
+            case "bridge":
+                return AttentionBridge(shape) if shape.bridge.kind == "tab" else Encoder(shape, shape.bridge.layers)

@@ -1,0 +1,39 @@
+"""Sentences as the rows of one matrix, with no padding between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from m2scale.kernels.layout import Layout, filled
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    states: Tensor  # [rows, width]; rows past the last sentence are filler
+    layout: Layout
+
+    @classmethod
+    def join(cls, parts: Sequence["Packed"]) -> "Packed":
+        """One matrix, so that batches which share a module run through it together."""
+        layout = Layout.of(np.concatenate([part.layout.lengths for part in parts]))
+        first = parts[0].states
+        if len(parts) == 1 and len(first) == filled(layout.tokens):
+            return parts[0]
+        filler = first.new_zeros(filled(layout.tokens) - layout.tokens, first.shape[1])
+        return cls(torch.cat([*(part.real_states() for part in parts), filler]), layout)
+
+    def split(self, sentence_counts: Sequence[int]) -> list["Packed"]:
+        if len(sentence_counts) == 1:
+            return [self]
+        layouts = [Layout.of(part) for part in np.split(self.layout.lengths, np.cumsum(sentence_counts)[:-1])]
+        rows = [layout.tokens for layout in layouts]
+        return list(map(Packed, self.states.split([*rows, len(self.states) - sum(rows)]), layouts))
+
+    def real_states(self) -> Tensor:
+        return self.states if len(self.states) == self.layout.tokens else self.states[: self.layout.tokens]
+
+
+Memory = Packed  # what the bridge gives and a decoder attends to

@@ -1,0 +1,52 @@
+"""Objectives: each turns a task's rows into a batch of sources and the targets to be predicted from them."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from m2scale.config import schema
+from m2scale.data.noise import add_noise
+from m2scale.data.sentences import Sentences
+from m2scale.data.stream import Rows
+from m2scale.tasks import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    task: Task
+    source: Sentences
+    target: Sentences
+
+    def __getitem__(self, rows: slice) -> "Batch":
+        return Batch(self.task, self.source[rows], self.target[rows])
+
+    @property
+    def target_tokens(self) -> int:
+        """The tokens to predict, each sentence's end included."""
+        return len(self.target.tokens) + len(self.target)
+
+
+class Objective(Protocol):
+    def batch(self, task: Task, rows: Rows, random: np.random.Generator) -> Batch: ...
+
+
+class Translation:
+    """Predict the target side from the source side. Within one language this is reconstruction (REC)."""
+
+    def batch(self, task: Task, rows: Rows, random: np.random.Generator) -> Batch:
+        return Batch(task, rows[task.source], rows[task.target])
+
+
+@dataclass(frozen=True)
+class Denoising:
+    """Restore a sentence from a noisy copy (DAE)."""
+
+    noise: schema.Noise
+
+    def batch(self, task: Task, rows: Rows, random: np.random.Generator) -> Batch:
+        return Batch(task, add_noise(rows[task.source], self.noise, random), rows[task.target])
+
+
+def objective_for(task: Task, settings: schema.Tasks) -> Objective:
+    return Denoising(settings.noise) if task.denoises and settings.denoise == "dae" else Translation()

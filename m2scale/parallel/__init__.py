@@ -1,0 +1,1 @@
+"""Which batches make a step, which worker runs them, and how their gradients become an update."""

@@ -1,0 +1,135 @@
+"""Which worker runs each slot, and so which modules it holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from m2scale.errors import UserError
+from m2scale.parallel.schedule import Schedule
+from m2scale.tasks import ModuleKey
+
+_SPLIT_ABOVE = 1.1  # a language is spread over several workers when it carries this much of one worker's share
+
+Slots = list[int]
+
+
+@dataclass(frozen=True)
+class Placement:
+    slots: list[Slots]  # by worker
+    holders: dict[ModuleKey, tuple[int, ...]]  # each module's replica set, in the global order
+
+    @classmethod
+    def of(cls, schedule: Schedule, slots: list[Slots]) -> "Placement":
+        holders = defaultdict(list)
+        for worker, own in enumerate(slots):
+            for key in _modules(schedule, own):
+                holders[key].append(worker)
+        return cls(slots, {key: tuple(holders[key]) for key in sorted(holders)})
+
+    def modules_of(self, worker: int) -> list[ModuleKey]:
+        return [key for key, workers in self.holders.items() if worker in workers]
+
+
+def place(
+    schedule: Schedule,
+    work: Sequence[float],
+    nodes: Sequence[str],
+    fits: Callable[[Collection[ModuleKey]], bool] = lambda modules: True,
+) -> Placement:
+    """Balance the slots' expected work over workers, one for each entry of `nodes`, keeping languages whole."""
+    workers = len(nodes)
+    if workers > len(work):
+        raise UserError(
+            f"cluster.workers is {workers}, but a step has only {len(work)} batches, so some workers would be idle. "
+            "Lower cluster.workers, or raise train.batches_per_step."
+        )
+
+    def load(slots: Slots) -> float:
+        return sum(work[slot] for slot in slots)
+
+    share = sum(work) / workers
+    pieces = [piece for group in _linked_slots(schedule) for piece in _cut(group, work, share)]
+    while len(pieces) < workers:
+        largest = max((piece for piece in pieces if len(piece) > 1), key=load)
+        pieces.remove(largest)
+        pieces += [largest[: len(largest) // 2], largest[len(largest) // 2 :]]
+
+    assigned: list[Slots] = [[] for _ in nodes]
+    held: list[set[ModuleKey]] = [set() for _ in nodes]
+    loads = np.zeros(workers)
+    pending = sorted(pieces, key=lambda piece: (load(piece), -piece[0]))
+    while pending:
+        piece = pending.pop()
+        modules = _modules(schedule, piece)
+        worker = next((int(w) for w in np.argsort(loads, kind="stable") if fits(held[w] | modules)), None)
+        if worker is not None:
+            assigned[worker] += piece
+            held[worker] |= modules
+            loads[worker] += load(piece)
+        elif len(piece) > 1:
+            pending += [piece[: len(piece) // 2], piece[len(piece) // 2 :]]
+        else:
+            raise UserError(
+                f"The modules do not fit in cluster.memory_gb on {workers} workers. "
+                "Add workers, lower train.micro_batch_tokens, or use a smaller model."
+            )
+    return Placement.of(schedule, _seat_on_nodes(schedule, sorted(map(sorted, assigned)), nodes))
+
+
+def _modules(schedule: Schedule, slots: Slots) -> set[ModuleKey]:
+    return {key for slot in slots for task in schedule.slots[slot].tasks for key in task.modules}
+
+
+def _languages(schedule: Schedule, slots: Slots) -> set[str]:
+    return {key.language for key in _modules(schedule, slots)} - schedule.hubs - {""}
+
+
+def _linked(members: Sequence[Collection[str]]) -> list[list[int]]:
+    """Groups of members that share a language, directly or through others."""
+    leader = list(range(len(members)))
+
+    def root(member: int) -> int:
+        while leader[member] != member:
+            leader[member] = leader[leader[member]]
+            member = leader[member]
+        return member
+
+    first_with: dict[str, int] = {}
+    for member, languages in enumerate(members):
+        for language in languages:
+            leader[root(member)] = root(first_with.setdefault(language, member))
+    groups = defaultdict(list)
+    for member in range(len(members)):
+        groups[root(member)].append(member)
+    return list(groups.values())
+
+
+def _linked_slots(schedule: Schedule) -> list[Slots]:
+    return _linked([_languages(schedule, [slot]) for slot in range(len(schedule.slots))])
+
+
+def _cut(slots: Slots, work: Sequence[float], share: float) -> list[Slots]:
+    """Runs of about one worker's share, and a rest."""
+    loads = np.array([work[slot] for slot in slots])
+    if loads.sum() <= _SPLIT_ABOVE * share:
+        return [slots]
+    runs = defaultdict(list)
+    for slot, middle in zip(slots, loads.cumsum() - loads / 2, strict=True):
+        runs[int(middle / share)].append(slot)
+    return list(runs.values())
+
+
+def _seat_on_nodes(schedule: Schedule, assigned: list[Slots], nodes: Sequence[str]) -> list[Slots]:
+    """Reorder the assignments so that those which share a language sit on one node, where one has room."""
+    free = Counter(nodes)
+    seated: dict[str, list[Slots]] = defaultdict(list)
+    for group in sorted(_linked([_languages(schedule, slots) for slots in assigned]), key=len, reverse=True):
+        while group:
+            with_room = [node for node in free if free[node] >= len(group)]
+            node = min(with_room, key=free.__getitem__) if with_room else max(free, key=free.__getitem__)
+            taken, group = group[: free[node]], group[free[node] :]
+            seated[node] += [assigned[member] for member in taken]
+            free[node] -= len(taken)
+    return [seated[node].pop(0) for node in nodes]

@@ -1,0 +1,130 @@
+"""From a config to a schedule and a placement, with estimates of what each worker will need."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+from m2scale.config import Config
+from m2scale.data.order import derive_seed
+from m2scale.data.prepared import Manifest
+from m2scale.data.stream import Stream
+from m2scale.model.sizes import count_parameters
+from m2scale.parallel.placement import Placement, place
+from m2scale.parallel.schedule import Schedule
+from m2scale.tasks import BRIDGE, Coverage, ModuleKey, Task, build_tasks
+from m2scale.vocab import SPECIAL_TOKENS
+
+_RUNTIME_BYTES = 500 << 20  # Python, PyTorch, Ray and DeepSpeed
+_TRAINED_BYTES = 20  # per parameter: weights, master weights, two Adam moments, and gradients twice
+_FROZEN_BYTES = 4
+_ASSUMED_LENGTH = 25  # tokens per sentence, before the data is prepared
+_SAMPLED_STEPS = 120
+
+
+class Plan:
+    """Without a manifest, it assumes full vocabularies and corpora of equal size."""
+
+    def __init__(self, config: Config, coverage: Coverage, manifest: Manifest | None = None) -> None:
+        self.config, self.coverage, self.manifest = config, coverage, manifest
+        tasks = build_tasks(coverage, config)
+        self.trained = {key for task in tasks for key in task.trained}
+        sizes = manifest.vocabulary_sizes if manifest else {}
+        self.parameters = {
+            key: count_parameters(key, config.model, sizes.get(key.language, config.vocab.size + SPECIAL_TOKENS))
+            for task in tasks
+            for key in task.modules
+        }
+        weights = {task: self._weight(task) for task in tasks}
+        self.schedule = Schedule(weights, coverage.hubs, config.train.batches_per_step)
+
+    def stream(self, task: Task) -> Stream:
+        assert self.manifest is not None
+        weights = [corpus.weight for corpus in self.config.data.train]
+        seed = derive_seed(self.config.seed, task.name)
+        return Stream(
+            self.manifest.store, self.manifest.train[task.view], weights, self.config.train.batch_tokens, seed
+        )
+
+    def place(self, nodes: Sequence[str]) -> Placement:
+        if limit := self.config.cluster.memory_gb:
+            return place(self.schedule, self._slot_work, nodes, lambda held: self.memory(held) <= limit * 2**30)
+        return place(self.schedule, self._slot_work, nodes)
+
+    def memory(self, held: Collection[ModuleKey], slots: int | None = None, value_bytes: int = 4) -> int:
+        """Peak bytes of a worker that holds these modules and runs this many slots."""
+        model, train = self.config.model, self.config.train
+        weights = sum(self.parameters[key] * (_TRAINED_BYTES if key in self.trained else _FROZEN_BYTES) for key in held)
+        tokens = min(train.micro_batch_tokens, (slots or len(self.schedule.slots)) * train.batch_tokens)
+        bridge_layers = 0 if model.bridge.kind == "none" else model.bridge.layers
+        bridge_rows = model.bridge.queries / _ASSUMED_LENGTH if model.bridge.kind == "tab" else 1
+        layers = model.encoder_layers + 1.5 * model.decoder_layers + bridge_rows * bridge_layers
+        activations = tokens * layers * (10 * model.width + 2 * model.feed_forward) * value_bytes
+        return int(_RUNTIME_BYTES + weights + activations)
+
+    def summary(self, placement: Placement, precision: str) -> dict[str, Any]:
+        value_bytes = 4 if precision == "fp32" else 2
+        steps_trained = Counter(key for step in range(_SAMPLED_STEPS) for key in self.schedule.trained_at(step))
+        replicated = [key for key, workers in placement.holders.items() if len(workers) > 1]
+        synced = sum(self.parameters[key] * steps_trained[key] for key in replicated) / _SAMPLED_STEPS
+        workers = []
+        for worker, slots in enumerate(placement.slots):
+            held = placement.modules_of(worker)
+            work = sum(self._slot_work[slot] for slot in slots)
+            workers.append(
+                {
+                    "languages": sorted({key.language for key in held} - {""}),
+                    "parameters": sum(self.parameters[key] for key in held),
+                    "load": round(work / sum(self._slot_work) * len(placement.slots), 4),
+                    "slots": len(slots),
+                    "memory_bytes": self.memory(held, len(slots), value_bytes),
+                }
+            )
+        return {
+            "parameters": sum(self.parameters.values()),
+            "trained_parameters": sum(self.parameters[key] for key in self.trained),
+            "sync_bytes_per_step": round(synced * value_bytes),
+            "precision": precision,
+            "prepared": self.manifest is not None,
+            "replicated": [str(key) for key in replicated],
+            "workers": workers,
+            "tasks": {task.name: self._task_summary(task) for task in self.schedule.tasks},
+        }
+
+    def _task_summary(self, task: Task) -> dict[str, float | None]:
+        rate = self.schedule.batches_per_step(task)
+        epochs = round(rate * self.config.train.steps / self._epoch_batches[task], 2) if self.manifest else None
+        return {"batches_per_step": round(rate, 4), "epochs": epochs}
+
+    def _weight(self, task: Task) -> float:
+        """The mean weight of the task's rows, times rows^(1/temperature)."""
+        if self.manifest is None:
+            return 1.0
+        shards, temperature = self.manifest.train[task.view], self.config.tasks.temperature
+        rows = sum(shard.rows for shard in shards)
+        mean_weight = sum(shard.rows * self.config.data.train[shard.corpus].weight for shard in shards) / rows
+        return mean_weight * (rows ** (1 / temperature) if temperature else 1)
+
+    @cached_property
+    def _epoch_batches(self) -> dict[Task, int]:
+        return {task: self.stream(task).batches_per_epoch for task in self.schedule.tasks}
+
+    @cached_property
+    def _slot_work(self) -> list[float]:
+        work = {task: self._batch_work(task) for task in self.schedule.tasks}
+        slots = self.schedule.slots
+        return [sum(work[task] * slot.rota.share(i) for i, task in enumerate(slot.tasks)) for slot in slots]
+
+    def _batch_work(self, task: Task) -> float:
+        """Multiply-adds in the forward pass of a mean batch."""
+        if self.manifest is None:
+            return 1.0
+        shards, model, noise = self.manifest.train[task.view], self.config.model, self.config.tasks.noise
+        rows = sum(shard.rows for shard in shards)
+        source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in (task.source, task.target))
+        kept = 1 - noise.delete if task.denoises and self.config.tasks.denoise == "dae" else 1
+        bridge_rows = rows * model.bridge.queries if model.bridge.kind == "tab" else source * kept
+        decoder = self.parameters[ModuleKey("decoder", task.target)]
+        projection = self.parameters[ModuleKey("embedding", task.target)] if model.tie_output else 0
+        total = source * kept * self.parameters[ModuleKey("encoder", task.source)] + target * (decoder + projection)
+        return (total + bridge_rows * self.parameters.get(BRIDGE, 0)) / self._epoch_batches[task]

@@ -1,0 +1,78 @@
+"""Which batches make step n. It depends on the tasks and their weights, never on the workers."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from m2scale.data.order import Rota
+from m2scale.tasks import ModuleKey, Task
+
+_SNAP = 0.15  # how far, in slots, a slot's edge may move so as not to cut through a language
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Yields one batch a step, from tasks that take turns."""
+
+    tasks: list[Task]
+    rota: Rota
+
+    def task_at(self, step: int) -> Task:
+        return self.tasks[self.rota.member_at(step)]
+
+
+class Schedule:
+    """The tasks are laid end to end, each as long as its weight, and the line is cut into equal slots."""
+
+    def __init__(self, weights: Mapping[Task, float], hubs: Collection[str], slot_count: int | None = None) -> None:
+        self.hubs = frozenset(hubs)
+        families = _families(weights, self.hubs)
+        self.tasks = sorted(
+            weights, key=lambda task: (families[task], task.denoises, task.source not in hubs, task.name)
+        )
+        slot_count = slot_count or len(self.tasks)
+        edges = np.cumsum([0, *(weights[task] for task in self.tasks)]) / sum(weights.values()) * slot_count
+        cuts = np.arange(slot_count + 1, dtype=float)
+        family_edges = edges[np.unique([families[task] for task in self.tasks], return_index=True)[1]]
+        if len(family_edges) > slot_count:
+            nearest = np.array([family_edges[np.abs(family_edges - cut).argmin()] for cut in cuts[1:-1]])
+            cuts[1:-1] = np.where(np.abs(nearest - cuts[1:-1]) <= _SNAP, nearest, cuts[1:-1])
+        self.slots: list[Slot] = []
+        self._seats: dict[Task, list[tuple[int, int]]] = defaultdict(list)  # (slot, member of its rota)
+        for number in range(slot_count):
+            overlaps = np.diff(np.clip(edges, cuts[number], cuts[number + 1]))
+            members = np.flatnonzero(overlaps > 1e-6 * np.minimum(1, np.diff(edges)))
+            # The offset staggers the slots, so that a step mixes the kinds of task.
+            self.slots.append(Slot([self.tasks[i] for i in members], Rota(list(overlaps[members]), offset=number)))
+            for member, task in enumerate(self.slots[-1].tasks):
+                self._seats[task].append((number, member))
+
+    def batch_number(self, step: int, slot: int) -> int:
+        """How many batches the slot's task has had before this one. Steps count from 0."""
+        earlier = 0
+        for number, member in self._seats[self.slots[slot].task_at(step)]:
+            earlier += self.slots[number].rota.turns_before(step + (number < slot), member)
+        return earlier
+
+    def batches_per_step(self, task: Task) -> float:
+        return sum(self.slots[number].rota.share(member) for number, member in self._seats[task])
+
+    def trained_at(self, step: int) -> set[ModuleKey]:
+        return {key for slot in self.slots for key in slot.task_at(step).trained}
+
+
+def _families(tasks: Collection[Task], hubs: frozenset[str]) -> dict[Task, int]:
+    """A number for the non-hub languages of each task. Close numbers mean shared languages.
+
+    It interleaves the bits of the two languages' ranks (Z-order). A run of all-pairs tasks is then a square tile of
+    the language grid, so each of W workers needs about 1/√W of the languages.
+    """
+    languages = sorted({code for task in tasks for code in (task.source, task.target)} - hubs)
+    spread = {code: int(f"{rank:b}", 4) for rank, code in enumerate(languages, start=1)}
+    families = {}
+    for task in tasks:
+        ranks = [spread[code] for code in (task.source, task.target) if code not in hubs] or [0]
+        families[task] = 2 * min(ranks) + max(ranks)
+    return families

@@ -1,0 +1,45 @@
+"""The workers of one run, as seen from one of them."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Team:
+    def __init__(self, store: dist.Store, rank: int, size: int, device: torch.device, timeout: float) -> None:
+        self.rank, self.size, self.device = rank, size, device
+        self.meetings = 0  # in a hang, the worker with the fewest is the one that the others wait for
+        self._timeout = timedelta(seconds=timeout)
+        self._groups: dict[tuple[int, ...], Any] = {}
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=self._timeout)
+
+    def form_groups(self, replica_sets: Iterable[tuple[int, ...]]) -> None:
+        """Every worker creates every group, in one order, as torch.distributed requires."""
+        for ranks in sorted({*replica_sets, *((rank,) for rank in range(self.size))} - set(self._groups)):
+            self._groups[ranks] = dist.new_group(list(ranks), timeout=self._timeout)
+
+    def group(self, ranks: tuple[int, ...]) -> Any:
+        return self._groups[ranks]
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The sum over all workers, on the CPU."""
+        self.meetings += 1
+        values = values.to(self.device, torch.float64)
+        dist.all_reduce(values)
+        return values.cpu()
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's value, by rank."""
+        self.meetings += 1
+        values = [value] * self.size
+        dist.all_gather_object(values, value)
+        return values

@@ -1,0 +1,208 @@
+"""One MLflow run per training. A server that is down never holds training up: its metrics wait, and arrive later."""
+
+import json
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib.metadata import requires
+from pathlib import Path
+from typing import Any
+
+# MLflow reads these when it is imported. Its own retries take minutes, and ours do not block.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+import mlflow
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+import ds_configs
+from m2scale import storage
+from m2scale.config import Config
+from m2scale.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_SQLITE = "sqlite:///"
+_METRICS_PER_CALL, _SETTINGS_PER_CALL, _VALUE_CHARACTERS = 1000, 100, 5000  # MLflow's limits
+_RETRY_SECONDS = 2
+_LAST_METRIC = "tokens_per_second"  # sent last in each step, so its newest step shows how far delivery got
+
+
+def tracking_uri(config: Config) -> str:
+    uri = config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+    return _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else uri
+
+
+def sqlite_file(uri: str) -> str | None:
+    return uri.removeprefix(_SQLITE) if uri.startswith(_SQLITE) else None
+
+
+def metric_key(name: str) -> str:
+    """A colon is not allowed on every system, and no language code holds a dot."""
+    return name.replace(":", ".")
+
+
+class Tracker:
+    """Opens the MLflow run of a run_dir: the one that an earlier attempt made, or a new one."""
+
+    def __init__(self, config: Config) -> None:
+        self.uri = tracking_uri(config)
+        try:
+            if database := sqlite_file(self.uri):
+                Path(database).parent.mkdir(parents=True, exist_ok=True)
+            self._client = mlflow.MlflowClient(self.uri)
+            self.run_id = self._open_run(config)
+            history = self._client.get_metric_history(self.run_id, _LAST_METRIC)
+        except (MlflowException, OSError) as error:
+            raise UserError(f"Cannot start an MLflow run; check tracking.uri. {error!s:.400}") from None
+        self.logged_step = max((point.step for point in history), default=0)
+        self._waiting: deque[Callable[[], object]] = deque()
+        self._unreachable_since: float | None = None
+        threading.Thread(target=self._deliver, daemon=True).start()
+
+    def _open_run(self, config: Config) -> str:
+        note = storage.join(config.run_dir, "run.json")
+        if storage.exists(note):
+            try:
+                run = self._client.get_run(storage.read_json(note)["mlflow_run_id"])
+                if run.info.lifecycle_stage == "active":
+                    self._client.update_run(run.info.run_id, status="RUNNING")
+                    return run.info.run_id
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+        name = config.tracking.name or config.run_dir.rpartition("/")[2]
+        run_id = self._client.create_run(self._experiment(config.tracking.experiment), run_name=name).info.run_id
+        storage.write_json(note, {"mlflow_run_id": run_id})
+        return run_id
+
+    def _experiment(self, name: str) -> str:
+        if experiment := self._client.get_experiment_by_name(name):
+            return experiment.experiment_id
+        database = sqlite_file(self.uri)
+        artifacts = (Path(database).parent / "mlartifacts").as_uri() if database else None
+        try:
+            return self._client.create_experiment(name, artifacts)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another job may just have made it
+                raise
+            return self._client.get_experiment_by_name(name).experiment_id
+
+    def log_settings(self, fixed: Mapping[str, Any], changeable: Mapping[str, Any]) -> None:
+        """A param can never change, so what a resumed run may change is a tag."""
+        for entity, argument, settings in ((Param, "params", fixed), (RunTag, "tags", changeable)):
+            items = [entity(metric_key(key), str(value)[:_VALUE_CHARACTERS]) for key, value in settings.items()]
+            for first in range(0, len(items), _SETTINGS_PER_CALL):
+                self._send_batch(**{argument: items[first : first + _SETTINGS_PER_CALL]})
+
+    def log_step(self, step: int, seconds: float, metrics: Mapping[str, float]) -> None:
+        """A step that a restart repeats is logged once."""
+        if step > self.logged_step:
+            self.logged_step = step
+            self.log_metrics(dict(sorted(metrics.items(), key=lambda item: item[0] == _LAST_METRIC)), step, seconds)
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int, seconds: float) -> None:
+        points = [Metric(metric_key(name), value, int(seconds * 1000), step) for name, value in metrics.items()]
+        for first in range(0, len(points), _METRICS_PER_CALL):
+            self._send_batch(metrics=points[first : first + _METRICS_PER_CALL])
+
+    def log_json(self, name: str, value: Any) -> None:
+        self._waiting.append(partial(self._client.log_text, self.run_id, json.dumps(value, indent=1), name))
+
+    def log_file(self, location: str, folder: str) -> None:
+        def upload() -> None:
+            with tempfile.TemporaryDirectory() as staging:
+                staged = storage.join(staging, location.rpartition("/")[2])
+                storage.copy(location, staged)
+                self._client.log_artifact(self.run_id, staged, folder)
+
+        self._waiting.append(upload)
+
+    def log_model(self, folder: str) -> None:
+        self._waiting.append(partial(self._upload_model, folder))
+
+    def close(self, status: str, patience: float) -> None:
+        """Wait for all that is still to be sent, unless the server stays away for `patience` seconds."""
+        self._waiting.append(partial(self._client.set_terminated, self.run_id, status))
+        closing = time.monotonic()
+        while self._waiting:
+            since = self._unreachable_since
+            if since is not None and time.monotonic() - max(since, closing) > patience:
+                log.warning("MLflow is still away. Run the same command again to deliver the metrics and the model.")
+                return
+            time.sleep(0.05)
+
+    def _send_batch(self, **entities: list[Any]) -> None:
+        self._waiting.append(partial(self._client.log_batch, self.run_id, **entities))
+
+    def _deliver(self) -> None:
+        while True:
+            if not self._waiting:
+                time.sleep(0.1)
+                continue
+            try:
+                self._waiting[0]()
+            except Exception as error:  # each store and artifact client has its own exception types
+                if not (isinstance(error, MlflowException) and error.get_http_status_code() in (400, 404)):
+                    if self._unreachable_since is None:
+                        self._unreachable_since = time.monotonic()
+                        log.warning("MLflow does not answer; training goes on, and metrics wait. %.200s", error)
+                    time.sleep(_RETRY_SECONDS)
+                    continue
+                log.warning("MLflow refused an entry: %.300s", error)  # sending it again would not help
+            self._unreachable_since = None
+            self._waiting.popleft()
+
+    def _upload_model(self, folder: str) -> None:
+        version = storage.digest(storage.read_bytes(storage.join(folder, "model.json")))
+        if self._client.get_run(self.run_id).data.tags.get("model_digest") == version:
+            return
+        columns = Schema([ColSpec("string", name) for name in ("text", "source", "target")])
+        signature = ModelSignature(columns, Schema([ColSpec("string")]), ParamSchema([ParamSpec("beam", "long", 4)]))
+        mlflow.set_tracking_uri(self.uri)
+        with tempfile.TemporaryDirectory() as staging, mlflow.start_run(self.run_id):
+            mlflow.pyfunc.log_model(
+                name="model",
+                loader_module="m2scale.pyfunc",
+                data_path=storage.local_folder(folder, storage.join(staging, "model")),
+                code_paths=[str(Path(__file__).parent), str(Path(ds_configs.__file__).parent)],
+                signature=signature,
+                pip_requirements=[
+                    name
+                    for name in requires("m2scale") or []
+                    if not name.startswith(_TRAINING_ONLY) and "extra" not in name
+                ],
+            )
+        self._client.set_tag(self.run_id, "model_digest", version)
+
+
+_TRAINING_ONLY = ("ray", "deepspeed")
+
+
+def check_artifact_write(uri: str, run_id: str, name: str) -> None:
+    mlflow.MlflowClient(uri).log_text(run_id, "This node can write artifacts.\n", f"nodes/{name}.txt")
+
+
+def download_model(uri: str) -> str:
+    """The local folder of a models:/ or runs:/ model."""
+    try:
+        folder = Path(mlflow.artifacts.download_artifacts(uri, dst_path=tempfile.mkdtemp(dir=_downloads.name)))
+    except (MlflowException, OSError) as error:
+        raise UserError(f"Cannot fetch {uri}; check it, and MLFLOW_TRACKING_URI. {error!s:.300}") from None
+    for index in folder.rglob("model.json"):
+        return str(index.parent)
+    raise UserError(f"{uri} is not an m2scale model.")
+
+
+_downloads = tempfile.TemporaryDirectory(prefix="m2scale-models-")  # deleted when the process ends

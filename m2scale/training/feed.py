@@ -1,0 +1,38 @@
+"""A worker's batches."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import numpy as np
+
+from m2scale.data.order import derive_seed
+from m2scale.objectives.batches import Batch, objective_for
+from m2scale.parallel.plan import Plan
+
+
+class Feed:
+    """It opens only the shards of its own slots' tasks."""
+
+    def __init__(self, plan: Plan, slots: Sequence[int]) -> None:
+        self._config, self._schedule, self._slots = plan.config, plan.schedule, slots
+        self._streams = {task: plan.stream(task) for slot in slots for task in plan.schedule.slots[slot].tasks}
+
+    def batches(self, step: int) -> dict[int, Batch]:
+        """By slot. A pure function of the seed, the step, the config and the data."""
+        batches = {}
+        for slot in self._slots:
+            task, number = self._schedule.slots[slot].task_at(step), self._schedule.batch_number(step, slot)
+            random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
+            batches[slot] = objective_for(task, self._config.tasks).batch(
+                task, self._streams[task].batch(number), random
+            )
+        return batches
+
+    def from_step(self, first: int) -> Iterator[dict[int, Batch]]:
+        """Each step's batches, built while the step before runs."""
+        with ThreadPoolExecutor(1) as builder:
+            upcoming = builder.submit(self.batches, first)
+            for step in count(first + 1):
+                ready, upcoming = upcoming, builder.submit(self.batches, step)
+                yield ready.result()

@@ -1,0 +1,77 @@
+"""The training loop. Every worker runs it, and they all take the same branches."""
+
+import time
+from statistics import fmean
+
+import torch
+
+from m2scale.checkpoint import Progress
+from m2scale.kernels.hardware import device_name
+from m2scale.training.events import Monitor, Record, Started, write_journal
+from m2scale.training.feed import Feed
+from m2scale.training.meter import Meter
+from m2scale.training.profiling import profiling
+from m2scale.training.rates import learning_rate
+from m2scale.training.saving import resume, save_checkpoint, save_model
+from m2scale.training.validation import validation_losses
+from m2scale.training.worker import Worker
+
+
+def train(worker: Worker, monitor: Monitor) -> Progress:
+    """Go on from the newest checkpoint, until the run is finished or asked to stop."""
+    config, settings, team = worker.config, worker.config.train, worker.team
+    resume(worker, monitor)
+    progress, meter, journal = worker.progress, Meter(), []
+    if team.rank == 0:
+        summary = worker.plan.summary(worker.placement, worker.precision)
+        monitor.report(Started(progress.step, summary, device_name(team.device)))
+    feed = Feed(worker.plan, worker.placement.slots[team.rank]).from_step(progress.step)
+
+    with profiling(config, progress.step, team.rank, monitor) as mark_step:
+        stopping = False
+        while not (stopping or progress.is_finished(config)):
+            worker.step(next(feed), meter)
+            mark_step()
+            step, last = progress.step, progress.step == settings.steps
+            stopping = bool(team.sum(torch.tensor(monitor.stop_requested())))
+            validating = last or step % (settings.validate_every or settings.checkpoint_every) == 0
+            saving = last or stopping or step % settings.checkpoint_every == 0
+            if not (validating or saving or step == 1 or step % settings.log_every == 0):
+                continue
+
+            metrics = _training_metrics(worker, meter)
+            progress.loss = metrics.get("loss", progress.loss)
+            if validating:
+                metrics |= _validate(worker)
+            if team.rank == 0:
+                journal.append(Record(step=step, time=time.time(), metrics=metrics))
+                monitor.report(journal[-1])
+            if saving or progress.is_finished(config):
+                if team.rank == 0:
+                    write_journal(config.run_dir, step, journal)
+                save_checkpoint(worker)
+                journal = []
+            meter = Meter()
+    if progress.is_finished(config) and progress.model_step == progress.step:
+        save_model(worker)
+    return progress
+
+
+def _training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
+    metrics = meter.metrics() | {"learning_rate": learning_rate(worker.progress.step, worker.config.train)}
+    for rank, usage in enumerate(worker.team.gather(meter.usage(worker.team.device))):
+        metrics |= {f"{name}/worker-{rank}": value for name, value in usage.items()}
+    return metrics | ({"loss_scale": worker.progress.loss_scale} if worker.precision == "fp16" else {})
+
+
+def _validate(worker: Worker) -> dict[str, float]:
+    """Score the validation data, and save the model if it is the best so far."""
+    if not (losses := validation_losses(worker)):
+        return {}
+    progress, mean = worker.progress, fmean(losses.values())
+    if mean < (float("inf") if progress.best_loss is None else progress.best_loss):
+        progress.best_loss, progress.best_step, progress.validations_since_best = mean, progress.step, 0
+        save_model(worker)
+    else:
+        progress.validations_since_best += 1
+    return {f"valid_loss/{name}": loss for name, loss in losses.items()} | {"valid_loss": mean}

@@ -1,0 +1,108 @@
+"""One worker's modules and engines, and the step that updates them."""
+
+import time
+from typing import Any
+
+import torch
+
+from m2scale.checkpoint import Progress
+from m2scale.data.order import derive_seed
+from m2scale.errors import RunError
+from m2scale.kernels.hardware import DTYPES, has_fast_bf16, keep_freed_memory
+from m2scale.model.modules import build_module
+from m2scale.model.network import Network
+from m2scale.objectives.batches import Batch
+from m2scale.parallel.engine import Engine, Tensors, start_deepspeed
+from m2scale.parallel.plan import Plan
+from m2scale.parallel.presets import choose_precision
+from m2scale.parallel.team import Team
+from m2scale.tasks import ModuleKey
+from m2scale.training.gradients import accumulate_gradients
+from m2scale.training.meter import Meter
+from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
+
+
+class Worker:
+    """Builds only the modules that the placement gives it."""
+
+    def __init__(self, plan: Plan, deepspeed_settings: dict[str, Any], team: Team, node: str) -> None:
+        assert plan.manifest is not None
+        self.plan, self.config, self.manifest, self.team = plan, plan.config, plan.manifest, team
+        self.placement = plan.place(team.gather(node))
+        fast_bf16 = all(team.gather(has_fast_bf16(team.device)))
+        self.precision = choose_precision(self.config, deepspeed_settings, fast_bf16)
+        self._fp16 = deepspeed_settings.get("fp16", {}) if self.precision == "fp16" else None
+        self.progress = Progress(loss_scale=1.0 if self._fp16 is None else initial_loss_scale(self._fp16))
+        self.network = Network({})
+        self.engines: dict[ModuleKey, Engine] = {}
+        self._frozen_weights: dict[ModuleKey, Tensors] = {}  # in fp32, as they are saved
+        keep_freed_memory()
+        team.form_groups(self.placement.holders.values())
+        start_deepspeed(team, self.precision)
+        for key in self.placement.modules_of(team.rank):
+            module = build_module(key, self.config.model, self.manifest.vocabulary_sizes, self.config.seed)
+            if key in plan.trained:
+                holders = self.placement.holders[key]
+                self.engines[key] = Engine(module, holders, team, self.config.train, deepspeed_settings, self.precision)
+            else:
+                self._frozen_weights[key] = module.state_dict()
+                module.eval().requires_grad_(False).to(team.device, DTYPES[self.precision])
+            self.network.modules[key] = module
+
+    def weights(self, key: ModuleKey) -> Tensors:
+        return self.engines[key].weights() if key in self.engines else self._frozen_weights[key]
+
+    def load(self, key: ModuleKey, weights: Tensors, optimizer_state: Tensors) -> None:
+        if key in self.engines:
+            self.engines[key].load(weights, optimizer_state)
+        else:
+            self._frozen_weights[key] = weights
+            self.network.modules[key].load_state_dict(weights)
+
+    def step(self, batches: dict[int, Batch], meter: Meter) -> None:
+        """One update of every module that a task of this step trains, on any worker; or of none, on all workers."""
+        step, slots, train = self.progress.step, self.plan.schedule.slots, self.config.train
+        own_slots, own_batches = list(batches), list(batches.values())
+        loss_scale = 1.0 if self._fp16 is None else self.progress.loss_scale
+        tokens = torch.zeros(len(slots), dtype=torch.int64)
+        tokens[own_slots] = torch.tensor([batch.target_tokens for batch in own_batches])
+        tokens = self.team.sum(tokens)
+
+        started = time.thread_time()
+        torch.manual_seed(derive_seed(self.config.seed, "dropout", step, own_slots[0]))
+        own_losses = accumulate_gradients(self.network, own_batches, train, loss_scale / tokens.sum().item())
+        trained = self.plan.schedule.trained_at(step)
+        engines = {key: engine for key, engine in self.engines.items() if key in trained}
+        gradients = [engine.collect_gradient() for engine in engines.values()]
+        meter.busy_seconds += time.thread_time() - started
+
+        # An engine sees only its own replica set, so all workers vote before any of them steps.
+        votes = torch.zeros(2, len(slots), device=self.team.device)
+        votes[0, own_slots] = own_losses
+        votes[1, own_slots] = torch.stack([own_losses.sum(), *(g.sum(dtype=torch.float32) for g in gradients)]).sum()
+        losses, gradient_sums = self.team.sum(votes)
+        suspects = ~losses.isfinite() if not losses.isfinite().all() else ~gradient_sums.isfinite()
+        skipped = bool(suspects.any())
+
+        for engine, gradient in zip(engines.values(), gradients, strict=True):
+            if skipped:
+                engine.discard_gradient()
+            else:
+                meter.synced_bytes += gradient.nbytes if engine.replicas > 1 else 0
+                engine.step(learning_rate(step + 1, train), loss_scale)
+
+        self.progress.step += 1
+        self.progress.skipped_in_a_row = self.progress.skipped_in_a_row + 1 if skipped else 0
+        if self._fp16 is not None:
+            adapt_loss_scale(self.progress, skipped, self._fp16)
+        meter.steps += 1
+        meter.skipped += skipped
+        if not skipped:
+            for slot, loss, count in zip(slots, losses.tolist(), tokens.tolist(), strict=True):
+                meter.add(slot.task_at(step).name, loss, int(count))
+        if self.progress.skipped_in_a_row >= train.max_skipped_steps:
+            names = sorted({slots[slot].task_at(step).name for slot in suspects.nonzero()[:, 0].tolist()})
+            raise RunError(
+                f"The loss or gradient of {', '.join(names)} is not finite, and the {train.max_skipped_steps} steps "
+                f"up to {step + 1} were all skipped. Lower train.learning_rate, or check that task's data."
+            )

@@ -1,0 +1,50 @@
+"""A language's SentencePiece vocabulary, and the one normal form of text."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
+
+import sentencepiece
+
+from m2scale import storage
+
+# Our special tokens come first and SentencePiece's ids follow, so that any model that a user brings will do,
+# and no text can spell one of them.
+PAD, START, END, MASK = range(4)
+SPECIAL_TOKENS = 4
+
+
+def normalize(text: str) -> str:
+    """NFC, with each run of white space as one space and no byte-order marks."""
+    return " ".join(unicodedata.normalize("NFC", text.replace("\ufeff", "")).split())
+
+
+class Vocabulary:
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self.digest = storage.digest(model)
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    def __len__(self) -> int:
+        return SPECIAL_TOKENS + self._pieces.get_piece_size()
+
+    def piece_ids(self, lines: list[str]) -> list[list[int]]:
+        """SentencePiece's own ids for normalised lines. A token is its piece's id plus SPECIAL_TOKENS."""
+        return self._pieces.encode(lines, num_threads=1)
+
+    def encode(self, line: str) -> list[int]:
+        return [piece + SPECIAL_TOKENS for piece in self._pieces.encode(normalize(line))]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text, always on one line: byte pieces could spell a line break."""
+        return normalize(self._pieces.decode([token - SPECIAL_TOKENS for token in tokens if token >= SPECIAL_TOKENS]))
+
+    def starts_word(self, token: int) -> bool:
+        return self._pieces.id_to_piece(token - SPECIAL_TOKENS).startswith("▁")
+
+    @cached_property
+    def unspeakable(self) -> list[int]:
+        """The tokens that a translation never holds."""
+        pieces = self._pieces
+        silent = [piece for piece in (pieces.unk_id(), pieces.bos_id(), pieces.eos_id(), pieces.pad_id()) if piece >= 0]
+        return [PAD, START, MASK, *(piece + SPECIAL_TOKENS for piece in silent)]

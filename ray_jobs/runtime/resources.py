@@ -1,0 +1,76 @@
+"""What each worker asks Ray for, and how many workers the cluster can give."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from m2scale.config import schema
+from m2scale.errors import UserError
+from ray_jobs.runtime.session import Session
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BEFORE_FEWER = 10  # how long to hope for all workers when fewer would do
+
+
+def require_local_gpus(cluster: schema.Cluster) -> None:
+    """A private Ray has this machine's GPUs and will never get more, so there is nothing to wait for."""
+    if cluster.device == "cpu":
+        return
+    import torch
+
+    gpus = torch.cuda.device_count()
+    if (gpus or cluster.device == "cuda" or cluster.accelerator_type) and cluster.workers > gpus:
+        raise UserError(
+            f"cluster.workers is {cluster.workers}, each with a GPU, but this machine has {gpus} GPUs. "
+            "Lower cluster.workers, or set cluster.device=cpu."
+        )
+
+
+def worker_resources(session: Session) -> dict[str, float]:
+    cluster, resources = session.cluster, {"CPU": float(session.cpus_per_worker)}
+    wants_gpu = cluster.device == "cuda" or (cluster.device == "auto" and cluster.accelerator_type is not None)
+    if wants_gpu or (cluster.device == "auto" and session.start().cluster_resources().get("GPU", 0) > 0):
+        resources["GPU"] = 1.0
+    if cluster.accelerator_type and "GPU" in resources:
+        resources[f"accelerator_type:{cluster.accelerator_type}"] = 0.001  # Ray's way to ask for a kind of node
+    return resources
+
+
+def wait_for_workers(session: Session, resources: dict[str, float], cancelled: Callable[[], bool]) -> int:
+    """How many workers can start now; 0 if cancelled. Trying to reserve them also tells an autoscaler what to add."""
+    ray, cluster = session.start(), session.cluster
+    fewest, wanted, started = cluster.min_workers or cluster.workers, cluster.workers, time.monotonic()
+    need = f"{fewest} workers with {', '.join(f'{amount:g} {name}' for name, amount in resources.items())} each"
+    announced = False
+    while True:
+        group = ray.util.placement_group([resources] * wanted)
+        try:
+            for _ in range(_SECONDS_BEFORE_FEWER):
+                if group.wait(1):
+                    return wanted
+                if cancelled():
+                    return 0
+                if not announced and time.monotonic() - started > min(3, cluster.wait):
+                    log.info("Waiting up to %g seconds (cluster.wait) for %s.", cluster.wait, need)
+                    announced = True
+                if time.monotonic() - started > cluster.wait:
+                    break
+        finally:
+            ray.util.remove_placement_group(group)
+        possible = min(_room(session, resources), cluster.workers)
+        if fewest <= possible < wanted:
+            wanted = possible
+        elif time.monotonic() - started > cluster.wait:
+            raise UserError(
+                f"After {cluster.wait:g} seconds the cluster still has no room for {need}, only for {possible}. "
+                "Add nodes, lower cluster.workers or cluster.min_workers, or raise cluster.wait."
+            )
+
+
+def _room(session: Session, resources: dict[str, float]) -> int:
+    from ray._private.state import available_resources_per_node  # the public total hides how it is spread over nodes
+
+    session.start()
+    nodes = available_resources_per_node().values()
+    return sum(min(int(free.get(name, 0) / amount) for name, amount in resources.items()) for free in nodes)

@@ -1,0 +1,55 @@
+"""What a training tells MLflow."""
+
+import logging
+import time
+from typing import Any
+
+from m2scale import storage
+from m2scale.checkpoint import may_change_on_resume
+from m2scale.config import Config
+from m2scale.config.schema import flatten
+from m2scale.tracking import Tracker
+from m2scale.training.events import Artifact, Event, Notice, Record, Started, read_journal
+
+log = logging.getLogger(__name__)
+
+
+class RunLog:
+    def __init__(self, config: Config) -> None:
+        self._config, self.tracker = config, Tracker(config)
+
+    def begin(self, report: dict[str, Any], step: int) -> None:
+        # A tracking URI can hold a password.
+        settings = {key: value for key, value in self._config.flat().items() if key != "tracking.uri"}
+        changeable = {key: value for key, value in settings.items() if may_change_on_resume(key)}
+        fixed = {key: value for key, value in settings.items() if key not in changeable or key.startswith("vocab.")}
+        self.tracker.log_settings(
+            {} if step and self.tracker.logged_step else fixed, changeable | self._config.tracking.tags
+        )
+        self.tracker.log_json(f"config/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.json", settings)
+        self.tracker.log_json("data/report.json", report)
+        if not self.tracker.logged_step:
+            corpora = {str(n): {"kept": c["kept"], "dropped": c["dropped"]} for n, c in enumerate(report["corpora"])}
+            counts = flatten({"corpus": corpora, "direction": report["directions"], "language": report["languages"]})
+            self.tracker.log_metrics({f"data/{key}": value for key, value in counts.items()}, 0, time.time())
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Send the records that were saved with a checkpoint but never arrived."""
+        for record in read_journal(self._config.run_dir, self.tracker.logged_step):
+            self.on_event(record)
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case Record():
+                self.tracker.log_step(event.step, event.time, event.metrics)
+            case Started():
+                workers = len(event.plan["workers"])
+                self.tracker.log_settings(
+                    {}, {"precision": event.plan["precision"], "device": event.device, "workers": workers}
+                )
+                self.tracker.log_json("plan.json", event.plan)
+            case Artifact():
+                self.tracker.log_file(event.location, storage.parent(event.location).rpartition("/")[2])
+            case Notice():
+                log.warning("%s", event.text)

@@ -1,0 +1,116 @@
+"""Joins the user's Ray cluster, or starts a private one that stays on loopback and ends with the command."""
+
+import logging
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from m2scale import storage
+from m2scale.config import schema
+from m2scale.errors import UserError
+from ray_jobs.runtime import cluster_address
+
+T = TypeVar("T")
+
+_PRIVATE_SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes 127.0.0.1 the node's address; read when Ray is imported
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+_OBJECT_STORE_BYTES = 200 << 20  # data goes through files, not through Ray
+
+
+class Session:
+    """Ray starts at the first use, so that a command with nothing to do never pays for it."""
+
+    def __init__(self, cluster: schema.Cluster) -> None:
+        self.cluster, self.address = cluster, cluster_address(cluster.address)
+        self._cleanup, self._ray = ExitStack(), None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def is_private(self) -> bool:
+        return self.address is None
+
+    @property
+    def cpus_per_worker(self) -> int:
+        shared_cores = max(1, len(os.sched_getaffinity(0)) // self.cluster.workers)
+        return self.cluster.cpus_per_worker or (shared_cores if self.is_private else 1)
+
+    def start(self) -> Any:
+        """The `ray` module, connected."""
+        if self._ray is None:
+            handler = signal.getsignal(signal.SIGTERM)
+            self._ray = self._start_private() if self.is_private else self._join()
+            signal.signal(signal.SIGTERM, handler)  # Ray installs its own
+        return self._ray
+
+    def run_tasks(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        ray = self.start()
+        task = ray.remote(num_cpus=1)(_call)
+        try:
+            return ray.get([task.remote(job) for job in jobs])
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, UserError | OSError):
+                raise error.cause from None
+            raise
+
+    def _join(self) -> Any:
+        import ray
+
+        self._cleanup.callback(ray.shutdown)
+        try:
+            ray.init(self.address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, ValueError) as error:
+            raise UserError(f"Cannot join the Ray cluster at {self.address}; check cluster.address. {error}") from None
+        return ray
+
+    def _start_private(self) -> Any:
+        os.environ.update(_PRIVATE_SETTINGS)
+        import ray
+
+        home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="m2scale-", ignore_cleanup_errors=True))
+        self._cleanup.callback(ray.shutdown, wait_for_processes=True)
+        cpus = max(len(os.sched_getaffinity(0)), self.cluster.workers * self.cpus_per_worker)
+        with _stand_in_home(Path(home)):
+            ray.init(
+                "local",
+                num_cpus=cpus,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _node_ip_address="127.0.0.1",
+            )
+        return ray
+
+
+def _call(job: Callable[[], T]) -> T:
+    return job()
+
+
+@contextmanager
+def _stand_in_home(folder: Path) -> Iterator[None]:
+    """Ray asks cloud metadata addresses where it is running, unless it finds a cluster config in the home folder."""
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    home = Path.home()
+    os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", str(home / ".aws/credentials"))
+    os.environ.setdefault("AWS_CONFIG_FILE", str(home / ".aws/config"))
+    os.environ.setdefault("PYTHONUSERBASE", str(home / ".local"))
+    os.environ.setdefault("M2SCALE_CACHE", str(storage.cache_folder()))
+    os.environ["HOME"] = str(folder)
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = str(home)

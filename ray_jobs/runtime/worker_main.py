@@ -1,0 +1,72 @@
+"""What Ray Train runs on each worker."""
+
+import os
+import socket
+import traceback
+from datetime import timedelta
+from typing import Any
+
+import ray
+import ray.train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+
+from m2scale.errors import RunError, UserError
+from m2scale.parallel.plan import Plan
+from ray_jobs.runtime.mailbox import Reporter
+
+
+class _OwnRendezvous(Backend):
+    """Ray's Torch backend opens its rendezvous port on every interface, so the workers meet by themselves."""
+
+    share_cuda_visible_devices = True  # NCCL needs to see its neighbours' GPUs
+
+
+class OwnRendezvousConfig(BackendConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _OwnRendezvous
+
+
+def run_worker(job: dict[str, Any]) -> None:
+    reporter = Reporter(job["mailbox"], ray.train.get_context().get_world_rank())
+    try:
+        _train(job["plan"], job["deepspeed"], job["resources"], reporter)
+    except (UserError, RunError) as error:
+        reporter.pulse.error = error
+        raise
+    except Exception as error:
+        reporter.pulse.crash = traceback.format_exception_only(error)[0].strip()[:500]
+        raise
+    finally:
+        reporter.close()
+
+
+def _train(plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], reporter: Reporter) -> None:
+    os.environ["DS_ACCELERATOR"] = "cuda" if "GPU" in resources else "cpu"  # read when DeepSpeed is imported
+    # Imported here, so that the driver and Ray Train's controller never load them.
+    import torch
+
+    from m2scale.parallel.team import Team
+    from m2scale.training.loop import train
+    from m2scale.training.worker import Worker
+
+    torch.set_num_threads(int(resources["CPU"]))
+    context, timeout = ray.train.get_context(), plan.config.cluster.timeout
+    rank, size, address = context.get_world_rank(), context.get_world_size(), ray.util.get_node_ip_address()
+    device = torch.device("cpu")
+    if "GPU" in resources:
+        if not torch.cuda.is_available():
+            raise UserError(f"Ray gave {reporter.pulse} a GPU that PyTorch cannot use. Install a CUDA build there.")
+        device = torch.device("cuda", os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(str(ray.get_gpu_ids()[0])))
+
+    listener = socket.create_server((address, 0)) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
+    descriptor = listener.detach() if listener else None
+    store = torch.distributed.TCPStore(
+        host, port, size, rank == 0, timedelta(seconds=timeout), master_listen_fd=descriptor
+    )
+    team = Team(store, rank, size, device, timeout)
+    reporter.count_meetings = lambda: team.meetings
+    train(Worker(plan, deepspeed_settings, team, ray.get_runtime_context().get_node_id()), reporter)
+    team.gather(None)  # nobody leaves while worker 0 is still publishing

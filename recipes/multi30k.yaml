@@ -1,0 +1,29 @@
+# Image captions in English, German, French and Czech (github.com/multi30k/dataset), with DAE + TAB.
+# Each third of the training lines serves one English pair, so no two other languages ever share a sentence.
+run_dir: ../runs/multi30k
+data:
+  root: https://raw.githubusercontent.com/multi30k/dataset/master/data/task1/raw
+  train:
+    - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
+    - {files: {en: train.en.gz, fr: train.fr.gz}, lines: "1::3"}
+    - {files: {en: train.en.gz, cs: train.cs.gz}, lines: "2::3"}
+  valid:
+    - files: {en: val.en.gz, de: val.de.gz, fr: val.fr.gz, cs: val.cs.gz}
+  test:
+    - files:
+        en: test_2016_flickr.en.gz
+        de: test_2016_flickr.de.gz
+        fr: test_2016_flickr.fr.gz
+        cs: test_2016_flickr.cs.gz
+vocab: {size: 2000}
+tasks: {hub: en}
+model: {preset: small, tie_output: true, bridge: {queries: 16}}
+train:
+  steps: 2400
+  batch_tokens: 800
+  learning_rate: 0.003
+  warmup_steps: 200
+  schedule: linear
+  checkpoint_every: 200
+cluster: {workers: 2}
+tracking: {experiment: multi30k}
