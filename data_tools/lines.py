@@ -47,7 +47,10 @@ def read_lines(location: str, encoding: str = "utf-8", advice: str = _CORPUS_ADV
 def split_lines(file: IO[bytes], name: str, encoding: str, advice: str) -> Iterator[str]:
     """Only LF ends a line: any other separator may stand inside one side of a pair, and would misalign the rest."""
     # surrogateescape defers a decoding error to the line that has it.
-    text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="\n")
+    try:
+        text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="\n")
+    except LookupError:
+        raise UserError(f"'{encoding}' is not a text encoding. Use a name such as utf-8, utf-16 or cp1252.") from None
     number = 1
     try:
         while line := text.readline(MAX_LINE_CHARACTERS + 1):

@@ -68,13 +68,14 @@ class Preparation:
         self._run = partial(self.store.run, runner)
         self._split()
         self._measure()
-        self._judge("train", self.config.data.clean)
+        # The length limit applies later, to tokens; left out here, a change to it redoes less.
+        self._judge("train", self.config.data.clean.model_copy(update={"max_tokens": 0}))
         self._judge("valid", _VALIDATION_RULES)
         self._look_for_slips()
         vocabularies = self._make_vocabularies()
         self._encode(vocabularies)
         train, valid = self._index("train"), self._index("valid")
-        for view in sorted(self._views - set(train)):
+        for view in sorted(self._views - set(train), key=len, reverse=True):
             raise self._nothing_left(view, sum((Counter(p.indexed["dropped"]) for p in self._with(view)), Counter()))
         manifest = Manifest(
             store=self.store.root,
@@ -139,7 +140,7 @@ class Preparation:
             if split == "train" and ":" in view and not result["verdicts"].get(Verdict.kept.name):
                 raise self._nothing_left(view, Counter(result["verdicts"]))
         covered = {name for view in by_view for name in (view, *view.split(":"))}
-        for view in sorted(self._views - covered) if split == "train" else []:
+        for view in sorted(self._views - covered, key=len, reverse=True) if split == "train" else []:
             raise self._nothing_left(view, Counter())
 
     def _nothing_left(self, view: str, dropped: Counter[str]) -> UserError:

@@ -6,6 +6,7 @@ import os
 import tempfile
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -32,6 +33,8 @@ from m2scale.config import Config
 from m2scale.errors import UserError
 
 log = logging.getLogger(__name__)
+# MLflow would check an input example by loading the model, which the driver never does.
+warnings.filterwarnings("ignore", ".*An input example was not provided")
 
 _SQLITE = "sqlite:///"
 _METRICS_PER_CALL, _SETTINGS_PER_CALL, _VALUE_CHARACTERS = 1000, 100, 5000  # MLflow's limits

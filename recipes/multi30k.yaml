@@ -17,7 +17,7 @@ data:
         cs: test_2016_flickr.cs.gz
 vocab: {size: 2000}
 tasks: {hub: en}
-model: {preset: small, tie_output: true, bridge: {queries: 16}}
+model: {preset: small, tie_output: true, bridge: {queries: 20}}
 train:
   steps: 2400
   batch_tokens: 800

@@ -66,6 +66,17 @@ class Section(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, populate_by_name=True
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, given: Any) -> Any:
+        """A section whose lines are all commented out is null in YAML."""
+        if not isinstance(given, dict):
+            return given
+        sections = {
+            name for name, field in cls.model_fields.items() if isinstance(field.default, Section | list | dict)
+        }
+        return {key: value for key, value in given.items() if value is not None or key not in sections}
+
 
 class Corpus(Section):
     files: dict[str, Location] | None = None
@@ -155,7 +166,7 @@ class Model(Section):
         if not isinstance(given, dict):
             return given
         preset = given["preset"] if str(given.get("preset")) in PRESETS else "base"
-        bridge = given.get("bridge", {})
+        bridge = given.get("bridge") or {}
         if isinstance(bridge, dict):
             bridge = BRIDGE_PRESETS[preset] | bridge
         return PRESETS[preset] | given | {"bridge": bridge}

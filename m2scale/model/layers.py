@@ -72,6 +72,16 @@ class CrossAttention(Sublayer):
         self.query = linear(shape.width, shape.width)
         self.key_value = linear(shape.width, 2 * shape.width)
 
+    @torch.no_grad()
+    def start_by_position(self, sharpness: float) -> None:
+        """Begin by matching like with like, so that query i favours position i and reads it unchanged.
+
+        From random weights every query reads the same average, and learning stalls until that symmetry breaks.
+        """
+        identity = torch.eye(len(self.query.weight))
+        self.query.weight.copy_(sharpness * identity)
+        self.key_value.weight.copy_(torch.cat([sharpness * identity, identity]))
+
     def forward(self, x: Tensor, layout: Layout, key_value: Tensor, keys: Layout) -> Tensor:
         """`key_value` is self.key_value(memory), which decoding computes once for all its steps."""
         k, v = key_value.chunk(2, dim=1)
@@ -104,6 +114,7 @@ class DecoderLayer(nn.Module):
         super().__init__()
         self.self_attention = SelfAttention(shape, causal=True)
         self.cross_attention = CrossAttention(shape)
+        self.cross_attention.start_by_position(sharpness=1)
         self.feed_forward = FeedForward(shape)
 
     def forward(self, x: Tensor, layout: Layout, memory: Tensor, keys: Layout) -> Tensor:

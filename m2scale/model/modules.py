@@ -59,8 +59,11 @@ class AttentionBridge(nn.Module):
 
     def __init__(self, shape: schema.Model) -> None:
         super().__init__()
-        self.queries = nn.Parameter(torch.randn(shape.bridge.queries, shape.width))
-        self.layers = nn.ModuleList(BridgeLayer(shape) for _ in range(shape.bridge.layers))
+        self.queries = nn.Parameter(sinusoids(torch.arange(shape.bridge.queries), shape.width))
+        layers = [BridgeLayer(shape) for _ in range(shape.bridge.layers)]
+        layers[0].cross_attention.start_by_position(sharpness=2)
+        nn.init.eye_(layers[0].cross_attention.output.weight)
+        self.layers = nn.ModuleList(layers)
 
     def forward(self, encoded: Packed) -> Memory:
         layout = Layout.of(np.full(len(encoded.layout), len(self.queries)))
@@ -73,7 +76,10 @@ class AttentionBridge(nn.Module):
 class Decoder(nn.Module):
     def __init__(self, shape: schema.Model, tokens: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(DecoderLayer(shape) for _ in range(shape.decoder_layers))
+        layers = [DecoderLayer(shape) for _ in range(shape.decoder_layers)]
+        # With a tied output, a new decoder would otherwise predict its own input with near certainty.
+        layers[-1].feed_forward.norm.weight.data[::2] = -1
+        self.layers = nn.ModuleList(layers)
         self.projection = None if shape.tie_output else _token_table(tokens, shape.width)
 
     def forward(self, target: Packed, memory: Memory) -> Packed:

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# A command that wraps whatever starts Ray, such as one that gives it a network namespace.
+RUN ?=
+
+.PHONY: install demo test lint test-faults test-install bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt torch
+	DS_BUILD_OPS=0 $(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: install
+	$(RUN) $(BIN)/m2scale demo
+
+test: lint
+	$(RUN) $(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-faults: install
+	$(RUN) $(BIN)/pytest -m slow tests/distributed
+
+test-install: install
+	M2SCALE_TEST_RUN='$(RUN)' $(BIN)/pytest -m slow tests/packaging
+
+bench: install
+	$(BIN)/python -m benchmarks.peers.install
+	$(RUN) $(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,1 @@
+"""The other toolkits, each run by its own interpreter."""

@@ -1,0 +1,37 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.runs import make_config, train_plainly
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # tests never touch the user's own cluster or server
+    os.environ.pop(name, None)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """A barely trained model of en, qaa and qab: enough to have preferences, and to end its sentences."""
+    config = make_config(tmp_path_factory.mktemp("model"), "train.steps=150", "train.batch_tokens=250")
+    train_plainly(config)
+    return f"{config.run_dir}/model"
+
+
+@pytest.fixture
+def cli(capsysbinary):
+    """Runs a command in this process, and returns its exit status, stdout and stderr."""
+    from m2scale.cli import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        out, err = capsysbinary.readouterr()
+        return ending.value.code, out.decode(), err.decode()
+
+    return run

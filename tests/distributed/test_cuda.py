@@ -1,0 +1,50 @@
+"""These skip without the hardware."""
+
+import pytest
+import torch
+
+from data_tools.generated import generate
+from m2scale import Translator
+from m2scale.config import schema
+from m2scale.training.feed import Feed
+from m2scale.training.gradients import accumulate_gradients
+from tests.distributed.test_invariants import EXACT, relative_error
+from tests.support import reference
+from tests.support.runs import make_config, make_plan, train_plainly
+
+
+def needs(gpus):
+    return pytest.mark.skipif(torch.cuda.device_count() < gpus, reason=f"needs {gpus} CUDA devices")
+
+
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=needs(1)), pytest.param(2, marks=needs(2))])
+@pytest.mark.parametrize(
+    ("preset", "error"), [("fp32", 2e-3), ("bf16", 0.15), ("fp16", 0.05), ("zero1", 0.15), ("offload", 0.15)]
+)
+def test_gpus_compute_the_update_of_one_plain_process(tmp_path, workers, preset, error):
+    config = make_config(tmp_path, *EXACT, "train.precision=auto", f"cluster.deepspeed={preset}")
+    train_plainly(config, workers, device="cuda")
+    assert relative_error(config.run_dir, make_plan(config)) < error
+
+
+@needs(1)
+def test_the_forward_and_backward_passes_never_wait_for_the_gpu(tmp_path):
+    plan = make_plan(make_config(tmp_path))
+    network, batches = reference.initial_network(plan), Feed(plan, range(6)).batches(0)
+    for module in network.modules.values():
+        module.to("cuda", torch.bfloat16)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = accumulate_gradients(network, list(batches.values()), schema.Train(), 0.001)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert losses.isfinite().all()
+
+
+@needs(1)
+def test_a_gpu_translates_as_a_cpu_does(model):
+    lines = generate(20, seed=5)["qaa"]
+    on_gpu, on_cpu = (
+        Translator.load(model, device, "fp32").translate(lines, "qaa", "en") for device in ("cuda", "cpu")
+    )
+    assert on_gpu == on_cpu

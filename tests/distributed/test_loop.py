@@ -1,0 +1,153 @@
+"""What the loop does about validation, stopping and faults, on real DeepSpeed workers."""
+
+import json
+import re
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+from m2scale.checkpoint import Checkpoints
+from m2scale.errors import RunError, UserError
+from m2scale.model_folder import ModelFolder
+from m2scale.tasks import ModuleKey
+from m2scale.training.events import Artifact, Notice, Record
+from tests.support.runs import Recorder, make_config, make_plan, run_to_end, saved_digests, saved_tensors, train_plainly
+
+
+def records(events):
+    return {event.step: event.metrics for event in events if isinstance(event, Record)}
+
+
+def test_validation_does_not_depend_on_the_workers(tmp_path):
+    configs = {n: make_config(tmp_path / str(n), "train.steps=1", "train.learning_rate=1e-9") for n in (1, 3)}
+    one, three = (records(train_plainly(config, workers)[0])[1] for workers, config in configs.items())
+    names = [name for name in one if name.startswith("valid_loss/")]
+    assert len(names) == 4
+    assert [three[name] for name in names] == pytest.approx([one[name] for name in names], rel=1e-5)
+
+
+def test_the_best_model_is_kept_and_training_stops_early(tmp_path):
+    overfitting = ["data.train.0.lines=':4'", "data.train.1.lines=':4'", "train.steps=200"]
+    config = make_config(tmp_path, *overfitting, "train.checkpoint_every=5", "train.patience=2")
+    losses = {step: m["valid_loss"] for step, m in records(train_plainly(config)[0]).items() if "valid_loss" in m}
+    best, checkpoints = min(losses, key=losses.get), Checkpoints(config.run_dir)
+    assert checkpoints.steps() == [best + 10, best + 5, best]
+    assert ModelFolder(config.run_dir).index.modules == checkpoints.read(best).modules
+    assert len(list(Path(config.run_dir, "model/modules").iterdir())) == 10
+
+
+def test_with_no_validation_data_the_model_is_the_last(tmp_path):
+    config = make_config(tmp_path, "data.valid=[]", "train.checkpoint_every=4")
+    train_plainly(config)
+    assert ModelFolder(config.run_dir).index.modules == Checkpoints(config.run_dir).read(6).modules
+
+
+def stop_when_worker_one_asks(worker):
+    from m2scale.training.loop import train
+
+    return train(worker, Recorder(stop_after=3 if worker.team.rank == 1 else None)).step
+
+
+def test_a_request_to_stop_saves_a_checkpoint(tmp_path):
+    config = make_config(tmp_path)
+    assert train_plainly(config, 2, stop_when_worker_one_asks) == [3, 3]
+    assert Checkpoints(config.run_dir).steps() == [3]
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("model.width=64", "model.width (was 32, now 64)"),
+        ("seed=2", "seed"),
+        ("vocab.size=320", "vocab.size"),
+        ("data.train.0.lines=':50'", "data.train"),
+        ("data.train.0.weight=2", "weights of data.train"),
+    ],
+)
+def test_a_config_that_no_longer_fits_is_refused(cli, model, tmp_path, override, named):
+    import shutil
+
+    folder = shutil.copytree(Path(model).parents[1], tmp_path / "moved")
+    status, _, err = cli("train", folder / "config.yaml", "train.batch_tokens=250", override)
+    assert status == 2
+    assert named in err
+    assert "train.steps" not in err
+
+
+@pytest.mark.parametrize("damaged", ["modules/decoder.qab*", "optimizer/bridge*", "checkpoint.json"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, damaged):
+    config = make_config(tmp_path, "train.checkpoint_every=3")
+    train_plainly(config, 2)
+    expected = saved_digests(config.run_dir)
+    (file,) = Path(Checkpoints(config.run_dir).folder(6)).glob(damaged)
+    file.write_bytes(file.read_bytes()[:-20] + bytes(20))
+    notice, started, *_ = train_plainly(config, 2)[0]
+    assert isinstance(notice, Notice)
+    assert file.name in notice.text
+    assert (started.step, saved_digests(config.run_dir)) == (3, expected)
+
+
+def test_a_run_with_no_whole_checkpoint_never_starts_again_unasked(tmp_path):
+    config = make_config(tmp_path)
+    train_plainly(config)
+    next(Path(Checkpoints(config.run_dir).folder(6)).glob("modules/*")).unlink()
+    with pytest.raises(UserError, match="No checkpoint is whole"):
+        train_plainly(config)
+
+
+def poisoned(steps, worker):
+    """One language's decoder gives NaN in these steps."""
+
+    def poison(module, inputs, output):
+        if worker.progress.step + 1 in steps:
+            return type(output)(output.states * torch.nan, output.layout)
+
+    if decoder := worker.network.modules.get(ModuleKey("decoder", "qab")):
+        decoder.register_forward_hook(poison)
+    return run_to_end(worker)
+
+
+def test_a_loss_that_is_not_finite_skips_the_step_on_every_worker(tmp_path):
+    config = make_config(tmp_path, "train.checkpoint_every=1", "train.keep_checkpoints=9", "data.valid=[]")
+    metrics = records(train_plainly(config, 2, partial(poisoned, {3}))[0])
+    assert [metrics[step]["skipped_steps"] for step in range(1, 7)] == [0, 0, 1, 0, 0, 0]
+    for part in ("modules", "optimizers"):
+        torch.testing.assert_close(
+            saved_tensors(config.run_dir, 3, part), saved_tensors(config.run_dir, 2, part), rtol=0, atol=0
+        )
+    assert all(
+        tensor.isfinite().all() for module in saved_tensors(config.run_dir).values() for tensor in module.values()
+    )
+
+
+def test_a_loss_that_stays_not_finite_ends_the_run_and_names_the_tasks(tmp_path):
+    with pytest.raises(RunError, match=re.escape("of en:qab, qab:qab is not finite")):
+        train_plainly(make_config(tmp_path, "train.max_skipped_steps=3"), 2, partial(poisoned, range(2, 9)))
+
+
+def bytes_reduced(worker):
+    """Counts what reaches torch.distributed, leaving out the votes."""
+    all_reduce, sizes = torch.distributed.all_reduce, []
+
+    def counting(tensor, *arguments, **options):
+        sizes.append(tensor.nbytes if tensor.numel() > 100 else 0)
+        return all_reduce(tensor, *arguments, **options)
+
+    torch.distributed.all_reduce = counting
+    return records(run_to_end(worker)), sum(sizes)
+
+
+def test_the_bytes_reduced_are_those_of_the_plan(tmp_path):
+    config = make_config(tmp_path)
+    plan = make_plan(config)
+    planned = plan.summary(plan.place(["", ""]), "fp32")["sync_bytes_per_step"]
+    metrics, reduced = train_plainly(config, 2, bytes_reduced)[0]
+    assert reduced / 6 == metrics[6]["sync_bytes_per_step/worker-1"] == planned
+
+
+def test_profiling_writes_a_trace(tmp_path):
+    events = train_plainly(make_config(tmp_path, "train.profile=true"))[0]
+    (trace,) = (event.location for event in events if isinstance(event, Artifact))
+    assert "aten::addmm" in {entry.get("name") for entry in json.loads(Path(trace).read_text())["traceEvents"]}

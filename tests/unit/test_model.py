@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from m2scale.config import schema
+from m2scale.data.sentences import Sentences
+from m2scale.kernels import compiler
+from m2scale.model.modules import build_module
+from m2scale.model.network import Network
+from m2scale.model.sizes import count_parameters
+from m2scale.objectives.batches import Batch
+from m2scale.tasks import BRIDGE, ModuleKey, Task, all_modules
+from m2scale.training.gradients import accumulate_gradients, micro_batches
+from m2scale.training.rates import learning_rate
+from tests.support import reference
+
+LANGUAGES = {"to": 50, "train": 61, "keys": 70}  # each is also an attribute of torch.nn.Module
+
+
+def shape_with(bridge, **settings):
+    return schema.Model(preset="tiny", dropout=0.0, bridge={"kind": bridge, "layers": 2}, **settings)
+
+
+def network_of(shape):
+    return Network({key: build_module(key, shape, LANGUAGES) for key in all_modules(LANGUAGES, shape)})
+
+
+def random_batches(pairs, rows=5):
+    random = np.random.default_rng(0)
+
+    def text():
+        return Sentences.of([random.integers(4, 50, random.integers(1, 20)) for _ in range(rows)])
+
+    return [Batch(Task(source, target, frozenset(), frozenset()), text(), text()) for source, target in pairs]
+
+
+def gradients(network):
+    return {(key, name): p.grad for key, module in network.modules.items() for name, p in module.named_parameters()}
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize(
+    ("bridge", "tied", "limit"), [("tab", False, 999), ("tab", True, 30), ("sel", False, 70), ("none", True, 999)]
+)
+def test_packed_grouped_batches_equal_plain_padded_ones(monkeypatch, compiled, bridge, tied, limit):
+    if not compiled:
+        monkeypatch.setattr(compiler, "library", lambda: None)
+    batches = random_batches([("to", "train"), ("train", "to"), ("to", "keys"), ("keys", "keys")])
+    ours, plain = (network_of(shape_with(bridge, tie_output=tied)) for _ in range(2))
+    losses = accumulate_gradients(ours, batches, schema.Train(micro_batch_tokens=limit), scale=0.01)
+    expected = torch.stack([reference.summed_loss(plain, batch, 0.1) for batch in batches])
+    (expected.sum() * 0.01).backward()
+    torch.testing.assert_close(losses, expected)
+    torch.testing.assert_close(gradients(ours), gradients(plain), rtol=1e-3, atol=1e-5)
+
+
+def test_the_bridges_bf16_gradient_over_many_tasks_stays_close_to_fp32():
+    batches = random_batches([(source, target) for source in LANGUAGES for target in LANGUAGES] * 4, rows=2)
+    sums = []
+    for dtype in (torch.float32, torch.bfloat16):
+        network = network_of(shape_with("tab"))
+        for module in network.modules.values():
+            module.to(dtype)
+        accumulate_gradients(network, batches, schema.Train(micro_batch_tokens=40), scale=0.001)
+        sums.append(torch.cat([p.grad.float().flatten() for p in network.modules[BRIDGE].parameters()]))
+    assert (sums[1] - sums[0]).norm() / sums[0].norm() < 0.05
+
+
+@given(limit=st.integers(1, 200), rows=st.integers(1, 9))
+def test_micro_batches_hold_every_row_once_within_the_limit(limit, rows):
+    batches = random_batches([("to", "keys")] * 3, rows)
+    groups = list(micro_batches(batches, limit))
+    for group in groups:
+        sizes = np.concatenate([np.maximum(piece.source.lengths, piece.target.lengths) + 1 for _, piece in group])
+        assert sizes.sum() <= limit or len(sizes) == 1
+    for index, batch in enumerate(batches):
+        pieces = [piece.target for group in groups for owner, piece in group if owner == index]
+        assert reference.rows_of(Sentences.join(pieces)) == reference.rows_of(batch.target)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("bridge", ["tab", "sel"])
+def test_counted_parameters_are_the_built_ones(bridge, tied):
+    shape = shape_with(bridge, tie_output=tied)
+    for key, module in network_of(shape).modules.items():
+        assert count_parameters(key, shape, LANGUAGES.get(key.language, 0)) == sum(
+            p.numel() for p in module.parameters()
+        )
+
+
+def test_initial_weights_depend_on_the_seed_and_the_key_alone():
+    def weights(language, seed):
+        torch.rand(3)
+        return (
+            build_module(ModuleKey("encoder", language), shape_with("tab"), {}, seed)
+            .layers[0]
+            .feed_forward.expand.weight
+        )
+
+    assert torch.equal(weights("to", 1), weights("to", 1))
+    assert not torch.equal(weights("to", 1), weights("to", 2))
+    assert not torch.equal(weights("to", 1), weights("keys", 1))
+
+
+def test_learning_rates():
+    rates = [learning_rate(step, schema.Train()) for step in (1, 2000, 4000, 16000)]
+    assert rates == pytest.approx([0.002 / 4000, 0.001, 0.002, 0.001])
+    linear = schema.Train(steps=1000, warmup_steps=100, schedule="linear", learning_rate=1.0)
+    assert [learning_rate(step, linear) for step in (50, 300, 701, 1000)] == pytest.approx([0.5, 1, 0.5, 1 / 600])
