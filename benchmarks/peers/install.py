@@ -7,7 +7,7 @@ from pathlib import Path
 
 ENVIRONMENTS = Path(__file__).parents[1] / ".peers"
 PEERS = {
-    "eole": ["eole==0.6.4"],
+    "eole": ["eole==0.6.4", "aiohttp"],  # its command imports aiohttp without requiring it
     "mammoth": ["mammoth-nlp[sentencepiece]==0.3.0rc1"],
     "ctranslate2": ["ctranslate2==4.8.5"],
 }

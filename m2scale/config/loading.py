@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 
 import ds_configs
 from m2scale import storage
@@ -12,6 +13,7 @@ from m2scale.config.schema import Config, Section
 from m2scale.errors import UserError, suggestion
 
 MAX_CONFIG_BYTES = 4 << 20
+MAX_CONFIG_DEPTH = 20
 MAX_CONFIG_VALUES = 1_000_000  # counted with YAML aliases expanded
 
 _PATH_KEYS = ("run_dir", "data.root", "data.prepared", "cluster.deepspeed")
@@ -51,12 +53,14 @@ def _read_tree(location: str) -> dict[str, Any]:
 
 
 def _parse(text: str | bytes, origin: str) -> Any:
+    parser = YAML(typ="safe", pure=True)
+    parser.max_depth = MAX_CONFIG_DEPTH
     try:
-        return _expanded(YAML(typ="safe", pure=True).load(text), iter(range(1, MAX_CONFIG_VALUES)))
+        return _expanded(parser.load(text), iter(range(1, MAX_CONFIG_VALUES)))
+    except (MaxDepthExceededError, RecursionError, OverflowError):
+        raise UserError(f"{origin} nests too deeply or holds over {MAX_CONFIG_VALUES:,} values.") from None
     except (YAMLError, ValueError) as error:
         raise UserError(f"{origin} is not valid YAML in UTF-8: {error}") from None
-    except (RecursionError, OverflowError):
-        raise UserError(f"{origin} nests too deeply or holds over {MAX_CONFIG_VALUES:,} values.") from None
 
 
 def _expanded(value: Any, budget: Iterator[int]) -> Any:

@@ -107,7 +107,7 @@ def search_segments(
     model: LoadedModel, segments: Iterable[Segment], source: str, targets: Sequence[str], search: Search
 ) -> dict[str, dict[Segment, list[Hypothesis]]]:
     found: dict[str, dict[Segment, list[Hypothesis]]] = {target: {} for target in targets}
-    for batch in batches_by_length(segments, _BATCH_TOKENS[model.device.type] // search.beam) if targets else ():
+    for batch in batches_by_length(segments, model.device, search) if targets else ():
         text = Sentences.of(batch)
         (memory,) = model.network(source).encode([source], [text])
         limits = _LENGTH_RATIO * text.lengths + _LENGTH_EXTRA
@@ -116,8 +116,8 @@ def search_segments(
     return found
 
 
-def batches_by_length(segments: Iterable[Segment], tokens: int) -> Iterator[list[Segment]]:
-    ordered = sorted(segments, key=len)
+def batches_by_length(segments: Iterable[Segment], device: torch.device, search: Search) -> Iterator[list[Segment]]:
+    ordered, tokens = sorted(segments, key=len), _BATCH_TOKENS[device.type] // search.beam
     ends = np.cumsum([len(segment) + 1 for segment in ordered])
     for rows in np.split(np.arange(len(ordered)), np.flatnonzero(np.diff(ends // tokens)) + 1) if ordered else ():
         yield [ordered[row] for row in rows]

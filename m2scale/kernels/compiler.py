@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 Argument = torch.Tensor | np.ndarray | int | float | None
 
 _SOURCES = Path(__file__).parent / "cpu"
-_FLAGS = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
+_FLAGS = ["-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
 
 
 @cache

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# oneDNN compiles a kernel for each new shape, so matrices are filled up to a multiple of this many rows.
-ROW_MULTIPLE = 32
-
 
 def filled(rows: int) -> int:
-    return -(-rows // ROW_MULTIPLE) * ROW_MULTIPLE
+    """The rows of a matrix that holds this many tokens: one of eight sizes between two powers of two.
+
+    oneDNN compiles a kernel for each new shape, at about 1 ms and 0.6 MB, and keeps only the last 1,024.
+    """
+    multiple = max(32, 1 << max(0, rows.bit_length() - 4))
+    return -(-rows // multiple) * multiple
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

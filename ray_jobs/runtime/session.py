@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -77,7 +78,7 @@ class Session:
         return ray
 
     def _start_private(self) -> Any:
-        os.environ.update(_PRIVATE_SETTINGS)
+        os.environ.update(_PRIVATE_SETTINGS, RAY_AUTH_TOKEN=secrets.token_hex(32))
         import ray
 
         home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="m2scale-", ignore_cleanup_errors=True))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -112,7 +113,16 @@ def last_json(text):
 def cluster_environment(home):
     """With a cluster config in its home folder, Ray does not ask cloud metadata addresses where it is."""
     Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    return os.environ | LOOPBACK | {"HOME": str(home), "PATH": f"{BIN}:{os.environ['PATH']}"}
+    return (
+        os.environ
+        | LOOPBACK
+        | {
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "HOME": str(home),
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+        }
+    )
 
 
 @contextmanager

@@ -1,0 +1,119 @@
+"""Decoding 1,000 sentences beside CTranslate2, with the same weights, in output tokens a second.
+
+The weights are random and the end token is ruled out, so both sides write the same number of tokens.
+"""
+
+import gzip
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.harness import SHAPE, Bench, Contender, compare, ratio
+from benchmarks.peers.install import python_of
+from benchmarks.rounds import answer
+from data_tools.prepare import Preparation
+from m2scale import storage
+from m2scale.data.sentences import Sentences
+from m2scale.decoding.loaded import LoadedModel
+from m2scale.decoding.search import IMPOSSIBLE, Search, beam_search
+from m2scale.decoding.translator import batches_by_length
+from m2scale.kernels import int8
+from m2scale.model.layers import sinusoids
+from m2scale.model.modules import build_module
+from m2scale.model_folder import ModelFolder, ModelIndex, write_tensors
+from m2scale.stored_file import StoredFile
+from m2scale.tasks import all_modules
+from m2scale.vocab import END
+
+LENGTH = 15  # about the mean of the German references
+
+
+def measure(bench: Bench) -> dict[str, Any]:
+    folder = _write_model(bench)
+    on_cpu = bench.device == "cpu"
+    our_precisions = [*(["int8"] if on_cpu and int8.available() else []), *bench.precisions]
+    their_precisions = ["int8", "fp32"] if on_cpu else ["int8", *bench.precisions]  # its CPU build has no bf16
+    results = {}
+    for beam in (4, 1):
+        ours, theirs = (
+            [sys.executable, "-m", "benchmarks.decoding"],
+            [python_of("ctranslate2"), "-m", "benchmarks.peers.ctranslate2_decode"],
+        )
+        contenders = {f"m2scale {p}": Contender([*ours, folder, bench.device, p, beam]) for p in our_precisions}
+        if on_cpu:
+            command = [*ours, folder, bench.device, bench.precisions[0], beam]
+            contenders[f"m2scale {bench.precisions[0]} with no compiler"] = Contender(command, {"M2SCALE_COMPILE": "0"})
+        contenders |= {
+            f"CTranslate2 {p}": Contender([*theirs, folder, bench.device, p, beam]) for p in their_precisions
+        }
+        figures = compare(bench, contenders)
+        outputs = {name: entry.pop("first_outputs") for name, entry in figures.items()}
+        peers = [name for name in figures if name.startswith("CTranslate2")]
+        results[f"beam {beam}"] = {
+            "figures": figures,
+            "best_vs_best": max(ratio(figures, f"m2scale {p}", *peers) for p in our_precisions),
+            "fp32_vs_fp32": ratio(figures, "m2scale fp32", "CTranslate2 fp32"),
+            "same_output_in_fp32": np.mean(
+                [a == b for a, b in zip(outputs["m2scale fp32"], outputs["CTranslate2 fp32"], strict=True)]
+            ),
+        }
+    return {"decoding": results, "decode_vs_ctranslate2": min(result["best_vs_best"] for result in results.values())}
+
+
+def _write_model(bench: Bench) -> Path:
+    config, folder = bench.bilingual(), bench.scratch / "decoding"
+    manifest = Preparation(config).run()
+    keys, vocabularies = (
+        all_modules(["en", "de"], config.model),
+        {code: manifest.vocabulary(code) for code in ("en", "de")},
+    )
+    weights = {str(key): build_module(key, config.model, manifest.vocabulary_sizes).state_dict() for key in keys}
+    ModelIndex(
+        shape=config.model,
+        coverage=manifest.coverage,
+        max_tokens=manifest.longest_row,
+        step=0,
+        vocabularies={
+            c: StoredFile.write(str(folder), f"vocab/{c}", ".model", v.model) for c, v in vocabularies.items()
+        },
+        modules={key: write_tensors(str(folder), f"modules/{key}", tensors) for key, tensors in weights.items()},
+    ).publish(str(folder))
+    bias = np.zeros(len(vocabularies["de"]), np.float32)
+    bias[[END, *vocabularies["de"].unspeakable]] = IMPOSSIBLE
+    arrays = {f"{key}.{name}": tensor.numpy() for key, tensors in weights.items() for name, tensor in tensors.items()}
+    np.savez(
+        folder / "weights.npz", bias=bias, positions=sinusoids(torch.arange(256), config.model.width).numpy(), **arrays
+    )
+    lines = gzip.decompress(storage.read_bytes(f"{bench.multi30k}/test_2016_flickr.en.gz")).decode().splitlines()
+    job = {"sources": list(map(vocabularies["en"].encode, lines)), "length": LENGTH}
+    (folder / "job.json").write_text(json.dumps(job | {"layers": SHAPE["encoder_layers"], "heads": SHAPE["heads"]}))
+    return folder
+
+
+@torch.inference_mode()
+def _contend(folder: str, device: str, precision: str, beam: str) -> None:
+    model, search = LoadedModel(ModelFolder(folder), device, precision, 2), Search(int(beam))
+    model.vocabulary("de").unspeakable.append(END)
+    sources = [tuple(row) for row in json.loads(Path(folder, "job.json").read_text())["sources"]]
+
+    def decode(rows: list[tuple[int, ...]]) -> tuple[float, list[list[int]]]:
+        start, best, tokens = time.perf_counter(), {}, 0
+        for batch in batches_by_length(rows, model.device, search):
+            (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
+            found = beam_search(model.speaker("de"), memory, np.full(len(batch), LENGTH), search)
+            best |= {row: hypotheses[0].tokens for row, hypotheses in zip(batch, found, strict=True)}
+            tokens += sum(len(hypotheses[0].tokens) for hypotheses in found)
+        return tokens / (time.perf_counter() - start), [best[row] for row in rows]
+
+    answer(first_outputs=decode(sources[:200])[1][:100])
+    while True:
+        answer(speed=decode(sources)[0])
+
+
+if __name__ == "__main__":
+    _contend(*sys.argv[1:])

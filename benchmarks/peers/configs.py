@@ -1,0 +1,91 @@
+"""The peers' configs for the same text, pieces, shape, batch size, dropout and optimizer as ours."""
+
+import gzip
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+from ruamel.yaml import YAML
+
+from benchmarks.harness import BATCH_TOKENS, SHAPE, Bench
+from m2scale import storage
+from m2scale.data.prepared import Manifest
+
+_OPTIMIZER = {"optim": "adam", "adam_beta2": 0.98, "learning_rate": 1e-4, "max_grad_norm": 1.0, "label_smoothing": 0.1}
+_BATCHES = {"batch_type": "tokens", "batch_size": BATCH_TOKENS, "normalization": "tokens", "train_steps": 100_000}
+_DROPOUT = {"dropout": [SHAPE["dropout"]], "attention_dropout": [SHAPE["dropout"]]}
+
+
+def write_pieces(bench: Bench, manifest: Manifest) -> None:
+    """The peers get the text already cut into our pieces, so that neither side tokenizes while it is timed."""
+    for language in ("en", "de"):
+        model = sentencepiece.SentencePieceProcessor(model_proto=manifest.vocabulary(language).model)
+        lines = gzip.decompress(storage.read_bytes(f"{bench.multi30k}/train.{language}.gz")).decode().splitlines()
+        pieces = model.encode([" ".join(line.split()) for line in lines], out_type=str)
+        (bench.scratch / f"pieces.{language}").write_text("".join(" ".join(row) + "\n" for row in pieces))
+        vocabulary = (f"{model.id_to_piece(piece)}\t{len(model) - piece}\n" for piece in range(1, len(model)))
+        (bench.scratch / f"vocab.{language}").write_text("".join(vocabulary))
+
+
+def _written(path: Path, settings: dict[str, Any]) -> Path:
+    YAML().dump(settings, path)
+    return path
+
+
+def _gpu(bench: Bench) -> dict[str, Any]:
+    return {"world_size": 1, "gpu_ranks": [0]} if bench.device == "cuda" else {}
+
+
+def eole_config(bench: Bench, precision: str, autocast: bool) -> Path:
+    folder = bench.scratch
+    settings = {
+        "data": {"corpus": {"path_src": f"{folder}/pieces.en", "path_tgt": f"{folder}/pieces.de"}},
+        "src_vocab": f"{folder}/vocab.en",
+        "tgt_vocab": f"{folder}/vocab.de",
+        "seed": 1,
+        "report_every": 100_000,
+        "model": {
+            "architecture": "transformer",
+            "layers": SHAPE["encoder_layers"],
+            "hidden_size": SHAPE["width"],
+            "transformer_ff": SHAPE["feed_forward"],
+            "heads": SHAPE["heads"],
+            "embeddings": {"word_vec_size": SHAPE["width"], "position_encoding_type": "SinusoidalInterleaved"},
+        },
+        "training": {
+            **(_OPTIMIZER | _BATCHES | _DROPOUT | _gpu(bench)),
+            "model_path": f"{folder}/eole",
+            "compute_dtype": precision,
+            "use_amp": autocast,
+            "self_attn_backend": "pytorch",
+            "bucket_size": 29_000,
+            "num_workers": 0,
+        },
+    }
+    return _written(folder / f"eole-{precision}-{autocast}.yaml", settings)
+
+
+def mammoth_config(bench: Bench, precision: str) -> Path:
+    folder = bench.scratch
+    task = {"src_tgt": "en-de", "path_src": f"{folder}/pieces.en", "path_tgt": f"{folder}/pieces.de"}
+    settings = {
+        **(_OPTIMIZER | _BATCHES | _DROPOUT | {"world_size": 0} | _gpu(bench)),
+        "tasks": {"train_en-de": task | {"enc_sharing_group": ["en"], "dec_sharing_group": ["de"], "node_gpu": "0:0"}},
+        "src_vocab": {"en": f"{folder}/vocab.en"},
+        "tgt_vocab": {"de": f"{folder}/vocab.de"},
+        "save_model": f"{folder}/mammoth/model",
+        "seed": 1,
+        "model_dtype": precision,
+        "model_dim": SHAPE["width"],
+        "heads": SHAPE["heads"],
+        "enc_layers": [SHAPE["encoder_layers"]],
+        "dec_layers": [SHAPE["decoder_layers"]],
+        "ff_activation": "gelu",  # it has no ReLU; its default, SwiGLU, has a third matrix
+        "ff_mult": 4.0,
+        "attn_dropout": SHAPE["dropout"],
+        "ff_dropout": SHAPE["dropout"],
+        "lookahead_minibatches": 16,
+        "max_length": 256,
+        "report_every": 100_000,
+    }
+    return _written(folder / f"mammoth-{precision}.yaml", settings)

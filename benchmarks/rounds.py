@@ -1,0 +1,38 @@
+"""The measured side of harness.Contender. Peers import it too, so it needs only the standard library."""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+WARMUP_STEPS = 4
+ROUND_SECONDS = 6.0
+
+
+def answer(**figures: Any) -> None:
+    """Report, then wait until the next round is asked for."""
+    print("\n" + json.dumps({"benchmark": figures}), flush=True)
+    if not sys.stdin.readline():
+        os._exit(0)
+
+
+class StepTimer:
+    """Call `step` after each whole step of a training loop, so that data loading and the update are inside the time."""
+
+    def __init__(self, warmup: int = WARMUP_STEPS, **about: Any) -> None:
+        self._about, self._warmup = about, warmup
+        self._steps = self._tokens = 0
+        self._start = 0.0
+
+    def step(self, target_tokens: int) -> None:
+        self._steps += 1
+        self._tokens += target_tokens
+        elapsed = time.perf_counter() - self._start
+        if self._steps == self._warmup:
+            answer(**self._about, tokens_per_step=round(self._tokens / self._steps))
+        elif self._steps > self._warmup and elapsed >= ROUND_SECONDS:
+            answer(speed=self._tokens / elapsed)
+        else:
+            return
+        self._tokens, self._start = 0, time.perf_counter()
