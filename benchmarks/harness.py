@@ -1,7 +1,9 @@
 """What the benchmarks share: the data, processes on chosen cores, and rounds that alternate the contenders."""
 
+import atexit
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -73,26 +75,30 @@ class Contender:
     def __init__(self, command: Sequence[object], environment: dict[str, str] | None = None) -> None:
         self._process = subprocess.Popen(
             on_cores(1, *command),
-            stdin=subprocess.PIPE,
+            start_new_session=True,
             stdout=subprocess.PIPE,
             text=True,
             cwd=ROOT,
             env=os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"} | (environment or {}),
         )
+        atexit.register(self.close)
         self.about = self._answer()
 
     def __call__(self) -> float:
-        print(file=self._process.stdin, flush=True)
+        os.killpg(self._process.pid, signal.SIGCONT)
         return self._answer()["speed"]
 
     def _answer(self) -> dict[str, Any]:
         for line in self._process.stdout or ():
             if line.startswith('{"benchmark"'):
+                os.waitid(os.P_PID, self._process.pid, os.WSTOPPED)
                 return json.loads(line)["benchmark"]
         raise ChildProcessError(f"{self._process.args!r} ended with status {self._process.wait()}")
 
     def close(self) -> None:
-        self._process.communicate()
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
 
 
 def compare(bench: Bench, contenders: dict[str, Contender]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-import sys
+import signal
 import time
 from typing import Any
 
@@ -11,10 +11,9 @@ ROUND_SECONDS = 6.0
 
 
 def answer(**figures: Any) -> None:
-    """Report, then wait until the next round is asked for."""
+    """Report, then sleep until the next round. Helper processes sleep too, so that none works off the clock."""
     print("\n" + json.dumps({"benchmark": figures}), flush=True)
-    if not sys.stdin.readline():
-        os._exit(0)
+    os.killpg(0, signal.SIGSTOP)
 
 
 class StepTimer:

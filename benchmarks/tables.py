@@ -71,7 +71,8 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
     ),
     "preparing": lambda r: f"{_by_column(r['preparing'])}\n\n{_by_column(r['start_up'])}",
     "languages": lambda r: (
-        f"{_by_column(r['languages'])}\n\n`plan` for 1,000 languages on 256 workers takes {r['plan_1000_languages_seconds']} seconds."
+        f"{_by_column(r['languages'])}\n\n"
+        f"`plan` for 1,000 languages on 256 workers takes {r['plan_1000_languages_seconds']} seconds."
     ),
 }
 

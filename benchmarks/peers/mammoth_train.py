@@ -19,6 +19,7 @@ def timed_accumulation(self: Any, batches: Any, *arguments: Any) -> None:
     timer.step(sum(int(batch.tgt.mask[1:].sum()) for batch, _, _ in batches))
 
 
-Trainer._gradient_accumulation = timed_accumulation
-sys.argv = ["mammoth_train", "-config", sys.argv[1], "-node_rank", "0"]
-main()
+Trainer._gradient_accumulation = timed_accumulation  # also in the processes that it spawns, which import this file
+if __name__ == "__main__":
+    sys.argv = ["mammoth_train", "-config", sys.argv[1], "-node_rank", "0"]
+    main()

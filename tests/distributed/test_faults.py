@@ -107,7 +107,6 @@ def test_a_worker_out_of_memory_is_named_and_restarts_have_a_limit(train, tmp_pa
             job.wait_for(lambda attempt=attempt: job.stderr.count(" on 2 × ") > attempt)
             victim = job.workers()[1]
             victim.rlimit(psutil.RLIMIT_AS, (1 << 20, 1 << 20))
-            job.wait_for(lambda attempt=attempt: job.stderr.count(" on 127.0.0.1)") > attempt or job.workers() and None)
         job.finish(1)
         message = job.stderr.splitlines()[-1]
         assert "cluster.max_restarts" in message

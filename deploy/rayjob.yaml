@@ -1,0 +1,34 @@
+# A KubeRay example. Not run by this project's tests.
+# It expects the image of deploy/Dockerfile, and a secret `m2scale` with MLFLOW_TRACKING_URI and the AWS_* variables.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: m2scale-train
+spec:
+  entrypoint: >-
+    python -m ray_jobs.train s3://my-bucket/config.yaml run_dir=s3://my-bucket/runs/first
+    cluster.device=cuda cluster.workers=4 cluster.min_workers=2
+  backoffLimit: 3 # a job that is submitted again goes on from its last checkpoint
+  shutdownAfterJobFinishes: true
+  runtimeEnvYAML: |
+    env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "120"}
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    headGroupSpec:
+      template:
+        spec:
+          containers:
+            - name: head
+              image: m2scale
+              envFrom: [{secretRef: {name: m2scale}}]
+              resources: {limits: {cpu: 4, memory: 16Gi}}
+    workerGroupSpecs:
+      - groupName: gpus
+        replicas: 4
+        template:
+          spec:
+            containers:
+              - name: worker
+                image: m2scale
+                envFrom: [{secretRef: {name: m2scale}}]
+                resources: {limits: {cpu: 4, memory: 32Gi, nvidia.com/gpu: 1}}
