@@ -103,7 +103,8 @@ def _contend(folder: str, device: str, precision: str, beam: str) -> None:
 
     def decode(rows: list[tuple[int, ...]]) -> tuple[float, list[list[int]]]:
         start, best, tokens = time.perf_counter(), {}, 0
-        for batch in batches_by_length(rows, model.device, search):
+        for numbers in batches_by_length(rows, model.device, search):
+            batch = [rows[number] for number in numbers]
             (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
             found = beam_search(model.speaker("de"), memory, np.full(len(batch), LENGTH), search)
             best |= {row: hypotheses[0].tokens for row, hypotheses in zip(batch, found, strict=True)}

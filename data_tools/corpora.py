@@ -1,6 +1,6 @@
 """The corpora of a config, as sources with known languages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from data_tools.readers import with_languages
 from data_tools.sources import Source, find_files, templates
@@ -30,7 +30,11 @@ def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Li
 
 
 def coverage_of(config: Config, training: list[Listed]) -> Coverage:
-    coverage = choose_coverage(config.tasks, {listed.source.languages for listed in training})
+    real = {listed.source.languages for listed in training if listed.source.format != "synthetic"}
+    synthetic = {listed.source.languages for listed in training if listed.source.format == "synthetic"}
+    if not real:
+        raise UserError("data.train has only synthetic data, on which a model forgets. Add the real corpora too.")
+    coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted((a, b) for a, b in synthetic))
     for language in sorted(set(config.vocab.models) - set(coverage.languages)):
         raise UserError(
             f"vocab.models names '{language}', which no task uses. {suggestion(language, coverage.languages)}"

@@ -17,7 +17,7 @@ def text_column(language: str) -> str:
     return f"text.{language}"
 
 
-def split_source(store: Store, source: Source, stamps: list[str]) -> Result:
+def split_source(store: Store, source: Source, stamps: list[str], part_rows: int | None = None) -> Result:
     """`stamps` is not read: as an argument, it makes a changed file a new job."""
     rows, files = read_rows(source), []
     part: list[Row] = []
@@ -27,7 +27,7 @@ def split_source(store: Store, source: Source, stamps: list[str]) -> Result:
         characters += sum([len(text) for row in chunk for text in row.texts]) + sum(
             len(r.malformed or "") for r in chunk
         )
-        if len(part) >= PART_ROWS or characters >= _PART_CHARACTERS:
+        if len(part) >= (part_rows or PART_ROWS) or characters >= _PART_CHARACTERS:
             files.append(_write(store, source, part))
             part, characters = [], 0
     return {"files": [*files, _write(store, source, part)] if part else files}

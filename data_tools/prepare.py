@@ -18,7 +18,8 @@ from m2scale import storage
 from m2scale.config import Config, schema
 from m2scale.data.prepared import Manifest, Shard, VocabularyEntry, settings_digest, store_of
 from m2scale.errors import UserError, suggestion
-from m2scale.tasks import view_name
+from m2scale.model_folder import ModelFolder
+from m2scale.tasks import languages_of, synthetic_view, view_name
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,13 @@ class Part:
     encoded: dict[str, Result] = field(default_factory=dict)
     indexed: Result = field(default_factory=dict)
 
+    @property
+    def real_languages(self) -> set[str]:
+        """Those whose text may be denoised and shape a vocabulary."""
+        return set() if self.listed.source.format == "synthetic" else set(self.languages)
+
     def measures_of(self, view: str) -> list[str]:
-        return [self.measures[code] for code in view.split(":")]
+        return [self.measures[code] for code in languages_of(view)]
 
     def columns(self) -> dict[str, str]:
         return {code: result["files"][0] for code, result in self.encoded.items()}
@@ -54,6 +60,7 @@ class Preparation:
         self.coverage = coverage_of(config, training)
         self.sources = training + list_sources(config, "valid") + list_sources(config, "test")
         self._views = {view_name(*pair) for pair in self.coverage.directions} | set(self.coverage.denoised)
+        self._views |= {synthetic_view(*pair) for pair in self.coverage.synthetic}
         self._languages = set(self.coverage.languages)
         self.parts: list[Part] = []
         self.warnings: list[str] = []
@@ -92,10 +99,12 @@ class Preparation:
         return [part for part in self.parts if part.listed.split == split]
 
     def _with(self, view: str) -> list[Part]:
-        return [part for part in self.of("train") if set(view.split(":")) <= set(part.languages)]
+        return [part for part in self.of("train") if set(languages_of(view)) <= set(part.languages)]
 
     def _views_of(self, listed: Listed) -> list[str]:
         """The pairs that the source serves, and the denoised languages that it has in none of them."""
+        if listed.source.format == "synthetic":
+            return [synthetic_view(*listed.source.languages)]
         languages = sorted(listed.source.languages)
         pairs = [pair for pair in combinations(languages, 2) if view_name(*pair) in self._views]
         unpaired = set(languages).difference(*pairs) if listed.split == "train" else set()
@@ -106,7 +115,7 @@ class Preparation:
         calls = [(listed.source, [storage.stamp(file) for file in listed.source.files]) for listed in self.sources]
         for listed, result in zip(self.sources, self.store.run(run_here, split_source, calls), strict=True):
             key, views = f"data.{listed.split}.{listed.corpus}", self._views_of(listed)
-            used = {code for view in views for code in view.split(":")}
+            used = {code for view in views for code in languages_of(view)}
             languages = sorted(used if listed.split == "train" else self._languages & set(listed.source.languages))
             if not result["files"]:
                 self.warnings.append(f"{key}: {listed.source.files[0]} has no rows.")
@@ -131,7 +140,7 @@ class Preparation:
             for code, file in part.measures.items():
                 held_out[code].append(file)
         calls = [
-            ([part.measures_of(view) for part in parts], [held_out[code] for code in view.split(":")], rules)
+            ([part.measures_of(view) for part in parts], [held_out[code] for code in languages_of(view)], rules)
             for view, parts in by_view.items()
         ]
         for (view, parts), result in zip(by_view.items(), self._run(judge, calls), strict=True):
@@ -139,7 +148,7 @@ class Preparation:
                 part.verdicts[view] = file
             if split == "train" and ":" in view and not result["verdicts"].get(Verdict.kept.name):
                 raise self._nothing_left(view, Counter(result["verdicts"]))
-        covered = {name for view in by_view for name in (view, *view.split(":"))}
+        covered = {name for view in by_view for name in (view, *languages_of(view))}
         for view in sorted(self._views - covered, key=len, reverse=True) if split == "train" else []:
             raise self._nothing_left(view, Counter())
 
@@ -157,7 +166,7 @@ class Preparation:
         calls = [([p.text for p in parts], [p.measures_of(view) for p in parts]) for (_, view), parts in pairs.items()]
         for (source, view), result in zip(pairs, self._run(find_slip, calls), strict=True):
             if result["line"]:
-                sides = [source.languages.index(code) for code in view.split(":")]
+                sides = [source.languages.index(code) for code in languages_of(view)]
                 files = (
                     " and ".join(source.files[side] for side in sides) if source.format == "text" else source.files[0]
                 )
@@ -170,10 +179,13 @@ class Preparation:
         settings = self.config.vocab
         texts = defaultdict(list)
         for part in self.of("train"):
-            for code in part.languages:
-                verdicts = [file for view, file in part.verdicts.items() if code in view.split(":")]
+            for code in part.real_languages:
+                verdicts = [file for view, file in part.verdicts.items() if code in languages_of(view)]
                 texts[code].append((part.text, part.measures[code], verdicts))
-        trained = sorted(self._languages - set(settings.models))
+        locations = self._inherited_vocabularies() | settings.models
+        trained = sorted(self._languages - set(locations))
+        for code in set(trained) - set(texts):
+            raise UserError(f"data.train has only synthetic {code} text. Add real text, or set train.init_from.")
         shared_settings = settings.model_copy(update={"models": {}})
         results = self._run(train_vocabulary, [(code, texts[code], shared_settings) for code in trained])
         if small := [
@@ -181,12 +193,21 @@ class Preparation:
         ]:
             listing = ", ".join(small[:10]) + (f" and {len(small) - 10} more" if len(small) > 10 else "")
             log.info("The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing)
-        brought = [(location, storage.stamp(location)) for location in settings.models.values()]
+        brought = [(location, storage.stamp(location)) for location in locations.values()]
         results += self.store.run(run_here, import_vocabulary, brought)
         return {
             code: VocabularyEntry(file=result["files"][0], digest=result["digest"], size=result["size"])
-            for code, result in sorted(zip([*trained, *settings.models], results, strict=True))
+            for code, result in sorted(zip([*trained, *locations], results, strict=True))
         }
+
+    def _inherited_vocabularies(self) -> dict[str, str]:
+        if not self.config.train.init_from:
+            return {}
+        base = ModelFolder(self.config.train.init_from)
+        inherited = {code: file.name for code, file in base.index.vocabularies.items() if code in self._languages}
+        for code in set(inherited) & set(self.config.vocab.models):
+            raise UserError(f"vocab.models names {code}, but its weights in train.init_from need their own vocabulary.")
+        return {code: storage.join(base.location, name) for code, name in inherited.items()}
 
     def _encode(self, vocabularies: dict[str, VocabularyEntry]) -> None:
         parts = self.of("train") + self.of("valid")
@@ -199,13 +220,13 @@ class Preparation:
         parts, limit = [part for part in self.of(split) if part.views], self.config.data.clean.max_tokens
         denoised = set(self.coverage.denoised) if split == "train" else set()
         calls = [
-            (p.text, p.listed.source.files[0], p.columns(), p.verdicts, sorted(denoised & set(p.languages)), limit)
+            (p.text, p.listed.source.files[0], p.columns(), p.verdicts, sorted(denoised & p.real_languages), limit)
             for p in parts
         ]
         by_view = defaultdict(list)
         for part, result in zip(parts, self._run(shards.index, calls), strict=True):
             part.indexed, columns = result, part.columns()
             for view, shard in result["shards"].items():
-                own_columns = {code: columns[code] for code in view.split(":")}
+                own_columns = {code: columns[code] for code in languages_of(view)}
                 by_view[view].append(Shard(corpus=part.listed.corpus, columns=own_columns, **shard))
         return dict(sorted(by_view.items()))

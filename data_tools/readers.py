@@ -12,6 +12,7 @@ import pyarrow.parquet as parquet
 from data_tools.codes import find_code, looks_like_code, plain_codes
 from data_tools.lines import MAX_LINE_CHARACTERS, read_lines
 from data_tools.sources import Source
+from data_tools.synthetic import read_shard
 from data_tools.tmx import read_units
 from m2scale import storage
 from m2scale.config.schema import LANGUAGE_CODE
@@ -55,7 +56,8 @@ def with_languages(source: Source) -> Source:
 
 def read_rows(source: Source) -> Iterator[Row]:
     """The rows that `source.lines` selects. The files are always read to their ends, so that damage shows."""
-    rows = {"text": _aligned_rows, "tsv": _tsv_rows}.get(source.format, _keyed_rows)(source)
+    readers = {"text": _aligned_rows, "tsv": _tsv_rows, "synthetic": _synthetic_rows}
+    rows = readers.get(source.format, _keyed_rows)(source)
     start, stop, step = (int(part) if part else None for part in [*source.lines.split(":"), ""][:3])
     yield from islice(rows, start, stop, step)
     for _ in rows:
@@ -76,6 +78,12 @@ def _aligned_rows(source: Source) -> Iterator[Row]:
             advice = "Only blank lines are over; remove them" if only_blank else "Find where they part, and mend it"
             raise UserError(f"Line-aligned files must have as many lines as each other: {listing}. {advice}.")
         yield Row(number, texts)
+
+
+def _synthetic_rows(source: Source) -> Iterator[Row]:
+    for file in source.files:
+        for row in read_shard(file).to_pylist():
+            yield Row(row["line"], (row["source"], row["target"]), row["origin"])
 
 
 def _tsv_lines(source: Source) -> Iterator[tuple[int, list[str]]]:

@@ -11,6 +11,7 @@ from data_tools.measures import normalized_text
 from data_tools.parts import text_column
 from data_tools.store import Result, Store
 from m2scale.data.prepared import BUCKET_LENGTHS
+from m2scale.tasks import languages_of
 from m2scale.vocab import SPECIAL_TOKENS, Vocabulary
 
 _ENCODED_AT_ONCE = 10_000
@@ -20,12 +21,12 @@ _REPORTED_CHARACTERS = 500
 def encode(store: Store, part: str, language: str, vocabulary_file: str) -> Result:
     """Every row is encoded, kept or not, so that a change to the cleaning rules does not redo this."""
     vocabulary, texts = Vocabulary(store.get(vocabulary_file)), normalized_text(store, part, language)
-    dtype = np.uint16 if len(vocabulary) <= 1 << 16 else np.int32
+    dtype: type = np.uint16 if len(vocabulary) <= 1 << 16 else np.int32
     lengths, tokens = [0], []
     for first in range(0, len(texts), _ENCODED_AT_ONCE):
         rows = vocabulary.piece_ids(texts[first : first + _ENCODED_AT_ONCE])
         lengths += map(len, rows)
-        tokens.append(np.fromiter(chain.from_iterable(rows), dtype) + dtype(SPECIAL_TOKENS))
+        tokens.append(np.fromiter(chain.from_iterable(rows), dtype) + SPECIAL_TOKENS)
     origin = store.table(part)
     columns = {
         "tokens": pa.ListArray.from_arrays(np.cumsum(lengths, dtype=np.int32), np.concatenate(tokens)),
@@ -54,14 +55,14 @@ def index(
     final = {}
     for view, file in verdicts.items():
         verdict = store.table(file)["verdict"].to_numpy().copy()
-        too_long = np.max([lengths[code] for code in view.split(":")], axis=0) > limit
+        too_long = np.max([lengths[code] for code in languages_of(view)], axis=0) > limit
         verdict[too_long & (verdict != Verdict.empty)] = Verdict.too_long
         verdict[text["malformed"].is_valid().to_numpy()] = Verdict.malformed
         final[view] = verdict
     kept = {view: verdict == Verdict.kept for view, verdict in final.items()}
-    own = {code: np.any([rows for view, rows in kept.items() if code in view.split(":")], axis=0) for code in alone}
+    own = {code: np.any([rows for view, rows in kept.items() if code in languages_of(view)], axis=0) for code in alone}
     shards = {
-        view: _shard(store, np.flatnonzero(rows), {code: lengths[code] for code in view.split(":")})
+        view: _shard(store, np.flatnonzero(rows), {code: lengths[code] for code in languages_of(view)})
         for view, rows in (kept | own).items()
         if rows.any()
     }
@@ -89,7 +90,7 @@ def _shard(store: Store, rows: np.ndarray, lengths: dict[str, np.ndarray]) -> Re
 def _dropped_rows(text: pa.Table, origin: str, verdicts: dict[str, np.ndarray]) -> bytes:
     entries = []
     for view, verdict in verdicts.items():
-        rows, languages = np.flatnonzero(verdict), view.split(":")
+        rows, languages = np.flatnonzero(verdict), languages_of(view)
         chosen = text.select(["line", "malformed", *map(text_column, languages)]).take(rows).to_pylist()
         for row, code in zip(chosen, verdict[rows].tolist(), strict=True):
             sides = {language: row[text_column(language)][:_REPORTED_CHARACTERS] for language in languages}

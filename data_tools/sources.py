@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from data_tools.lines import DECOMPRESSORS
+from data_tools.synthetic import read_index
 from m2scale import storage
 from m2scale.config import schema
 from m2scale.errors import UserError
@@ -23,7 +24,9 @@ class Source:
 
 
 def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
-    """One source for each language of `for`, with globs and {pair} still in its paths. No file is touched."""
+    """One source for each language of `for`, with globs and {pair} still in its paths. No corpus is read."""
+    if corpus.file and (index := read_index(storage.absolute(corpus.file, root))):
+        return [Source("synthetic", files, pair, corpus.lines) for pair, files in index.items()]
     sources = []
     for language in corpus.each or ["{lang}"]:
         paths = list(corpus.files.values()) if corpus.files else [corpus.file or ""]
@@ -36,18 +39,24 @@ def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
     return sources
 
 
-def _format_of(location: str, key: str) -> str:
+def known_format(location: str) -> str | None:
     *_, inner, outer = ["", *location.lower().split(".")]
-    if found := _FORMATS.get(inner if outer in DECOMPRESSORS else outer):
+    return _FORMATS.get(inner if outer in DECOMPRESSORS else outer)
+
+
+def _format_of(location: str, key: str) -> str:
+    if found := known_format(location):
         return found
     raise UserError(
         f"{key}: the name {location} does not say its format. Set 'format' to tsv, jsonl, parquet or tmx; "
-        "or, for plain text, write files: {LANGUAGE: PATH}."
+        "or, for plain text, write files: {LANGUAGE: PATH}. A folder must hold a finished back-translation."
     )
 
 
 def find_files(template: Source, key: str) -> list[Source]:
     """The template's real files. Line-aligned files belong together when their wildcards match the same text."""
+    if template.format == "synthetic":
+        return [template]
     spellings = [template.files]
     if any("{pair}" in file for file in template.files):
         if len(template.languages) != 2:

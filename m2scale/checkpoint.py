@@ -16,7 +16,7 @@ _INDEX = "checkpoint.json"
 
 # These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
 _FREE_KEYS = re.compile(
-    r"run_dir|model\.preset|(cluster|tracking|data|vocab)\..*|train\.(steps|micro_batch_tokens|precision|log_every"
+    r"run_dir|model\.preset|(cluster|tracking|data|vocab)\..*|train\.(init_from|steps|micro_batch_tokens|precision|log_every"
     r"|checkpoint_every|keep_checkpoints|validate_every|patience|max_skipped_steps|profile)"
 )
 

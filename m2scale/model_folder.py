@@ -4,10 +4,9 @@ A file's name holds its hash and model.json is written last, so a model is repla
 """
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-import safetensors.torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor
 
 from m2scale import storage
 from m2scale.config import schema
@@ -16,17 +15,24 @@ from m2scale.stored_file import StoredFile
 from m2scale.tasks import Coverage, ModuleKey
 from m2scale.vocab import Vocabulary
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 FORMAT = 1
 INDEX = "model.json"
 
 
-def write_tensors(folder: str, stem: str, tensors: Mapping[str, Tensor], vocabulary_digest: str = "") -> StoredFile:
-    content = safetensors.torch.save(dict(tensors), metadata={"vocabulary": vocabulary_digest})
+def write_tensors(folder: str, stem: str, tensors: Mapping[str, "Tensor"], vocabulary_digest: str = "") -> StoredFile:
+    from safetensors.torch import save  # a driver reads indexes alone, and need not load PyTorch
+
+    content = save(dict(tensors), metadata={"vocabulary": vocabulary_digest})
     return StoredFile.write(folder, stem, ".safetensors", content)
 
 
-def read_tensors(folder: str, file: StoredFile) -> dict[str, Tensor]:
-    return safetensors.torch.load(file.read(folder))
+def read_tensors(folder: str, file: StoredFile) -> dict[str, "Tensor"]:
+    from safetensors.torch import load
+
+    return load(file.read(folder))
 
 
 class ModelIndex(BaseModel):
@@ -59,6 +65,11 @@ class ModelFolder:
             raise UserError(f"{self.location}/{INDEX} is damaged: {error.errors()[0]}") from None
 
     @property
+    def digest(self) -> str:
+        """A hash of all the weights and vocabularies."""
+        return storage.digest(self.index.model_dump_json(include={"vocabularies", "modules"}).encode())
+
+    @property
     def languages(self) -> list[str]:
         return sorted(self.index.vocabularies)
 
@@ -70,13 +81,13 @@ class ModelFolder:
         self.require_language(language)
         return Vocabulary(self.index.vocabularies[language].read(self.location))
 
-    def weights(self, key: ModuleKey) -> dict[str, Tensor]:
+    def weights(self, key: ModuleKey) -> dict[str, "Tensor"]:
         return read_tensors(self.location, self.index.modules[str(key)])
 
 
 def _find_folder(location: str) -> str:
     """A model is named by its folder, by its run's folder, or by an MLflow URI."""
-    if location.startswith(("models:/", "runs:/")):
+    if storage.is_mlflow_uri(location):
         from m2scale.tracking import download_model  # slow to import, and seldom needed
 
         return download_model(location)

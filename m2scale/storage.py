@@ -27,7 +27,11 @@ def is_remote(location: str) -> bool:
     return bool(_URI.match(location)) and not location.startswith("file://")
 
 
-def _is_web(location: str) -> bool:
+def is_mlflow_uri(location: str) -> bool:
+    return location.startswith(("models:/", "runs:/"))
+
+
+def is_web(location: str) -> bool:
     return location.startswith(("https://", "http://"))
 
 
@@ -39,6 +43,11 @@ def absolute(location: str, start: str = ".") -> str:
     if is_remote(start) and not os.path.isabs(path):
         return start if path == "." else join(start, path.removeprefix("./"))
     return os.path.abspath(os.path.join(start, path))
+
+
+def model_name(name: str) -> str:
+    """A model's name as another process can use it."""
+    return name if is_mlflow_uri(name) else absolute(name)
 
 
 def join(folder: str, *names: str) -> str:
@@ -71,7 +80,7 @@ def _info(location: str) -> Any:
 
 def stamp(location: str) -> str | None:
     """A value that changes when the file does, or None if there is no such file."""
-    if _is_web(location):
+    if is_web(location):
         try:
             request = urllib.request.Request(location, method="HEAD")
             with urllib.request.urlopen(request, timeout=_WEB_TIMEOUT_SECONDS) as reply:
@@ -104,7 +113,7 @@ def glob(pattern: str) -> list[str]:
     if exists(pattern):
         return [pattern]
     wildcard = re.search(r"[*?\[]", pattern)
-    if wildcard is None or _is_web(pattern):
+    if wildcard is None or is_web(pattern):
         return []
     found = [parent(pattern[: wildcard.start() + 1])]
     for segment in pattern[len(found[0]) :].lstrip("/").split("/"):
@@ -119,7 +128,7 @@ def glob(pattern: str) -> list[str]:
 
 
 def open_read(location: str) -> IO[bytes]:
-    if _is_web(location):
+    if is_web(location):
         return urllib.request.urlopen(location, timeout=_WEB_TIMEOUT_SECONDS)
     if is_remote(location):
         filesystem, path = _locate(location)
@@ -130,7 +139,7 @@ def open_read(location: str) -> IO[bytes]:
 @contextmanager
 def open_write(location: str) -> Iterator[IO[bytes]]:
     """A file that appears under its name only when the block ends without an error."""
-    if _is_web(location):
+    if is_web(location):
         raise UserError(f"Cannot write to {location}: web addresses are read-only. Use a folder or an s3:// URI.")
     if is_remote(location):
         # Closing an object store's stream publishes it, even after an error, so upload only what is complete.

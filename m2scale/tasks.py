@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import combinations
 from typing import Literal, NamedTuple
@@ -47,10 +47,11 @@ class Task:
     target: str
     modules: frozenset[ModuleKey]
     trained: frozenset[ModuleKey]
+    synthetic: bool = False  # it reads rows that a model wrote
 
     @property
     def name(self) -> str:
-        return f"{self.source}:{self.target}"
+        return f"{self.source}:{self.target}" + (":synthetic" if self.synthetic else "")
 
     @property
     def denoises(self) -> bool:
@@ -58,12 +59,21 @@ class Task:
 
     @property
     def view(self) -> str:
-        return view_name(self.source, self.target)
+        return (synthetic_view if self.synthetic else view_name)(self.source, self.target)
 
 
 def view_name(*languages: str) -> str:
     """Names the prepared rows that serve both directions of a pair, or one language's monolingual rows."""
     return ":".join(sorted(set(languages)))
+
+
+def synthetic_view(source: str, target: str) -> str:
+    """Synthetic rows serve one direction only."""
+    return f"{source}>{target}"
+
+
+def languages_of(view: str) -> list[str]:
+    return view.replace(">", ":").split(":")
 
 
 @dataclass(frozen=True)
@@ -73,10 +83,11 @@ class Coverage:
     hubs: list[str]
     directions: list[Pair]
     denoised: list[str]
+    synthetic: list[Pair] = field(default_factory=list)  # directions that learn from a model's output
 
     @property
     def languages(self) -> list[str]:
-        return sorted({code for pair in self.directions for code in pair} | set(self.denoised))
+        return sorted({code for pair in self.directions + self.synthetic for code in pair} | set(self.denoised))
 
 
 def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]) -> Coverage:
@@ -119,10 +130,12 @@ def _require_known(named: Iterable[str], languages: list[str], key: str) -> None
 def build_tasks(coverage: Coverage, config: schema.Config) -> list[Task]:
     frozen = _frozen_modules(config.train.freeze, all_modules(coverage.languages, config.model))
     tasks = []
-    for source, target in coverage.directions + [(code, code) for code in coverage.denoised]:
+    real = coverage.directions + [(code, code) for code in coverage.denoised]
+    for (source, target), synthetic in [(pair, False) for pair in real] + [(pair, True) for pair in coverage.synthetic]:
         modules = frozenset(encoding_modules(source, config.model) + decoding_modules(target))
-        tasks.append(Task(source, target, modules, modules - frozen))
-    if not any(task.trained for task in tasks):
+        if modules - frozen:
+            tasks.append(Task(source, target, modules, modules - frozen, synthetic))
+    if not tasks:
         raise UserError("train.freeze leaves nothing to train.")
     return tasks
 

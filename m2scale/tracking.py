@@ -30,7 +30,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 import ds_configs
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.errors import UserError
+from m2scale.errors import UserError, suggestion
 
 log = logging.getLogger(__name__)
 # MLflow would check an input example by loading the model, which the driver never does.
@@ -38,12 +38,14 @@ warnings.filterwarnings("ignore", ".*An input example was not provided")
 
 _SQLITE = "sqlite:///"
 _METRICS_PER_CALL, _SETTINGS_PER_CALL, _VALUE_CHARACTERS = 1000, 100, 5000  # MLflow's limits
+_TRAINING_ONLY = ("ray", "deepspeed")
 _RETRY_SECONDS = 2
+_MAX_RUNS = 1000  # compared at once: the newest
 _LAST_METRIC = "tokens_per_second"  # sent last in each step, so its newest step shows how far delivery got
 
 
-def tracking_uri(config: Config) -> str:
-    uri = config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+def tracking_uri(configured: str | None) -> str:
+    uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
     return _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else uri
 
 
@@ -60,7 +62,7 @@ class Tracker:
     """Opens the MLflow run of a run_dir: the one that an earlier attempt made, or a new one."""
 
     def __init__(self, config: Config) -> None:
-        self.uri = tracking_uri(config)
+        self.uri = tracking_uri(config.tracking.uri)
         try:
             if database := sqlite_file(self.uri):
                 Path(database).parent.mkdir(parents=True, exist_ok=True)
@@ -87,7 +89,8 @@ class Tracker:
                     raise
         name = config.tracking.name or config.run_dir.rpartition("/")[2]
         run_id = self._client.create_run(self._experiment(config.tracking.experiment), run_name=name).info.run_id
-        storage.write_json(note, {"mlflow_run_id": run_id})
+        # A URI with a password is not written down.
+        storage.write_json(note, {"mlflow_run_id": run_id, "tracking_uri": None if "@" in self.uri else self.uri})
         return run_id
 
     def _experiment(self, name: str) -> str:
@@ -190,7 +193,46 @@ class Tracker:
         self._client.set_tag(self.run_id, "model_digest", version)
 
 
-_TRAINING_ONLY = ("ray", "deepspeed")
+def log_scores(run_note: str, metrics: Mapping[str, float], step: int, files: Mapping[str, bytes]) -> None:
+    """Add scores to the run that a run.json names. A score is never lost to a store that is away."""
+    note = storage.read_json(run_note)
+    uri, run_id = tracking_uri(note["tracking_uri"]), note["mlflow_run_id"]
+    if (database := sqlite_file(uri)) and not os.path.exists(database):
+        return
+    try:
+        client, now = mlflow.MlflowClient(uri), int(time.time() * 1000)
+        points = [Metric(metric_key(name), value, now, step) for name, value in metrics.items()]
+        for first in range(0, len(points), _METRICS_PER_CALL):
+            client.log_batch(run_id, metrics=points[first : first + _METRICS_PER_CALL])
+        with tempfile.TemporaryDirectory() as staging:
+            for name, content in files.items():
+                Path(staging, name).write_bytes(content)
+            client.log_artifacts(run_id, staging, "scores")
+    except (MlflowException, OSError) as error:
+        log.warning("The scores could not be added to the MLflow run %s: %.200s", run_id, error)
+
+
+def read_runs(uri: str, experiment: str | None) -> list[dict[str, Any]]:
+    if (database := sqlite_file(uri)) and not os.path.exists(database):
+        raise UserError(f"There is no MLflow store at {database}. Name one with --tracking-uri.")
+    try:
+        client = mlflow.MlflowClient(uri)
+        ids = {each.name: each.experiment_id for each in client.search_experiments()}
+        if experiment and experiment not in ids:
+            raise UserError(f"MLflow has no experiment '{experiment}'. {suggestion(experiment, ids)}")
+        runs = client.search_runs([ids[experiment]] if experiment else list(ids.values()), max_results=_MAX_RUNS)
+    except MlflowException as error:
+        raise UserError(f"Cannot read MLflow; check --tracking-uri. {error!s:.300}") from None
+    return [
+        {
+            "id": run.info.run_id,
+            "name": run.info.run_name,
+            "status": run.info.status,
+            "metrics": run.data.metrics,
+            "settings": run.data.tags | run.data.params,
+        }
+        for run in runs
+    ]
 
 
 def check_artifact_write(uri: str, run_id: str, name: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from m2scale.cli import demo, evaluating, training, translating
+from m2scale.cli import backtranslating, demo, evaluating, experiments, models, serving, training, translating
 from m2scale.errors import RunError, UserError
 
 app = typer.Typer(
@@ -16,7 +16,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, training.prepare, training.plan, training.train, translating.translate, evaluating.evaluate):
+for command in (
+    demo.demo,
+    training.prepare,
+    training.plan,
+    training.train,
+    translating.translate,
+    translating.score,
+    evaluating.evaluate,
+    evaluating.analyze,
+    experiments.sweep,
+    experiments.compare,
+    backtranslating.backtranslate,
+    models.add_language,
+    models.merge,
+    models.info,
+    serving.serve,
+):
     app.command()(command)
 
 

@@ -33,10 +33,10 @@ def demo(out: Annotated[Path, Option(help="The folder to work in.")] = Path("m2s
     from data_tools.corpora import list_sources
     from data_tools.generated import generate
     from m2scale import Translator
-    from m2scale.cli.evaluating import score_sources
     from m2scale.cli.tables import print_scores
     from m2scale.cli.training import train_with_progress
     from m2scale.config import load_config
+    from ray_jobs.runtime.evaluating import Scoring, evaluate_job
 
     source, target = LANGUAGES
     print(
@@ -52,7 +52,7 @@ def demo(out: Annotated[Path, Option(help="The folder to work in.")] = Path("m2s
     print(f"\nZero-shot, between two generated languages ({example['en'][0]}):")
     print(f"  {source} input:     {example[source][0]}\n  {target} model:     {translation}")
     print(f"  {target} reference: {example[target][0]}\n")
-    print_scores(score_sources(outcome.model, [listed.source for listed in list_sources(config, "test")]))
+    print_scores(evaluate_job(Scoring(outcome.model), [listed.source for listed in list_sources(config, "test")]))
     print(f"\nThe config is {out / 'demo.yaml'}, and the model is {outcome.model}.")
     mlflow = Path(sys.executable).with_name("mlflow")
     print(f"See the run in MLflow: {shlex.join([str(mlflow), 'ui', '--backend-store-uri', outcome.tracking_uri])}")

@@ -1,11 +1,11 @@
-"""The evaluate command."""
+"""The evaluate and analyze commands."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AsJson, Beam, Device, Model, Precision
+from m2scale.cli.options import AsJson, Beam, Device, Model, Precision, Workers
 from m2scale.errors import UserError
 
 if TYPE_CHECKING:
@@ -14,30 +14,86 @@ if TYPE_CHECKING:
 Files = Annotated[
     list[str] | None, Argument(metavar="[LANG=FILE ...]", help="Line-aligned files; with --config, overrides.")
 ]
+TestConfig = Annotated[str | None, Option("--config", help="Use this config's data.test instead of files.")]
 
 
 def evaluate(
     model: Model,
     files: Files = None,
-    config: Annotated[str | None, Option(help="Score this config's data.test instead of files.")] = None,
+    config: TestConfig = None,
     directions: Annotated[str | None, Option(help="Only these, as in de:fr,fr:de.")] = None,
     beam: Beam = 4,
     out: Annotated[str | None, Option(help="A folder for the hypotheses and the scores.")] = None,
+    intervals: Annotated[bool, Option("--intervals", help="Add 95% confidence intervals for BLEU.")] = False,
+    against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model by paired bootstrap.")] = None,
+    workers: Workers = 1,
     device: Device = "auto",
     precision: Precision = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Score every direction with sacreBLEU and chrF."""
-    from data_tools.corpora import list_sources
+    from m2scale import storage
     from m2scale.cli.tables import print_scores
+    from ray_jobs.runtime.evaluating import Scoring, evaluate_job
+
+    scoring = Scoring(
+        storage.model_name(model), beam, device, precision, intervals, against and storage.model_name(against)
+    )
+    result = evaluate_job(
+        scoring, _test_sources(files or [], config), directions, out and storage.absolute(out), workers
+    )
+    print(json.dumps(result)) if as_json else print_scores(result)
+
+
+def analyze(
+    model: Model,
+    files: Files = None,
+    config: TestConfig = None,
+    out: Annotated[str | None, Option(help="A folder for the figures and a t-SNE plot.")] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Measure how close parallel sentences lie in the model's shared space."""
+    from data_tools.readers import read_rows
+    from m2scale.cli.tables import print_table
+    from m2scale.decoding.loaded import LoadedModel
+    from m2scale.evaluation import space
+    from m2scale.model_folder import ModelFolder
+    from ray_jobs.runtime.evaluating import publish
+
+    source = max(_test_sources(files or [], config), key=lambda source: len(source.languages))
+    distinct = dict.fromkeys(tuple(row.texts) for row in read_rows(source) if all(map(str.strip, row.texts)))
+    rows = list(distinct)[: space.MAX_SENTENCES]
+    if len(rows) < 2 or len(source.languages) < 2:
+        raise UserError(f"{source.files[0]} needs two or more lines that have text in two or more languages.")
+    loaded = LoadedModel(ModelFolder(model), device, precision, max_languages=1)
+    vectors = {
+        code: space.sentence_vectors(loaded, code, [row[n] for row in rows]) for n, code in enumerate(source.languages)
+    }
+    result = space.compare_spaces(vectors)
+    means = {name: value for name, value in result.items() if name != "pairs"}
+    plot = {"space.png": space.plot_space(vectors)} if out else {}
+    publish(loaded.folder, means, plot | {"analysis.json": json.dumps(result, indent=1).encode()}, out)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        table = (
+            [name, *(f"{value:.3f}" for value in each.values())]
+            for name, each in (result["pairs"] | {"mean": means}).items()
+        )
+        print_table("Mean-pooled encodings", ["", "cosine", "of unrelated sentences", "retrieval"], table, limit=None)
+
+
+def _test_sources(arguments: list[str], config: str | None) -> list["Source"]:
+    from data_tools.corpora import list_sources
     from m2scale.config import load_config
 
-    if config:
-        sources = [listed.source for listed in list_sources(load_config(config, files or []), "test")]
-    else:
-        sources = [aligned_files(files or [])]
-    result = score_sources(model, sources, directions, beam, out, device, precision)
-    print(json.dumps(result)) if as_json else print_scores(result)
+    if not config:
+        return [aligned_files(arguments)]
+    if listed := list_sources(load_config(config, arguments), "test"):
+        return [each.source for each in listed]
+    raise UserError(f"{config} has no data.test. Add it, or give files as LANG=FILE.")
 
 
 def aligned_files(arguments: list[str]) -> "Source":
@@ -49,37 +105,3 @@ def aligned_files(arguments: list[str]) -> "Source":
     if len(set(languages)) < max(2, len(named)):
         raise UserError("Give line-aligned files in two or more different languages, as in en=test.en de=test.de.")
     return Source("text", tuple(storage.absolute(file) for _, _, file in named), languages)
-
-
-def score_sources(
-    model: str,
-    sources: list["Source"],
-    directions: str | None = None,
-    beam: int = 4,
-    out: str | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-) -> dict[str, Any]:
-    from data_tools.held_out import read_test_sets
-    from m2scale import Translator, storage
-    from m2scale.evaluation import scores
-    from m2scale.model_folder import ModelFolder
-
-    folder = ModelFolder(model)
-    named = sorted({code for source in sources for code in source.languages})
-    texts = read_test_sets(sources, named)
-    wanted = [tuple(name.strip().split(":")) for name in directions.split(",")] if directions else list(texts)
-    if missing := [":".join(pair) for pair in wanted if pair not in texts]:
-        raise UserError(f"There is no test text for {', '.join(missing)}. The files have: {', '.join(named)}.")
-    if not wanted:
-        raise UserError("There is nothing to score: the config's data.test has no parallel text.")
-    for code in sorted({code for pair in wanted for code in pair}):
-        folder.require_language(code)
-    tests = {pair: scores.TestSet(*map(tuple, sides)) for pair, sides in texts.items() if pair in wanted}
-    translator = Translator.load(folder.location, device, precision)
-    result, hypotheses = scores.evaluate(translator, folder.index.coverage, tests, beam)
-    if out:
-        for (source, target), lines in hypotheses.items():
-            storage.write_bytes(storage.join(out, f"{source}.{target}.txt"), "".join(f"{x}\n" for x in lines).encode())
-        storage.write_json(storage.join(out, "scores.json"), result)
-    return result

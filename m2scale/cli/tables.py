@@ -70,6 +70,12 @@ def print_plan(plan: dict[str, Any]) -> None:
         print("The data is not prepared yet, so this assumes full vocabularies and corpora of equal size.")
 
 
+def _bootstrap_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
+    name, score = direction
+    other = [f"{score['other_bleu']:.1f}", f"{score['p_value']:.3f}"] if "p_value" in score else ["", ""]
+    return [name, f"{score['bleu']:.1f}", "{:.1f} to {:.1f}".format(*score["bleu_interval"]), *other]
+
+
 def print_scores(result: dict[str, Any]) -> None:
     directions = result["directions"]
     languages = sorted({code for name in directions for code in name.split(":")})
@@ -84,6 +90,10 @@ def print_scores(result: dict[str, Any]) -> None:
     for metric, title in (("bleu", "BLEU"), ("chrf", "chrF")) if len(languages) <= _MAX_MATRIX else ():
         matrix = ([source, *(cell(f"{source}:{target}", metric) for target in languages)] for source in languages)
         print_table(f"{title} from row to column (* is zero-shot)", ["", *languages], matrix)
+    if any("bleu_interval" in score for score in directions.values()):
+        print_table(
+            "Bootstrap", ["", "BLEU", "95% interval", "other model", "p"], map(_bootstrap_row, directions.items()), None
+        )
     means = {"supervised": "supervised_bleu", "zero-shot": "zero_shot_bleu", "through the hub": "pivot_bleu"}
     print(
         "Mean BLEU:", ", ".join(f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None)

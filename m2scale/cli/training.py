@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Clean the corpora, train the vocabularies and write the shards."""
+    from m2scale.base_model import load_run_config
     from m2scale.cli.tables import print_report
-    from m2scale.config import load_config
     from ray_jobs.runtime.preparing import prepare_job
 
-    report = prepare_job(load_config(config, overrides or []))
+    report = prepare_job(load_run_config(config, overrides or []))
     print(json.dumps(report)) if as_json else print_report(report)
 
 
@@ -26,14 +26,14 @@ def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fals
     import torch
 
     from data_tools.corpora import coverage_of, list_sources
+    from m2scale.base_model import load_run_config
     from m2scale.cli.tables import print_plan
-    from m2scale.config import load_config
     from m2scale.data.prepared import Manifest
     from m2scale.kernels.hardware import choose_device, has_fast_bf16
     from m2scale.parallel.plan import Plan
     from m2scale.parallel.presets import choose_precision, deepspeed_settings
 
-    settings = load_config(config, overrides or [])
+    settings = load_run_config(config, overrides or [])
     coverage, manifest = (
         coverage_of(settings, list_sources(settings, "train", must_exist=False)),
         Manifest.load(settings),
@@ -48,9 +48,9 @@ def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fals
 
 def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train a model. It prepares the data if needed, and resumes by itself."""
-    from m2scale.config import load_config
+    from m2scale.base_model import load_run_config
 
-    outcome = train_with_progress(load_config(config, overrides or []))
+    outcome = train_with_progress(load_run_config(config, overrides or []))
     progress = outcome.progress
     if as_json:
         figures = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}

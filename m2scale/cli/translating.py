@@ -3,7 +3,7 @@
 import json
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from m2scale.cli.options import Beam, Device, Model, Precision
 
@@ -52,3 +52,27 @@ def translate(
                     text = json.dumps(entry, ensure_ascii=False)
                 out.write(f"{text}\n".encode())
             out.flush()
+
+
+def score(
+    model: Model,
+    source: Annotated[str, Argument(metavar="LANG=FILE", help="The sources.")],
+    target: Annotated[str, Argument(metavar="LANG=FILE", help="Their translations, line by line.")],
+    output: Annotated[str | None, Option("--output", "-o", help="Write this file instead of stdout.")] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Rate given pairs: one mean log-probability for each."""
+    from itertools import islice
+
+    from data_tools.readers import read_rows
+    from m2scale import Translator
+    from m2scale.cli.evaluating import aligned_files
+    from m2scale.cli.streams import output_file
+
+    files, translator = aligned_files([source, target]), Translator.load(model, device, precision)
+    rows = read_rows(files)
+    with output_file(output) as out:
+        while chunk := list(islice(rows, 2048)):
+            sides = [row.texts[0] for row in chunk], [row.texts[1] for row in chunk]
+            out.writelines(f"{value:.4f}\n".encode() for value in translator.score(*sides, *files.languages))

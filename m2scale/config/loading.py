@@ -1,7 +1,7 @@
 """From a YAML file and `key=value` overrides to a checked Config with absolute paths."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
@@ -9,20 +9,23 @@ from ruamel.yaml.composer import MaxDepthExceededError
 
 import ds_configs
 from m2scale import storage
-from m2scale.config.schema import Config, Section
+from m2scale.config.schema import Config, Model, Section
 from m2scale.errors import UserError, suggestion
 
 MAX_CONFIG_BYTES = 4 << 20
 MAX_CONFIG_DEPTH = 20
 MAX_CONFIG_VALUES = 1_000_000  # counted with YAML aliases expanded
 
-_PATH_KEYS = ("run_dir", "data.root", "data.prepared", "cluster.deepspeed")
+S = TypeVar("S", bound=Section)
+
+_PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "cluster.deepspeed")
 _SQLITE = "sqlite:///"
 
 
-def load_config(location: str, overrides: Sequence[str] = ()) -> Config:
+def load_config(location: str, overrides: Sequence[str] = (), shape: Model | None = None) -> Config:
+    """`shape` gives the defaults of the `model` section, in place of a preset."""
     location = storage.absolute(location)
-    tree = _read_tree(location)
+    tree = read_tree(location)
     if isinstance(tree.get("data"), dict):
         tree["data"].setdefault("root", ".")
     tree = _with_absolute_paths(tree, "", storage.parent(location))
@@ -32,13 +35,20 @@ def load_config(location: str, overrides: Sequence[str] = ()) -> Config:
             raise UserError(f"'{override}' is not an override. Write key=value, as in train.steps=1000.")
         value = text if key in _PATH_KEYS and text != "null" else _parse(text, f"The override '{override}'")
         _assign(tree, key, _with_absolute_paths(value, key, "."))
+    given = tree.get("model") or {}
+    if shape and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
+        tree["model"] = shape.model_dump() | given | {"bridge": shape.bridge.model_dump() | given.get("bridge", {})}
+    return checked(Config, tree, location)
+
+
+def checked(schema: type[S], tree: dict[str, Any], location: str) -> S:
     try:
-        return Config.model_validate(tree)
+        return schema.model_validate(tree)
     except ValidationError as error:
-        raise UserError(f"{location}: {_explain(error)}") from None
+        raise UserError(f"{location}: {_explain(error, schema)}") from None
 
 
-def _read_tree(location: str) -> dict[str, Any]:
+def read_tree(location: str) -> dict[str, Any]:
     try:
         with storage.open_read(location) as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
@@ -77,6 +87,8 @@ def _with_absolute_paths(value: Any, key: str, start: str) -> Any:
         return {name: _with_absolute_paths(item, f"{key}.{name}".lstrip("."), start) for name, item in value.items()}
     if not isinstance(value, str | int) or value == "" or (key == "cluster.deepspeed" and value in ds_configs.PRESETS):
         return value
+    if key == "train.init_from" and storage.is_mlflow_uri(str(value)):
+        return value
     if key in _PATH_KEYS or key.startswith("vocab.models."):
         return storage.absolute(str(value), start)
     if key == "tracking.uri" and str(value).startswith(_SQLITE):
@@ -103,13 +115,13 @@ def _assign(tree: Any, key: str, value: Any) -> None:
             node[index] = value
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, schema: type[Section]) -> str:
     """One message. An unknown key comes first, since a misspelt key also shows as a missing one."""
     problem = min(error.errors(), key=lambda item: (item["type"] != "extra_forbidden", item["type"] != "value_error"))
     path = [str(part) for part in problem["loc"] if "[" not in str(part)]
     key = ".".join(path)
     if problem["type"] == "extra_forbidden":
-        return f"unknown key '{key}'. {suggestion(path[-1], _keys_under(path[:-1]))}"
+        return f"unknown key '{key}'. {suggestion(path[-1], _keys_under(path[:-1], schema))}"
     if problem["type"] == "missing":
         return f"'{key}' is required."
     if problem["type"] == "value_error":
@@ -118,8 +130,7 @@ def _explain(error: ValidationError) -> str:
     return f"{key}: {wanted}, not {problem['input']!r:.80}."
 
 
-def _keys_under(path: list[str]) -> list[str]:
-    section: type[Section] = Config
+def _keys_under(path: list[str], section: type[Section]) -> list[str]:
     for name in path:
         if field := section.model_fields.get(name):
             options = (field.annotation, *get_args(field.annotation))

@@ -141,6 +141,9 @@ class Tasks(Section):
     denoise: Literal["dae", "rec", "none"] = "dae"
     noise: Noise = Noise()
     temperature: Annotated[float, Field(ge=0.1)] | None = None
+    denoise_weight: Positive = 1.0
+    synthetic_ratio: Positive | None = None
+    tag_synthetic: bool = False
 
 
 class Bridge(Section):
@@ -192,6 +195,7 @@ class Train(Section):
     clip_norm: Annotated[float, Field(ge=0)] = 1.0
     label_smoothing: Probability = 0.1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    init_from: Location | None = None
     freeze: Annotated[list[str], BeforeValidator(_as_list)] = []
     log_every: Count = 10
     checkpoint_every: Count = 1000
@@ -211,8 +215,8 @@ class Cluster(Section):
     memory_gb: Positive | None = None
     min_workers: Count | None = None
     max_restarts: Annotated[int, Field(ge=0)] = 10
-    wait: Annotated[float, Field(ge=0)] = 600
-    timeout: Positive = 600
+    wait: Annotated[float, Field(ge=0)] = 600.0
+    timeout: Positive = 600.0
     deepspeed: Location | None = None
 
     @model_validator(mode="after")

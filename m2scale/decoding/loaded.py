@@ -17,6 +17,11 @@ from m2scale.model_folder import ModelFolder
 from m2scale.tasks import ModuleKey, decoding_modules, encoding_modules
 
 
+def require_precision(precision: str) -> None:
+    if precision not in ("auto", *DTYPES, "int8"):
+        raise UserError(f"'{precision}' is not a precision. Use auto, fp32, bf16, fp16 or int8.")
+
+
 class LoadedModel:
     """Keeps the modules of the `max_languages` most recently used languages."""
 
@@ -30,10 +35,9 @@ class LoadedModel:
         keep_freed_memory()
 
     def _settle(self, precision: str) -> str:
+        require_precision(precision)
         if precision == "auto":  # on a CPU, fp32 is what keeps a translation independent of its batch
             return "bf16" if self.device.type == "cuda" and has_fast_bf16(self.device) else "fp32"
-        if precision not in (*DTYPES, "int8"):
-            raise UserError(f"'{precision}' is not a precision. Use auto, fp32, bf16, fp16 or int8.")
         fits = self.device.type == "cpu" and self.folder.index.shape.width % native.LANES == 0
         if precision == "int8" and not (fits and int8.available()):
             raise UserError("int8 needs a CPU with AVX-512 VNNI, a C++ compiler, and a width that 16 divides.")

@@ -1,7 +1,7 @@
 """The Python API for translation."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +9,13 @@ import torch
 
 from m2scale.data.sentences import Sentences
 from m2scale.decoding.loaded import LoadedModel
+from m2scale.decoding.scoring import score_pairs
 from m2scale.decoding.search import Hypothesis, Search, beam_search
 from m2scale.decoding.segments import Segment, join_translations, segments_of
 from m2scale.errors import UserError
 from m2scale.model_folder import ModelFolder
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
-_LENGTH_RATIO, _LENGTH_EXTRA = 3, 10  # a translation has at most 3 × its source's tokens + 10
 
 
 class Translation(NamedTuple):
@@ -86,6 +86,10 @@ class Translator:
             return {target: found[target] for target in targets}
         return self._translate(lines, source, targets, search, n_best)
 
+    def score(self, sources: Sequence[str], targets: Sequence[str], source: str, target: str) -> list[float]:
+        """For each pair of lines, the mean log-probability of the target's tokens and its end."""
+        return score_pairs(self._model, sources, targets, source, target)
+
     def _translate(
         self, lines: Iterable[str], source: str, targets: Sequence[str], search: Search, n_best: int
     ) -> dict[str, list[list[Translation]]]:
@@ -93,7 +97,7 @@ class Translator:
         by_line = [segments_of(line, source, vocabulary, limit) for line in lines]
         distinct = dict.fromkeys(segment for segments in by_line for segment in segments)
         results = {}
-        for target, found in search_segments(self._model, distinct, source, targets, search).items():
+        for target, found in _search_segments(self._model, list(distinct), source, targets, search).items():
             decode = self._model.vocabulary(target).decode
             texts = {
                 key: [Translation(decode(h.tokens), h.score) for h in best[:n_best]] for key, best in found.items()
@@ -103,24 +107,32 @@ class Translator:
 
 
 @torch.inference_mode()
-def search_segments(
-    model: LoadedModel, segments: Iterable[Segment], source: str, targets: Sequence[str], search: Search
+def _search_segments(
+    model: LoadedModel, segments: list[Segment], source: str, targets: Sequence[str], search: Search
 ) -> dict[str, dict[Segment, list[Hypothesis]]]:
     found: dict[str, dict[Segment, list[Hypothesis]]] = {target: {} for target in targets}
-    for batch in batches_by_length(segments, model.device, search) if targets else ():
+    for rows in batches_by_length(segments, model.device, search) if targets else ():
+        batch = [segments[row] for row in rows]
         text = Sentences.of(batch)
         (memory,) = model.network(source).encode([source], [text])
-        limits = _LENGTH_RATIO * text.lengths + _LENGTH_EXTRA
         for target in found:
-            found[target].update(zip(batch, beam_search(model.speaker(target), memory, limits, search), strict=True))
+            found[target].update(
+                zip(batch, beam_search(model.speaker(target), memory, length_limits(text), search), strict=True)
+            )
     return found
 
 
-def batches_by_length(segments: Iterable[Segment], device: torch.device, search: Search) -> Iterator[list[Segment]]:
-    ordered, tokens = sorted(segments, key=len), _BATCH_TOKENS[device.type] // search.beam
-    ends = np.cumsum([len(segment) + 1 for segment in ordered])
-    for rows in np.split(np.arange(len(ordered)), np.flatnonzero(np.diff(ends // tokens)) + 1) if ordered else ():
-        yield [ordered[row] for row in rows]
+def length_limits(source: Sentences) -> np.ndarray:
+    """The most tokens that each sentence's translation may have."""
+    return 3 * source.lengths + 10
+
+
+def batches_by_length(rows: Sequence[Sequence[int]], device: torch.device, search: Search) -> list[list[int]]:
+    """The rows' numbers, in batches of similar length."""
+    sizes = np.array([len(row) + 1 for row in rows], np.int64)
+    order = np.argsort(sizes, kind="stable")
+    batch_of = sizes[order].cumsum() // (_BATCH_TOKENS[device.type] // search.beam)
+    return [batch.tolist() for batch in np.split(order, np.flatnonzero(np.diff(batch_of)) + 1) if len(batch)]
 
 
 def _best_joined(sentences: list[list[Translation]], count: int) -> list[Translation]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
 from m2scale.decoding.translator import Translator
@@ -41,12 +42,12 @@ def translate_tests(
 
 
 def evaluate(
-    translator: Translator, coverage: Coverage, tests: dict[Pair, TestSet], beam: int
-) -> tuple[dict[str, Any], dict[Pair, list[str]]]:
-    """The scores, and the hypotheses that they come from."""
-    hub, supervised = coverage.hubs[0], set(coverage.directions)
+    translator: Translator, coverage: Coverage, tests: dict[Pair, TestSet], beam: int, resamples: int = 0
+) -> tuple[dict[str, dict[str, Any]], dict[Pair, list[str]]]:
+    """Each direction's scores, and the hypotheses that they come from. `resamples` adds confidence intervals."""
+    hub, supervised = next(iter(coverage.hubs), None), set(coverage.directions)
     hypotheses = dict(translate_tests(translator, tests, beam))
-    pivotable = {pair: test for pair, test in tests.items() if pair not in supervised and hub not in pair}
+    pivotable = {pair: test for pair, test in tests.items() if hub and pair not in supervised and hub not in pair}
     pivoted = dict(translate_tests(translator, pivotable, beam, via=hub))
     directions: dict[str, dict[str, Any]] = {}
     for (source, target), test in tests.items():
@@ -58,12 +59,33 @@ def evaluate(
             "bleu_signature": str(bleu.get_signature()),
             "chrf_signature": str(chrf.get_signature()),
         }
+        if resamples:
+            spread = _resampled_bleu(hypotheses[source, target], test, target, resamples)
+            scores["bleu_interval"] = np.percentile(spread, [2.5, 97.5]).tolist()
         if (source, target) in pivoted:
             scores["pivot_bleu"] = bleu.corpus_score(pivoted[source, target], references).score
-    return {"directions": directions} | _means(list(directions.values())) | {"beam": beam}, hypotheses
+    return directions, hypotheses
 
 
-def _means(scores: list[dict[str, Any]]) -> dict[str, float | None]:
+def _resampled_bleu(hypotheses: list[str], test: TestSet, language: str, resamples: int) -> np.ndarray:
+    """BLEU on bootstrap samples of the sentences. The seed is fixed, so two systems get the same samples."""
+    bleu = bleu_for(language)
+    counts = np.array(bleu._extract_corpus_statistics(hypotheses, [list(test.references)]))
+    samples = np.random.default_rng(0).integers(len(counts), size=(resamples, len(counts)))
+    return np.array([bleu._compute_score_from_stats(counts[rows].sum(0).tolist()).score for rows in samples])
+
+
+def paired_bootstrap(
+    ours: list[str], theirs: list[str], test: TestSet, language: str, resamples: int
+) -> dict[str, float]:
+    """The other system's BLEU, and the two-sided chance of so large a difference between equal systems."""
+    gains = _resampled_bleu(ours, test, language, resamples) - _resampled_bleu(theirs, test, language, resamples)
+    against = min((gains <= 0).sum(), (gains >= 0).sum())
+    other = bleu_for(language).corpus_score(theirs, [list(test.references)]).score
+    return {"other_bleu": other, "p_value": min(1.0, 2 * float(against + 1) / (resamples + 1))}
+
+
+def means(scores: list[dict[str, Any]]) -> dict[str, float | None]:
     groups = {
         "supervised_bleu": [score["bleu"] for score in scores if not score["zero_shot"]],
         "zero_shot_bleu": [score["bleu"] for score in scores if score["zero_shot"]],

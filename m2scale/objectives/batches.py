@@ -10,6 +10,7 @@ from m2scale.data.noise import add_noise
 from m2scale.data.sentences import Sentences
 from m2scale.data.stream import Rows
 from m2scale.tasks import Task
+from m2scale.vocab import START
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,5 +49,14 @@ class Denoising:
         return Batch(task, add_noise(rows[task.source], self.noise, random), rows[task.target])
 
 
+class TaggedTranslation:
+    """Marks each source as synthetic, with a token that no real source has."""
+
+    def batch(self, task: Task, rows: Rows, random: np.random.Generator) -> Batch:
+        return Batch(task, rows[task.source].followed_by(START), rows[task.target])
+
+
 def objective_for(task: Task, settings: schema.Tasks) -> Objective:
+    if task.synthetic and settings.tag_synthetic:
+        return TaggedTranslation()
     return Denoising(settings.noise) if task.denoises and settings.denoise == "dae" else Translation()

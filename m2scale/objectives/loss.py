@@ -18,7 +18,8 @@ from m2scale.vocab import END
 def cross_entropy(network: Network, batches: Sequence[Batch], smoothing: float, scale: float) -> tuple[Tensor, Tensor]:
     """`scale` × the loss summed over all target tokens, and each batch's own unscaled sum: [] and [batches]."""
     memories = network.encode([batch.task.source for batch in batches], [batch.source for batch in batches])
-    totals, sums = [], {}
+    totals: list[Tensor] = []
+    sums: dict[int, Tensor] = {}
     for language, places in by_language(batch.task.target for batch in batches).items():
         target = Sentences.join([batches[place].target for place in places])
         states = network.decode(language, target, Packed.join([memories[place] for place in places])).states

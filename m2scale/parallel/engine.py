@@ -92,7 +92,7 @@ class Engine:
         self.load(initial, {})  # DeepSpeed took its master weights from the rounded ones
 
     def _settings(self, given: dict[str, Any], train: schema.Train, precision: str) -> dict[str, Any]:
-        settings = copy.deepcopy(given) | {
+        settings: dict[str, Any] = copy.deepcopy(given) | {
             "train_micro_batch_size_per_gpu": 1,
             "managed_gradient_accumulation": False,
             "gradient_clipping": train.clip_norm,

@@ -35,8 +35,7 @@ class Plan:
             for task in tasks
             for key in task.modules
         }
-        weights = {task: self._weight(task) for task in tasks}
-        self.schedule = Schedule(weights, coverage.hubs, config.train.batches_per_step)
+        self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step)
 
     def stream(self, task: Task) -> Stream:
         assert self.manifest is not None
@@ -95,6 +94,17 @@ class Plan:
         rate = self.schedule.batches_per_step(task)
         epochs = round(rate * self.config.train.steps / self._epoch_batches[task], 2) if self.manifest else None
         return {"batches_per_step": round(rate, 4), "epochs": epochs}
+
+    def _weights(self, tasks: list[Task]) -> dict[Task, float]:
+        settings, weights = self.config.tasks, {task: self._weight(task) for task in tasks}
+        real = sum(weight for task, weight in weights.items() if not (task.denoises or task.synthetic))
+        synthetic = sum(weight for task, weight in weights.items() if task.synthetic)
+        for task in tasks:
+            if task.denoises:
+                weights[task] *= settings.denoise_weight
+            elif task.synthetic and settings.synthetic_ratio and real:
+                weights[task] *= settings.synthetic_ratio * real / synthetic
+        return weights
 
     def _weight(self, task: Task) -> float:
         """The mean weight of the task's rows, times rows^(1/temperature)."""

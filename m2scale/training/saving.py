@@ -3,7 +3,7 @@
 from m2scale import storage
 from m2scale.checkpoint import Checkpoint, Checkpoints, settings_of
 from m2scale.errors import DamagedFileError, UserError
-from m2scale.model_folder import ModelIndex, read_tensors, write_tensors
+from m2scale.model_folder import ModelFolder, ModelIndex, read_tensors, write_tensors
 from m2scale.stored_file import StoredFile
 from m2scale.tasks import ModuleKey
 from m2scale.training.events import Monitor, Notice
@@ -30,6 +30,11 @@ def _write_weights(worker: Worker, folder: str) -> Files:
     return _from_all_workers(worker, files)
 
 
+def _inherited_limit(worker: Worker) -> int:
+    base = worker.config.train.init_from
+    return ModelFolder(base).index.max_tokens if base else 0
+
+
 def save_model(worker: Worker) -> None:
     folder, manifest = storage.join(worker.config.run_dir, "model"), worker.manifest
     own = {
@@ -42,7 +47,7 @@ def save_model(worker: Worker) -> None:
     index = ModelIndex(
         shape=worker.config.model,
         coverage=manifest.coverage,
-        max_tokens=manifest.longest_row,
+        max_tokens=max(manifest.longest_row, _inherited_limit(worker)),
         step=worker.progress.step,
         vocabularies=_from_all_workers(worker, own),
         modules=_write_weights(worker, folder),
@@ -70,7 +75,7 @@ def save_checkpoint(worker: Worker) -> None:
 
 
 def resume(worker: Worker, monitor: Monitor) -> None:
-    """Load the newest checkpoint that every worker finds whole, if the run has any."""
+    """Load the newest checkpoint that every worker finds whole. A run with none starts from train.init_from."""
     checkpoints = Checkpoints(worker.config.run_dir)
     steps, faults = checkpoints.steps(), []
     for step in steps:
@@ -84,6 +89,11 @@ def resume(worker: Worker, monitor: Monitor) -> None:
         return
     if faults:
         raise UserError(f"No checkpoint is whole. {faults[0]} Restore it, or delete the checkpoints to start again.")
+    if worker.config.train.init_from:
+        base = ModelFolder(worker.config.train.init_from)
+        for key in worker.network.modules:
+            if str(key) in base.index.modules:
+                worker.load(key, base.weights(key), {})
 
 
 def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int) -> str:

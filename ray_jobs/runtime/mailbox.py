@@ -78,7 +78,10 @@ class Reporter:
 
     def _keep_posting(self) -> None:
         while not self._closed.wait(0.25 if self.pulse.rank == 0 else 1.0):
-            self._post()
+            try:
+                self._post()
+            except ray.exceptions.RayError:
+                os._exit(1)  # the driver is gone, and its lock with it, so nothing more may be written
 
     def _post(self) -> None:
         self.pulse.meetings = self.count_meetings()

@@ -8,7 +8,6 @@ from pathlib import Path
 import m2scale
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.data.prepared import store_of
 from m2scale.errors import UserError
 from ray_jobs.runtime.session import Session
 
@@ -30,8 +29,11 @@ def outputs_of(config: Config) -> dict[str, str | None]:
 
 
 def check_nodes(session: Session, config: Config, mlflow_run: tuple[str, str] | None = None) -> None:
+    require_visible(session, {key: folder for key, folder in outputs_of(config).items() if folder}, mlflow_run)
+
+
+def require_visible(session: Session, folders: dict[str, str], mlflow_run: tuple[str, str] | None = None) -> None:
     ray, probe = session.start(), f"probe-{uuid.uuid4().hex}"
-    folders = {"run_dir": config.run_dir} | ({"data.prepared": store_of(config)} if config.data.prepared else {})
     for folder in folders.values():
         storage.write_bytes(storage.join(folder, probe, "driver"), b"")
     try:
@@ -44,7 +46,7 @@ def check_nodes(session: Session, config: Config, mlflow_run: tuple[str, str] | 
                 )
         for (address, node_id), check in checks.items():
             try:
-                problem = ray.get(check, timeout=config.cluster.timeout)
+                problem = ray.get(check, timeout=session.cluster.timeout)
             except ray.exceptions.RayError as error:
                 if not any(node["Alive"] and node["NodeID"] == node_id for node in ray.nodes()):
                     continue  # lost meanwhile; the run will do without it

@@ -27,8 +27,10 @@ def require_local_gpus(cluster: schema.Cluster) -> None:
         )
 
 
-def worker_resources(session: Session) -> dict[str, float]:
-    cluster, resources = session.cluster, {"CPU": float(session.cpus_per_worker)}
+def worker_resources(session: Session, cpus: int | None = None) -> dict[str, float]:
+    """`cpus` stands in for the session's default, which gives one job all of a private Ray's cores."""
+    cluster = session.cluster
+    resources = {"CPU": float(cluster.cpus_per_worker or cpus or session.cpus_per_worker)}
     wants_gpu = cluster.device == "cuda" or (cluster.device == "auto" and cluster.accelerator_type is not None)
     if wants_gpu or (cluster.device == "auto" and session.start().cluster_resources().get("GPU", 0) > 0):
         resources["GPU"] = 1.0
@@ -58,7 +60,7 @@ def wait_for_workers(session: Session, resources: dict[str, float], cancelled: C
                     break
         finally:
             ray.util.remove_placement_group(group)
-        possible = min(_room(session, resources), cluster.workers)
+        possible = min(room_for(session, resources), cluster.workers)
         if fewest <= possible < wanted:
             wanted = possible
         elif time.monotonic() - started > cluster.wait:
@@ -68,7 +70,7 @@ def wait_for_workers(session: Session, resources: dict[str, float], cancelled: C
             )
 
 
-def _room(session: Session, resources: dict[str, float]) -> int:
+def room_for(session: Session, resources: dict[str, float]) -> int:
     from ray._private.state import available_resources_per_node  # the public total hides how it is spread over nodes
 
     session.start()

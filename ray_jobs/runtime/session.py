@@ -57,9 +57,9 @@ class Session:
             signal.signal(signal.SIGTERM, handler)  # Ray installs its own
         return self._ray
 
-    def run_tasks(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
-        ray = self.start()
-        task = ray.remote(num_cpus=1)(_call)
+    def run_tasks(self, jobs: Sequence[Callable[[], T]], resources: dict[str, float] | None = None) -> list[T]:
+        ray, resources = self.start(), resources or {}
+        task = ray.remote(num_cpus=resources.get("CPU", 1), num_gpus=resources.get("GPU", 0))(_call)
         try:
             return ray.get([task.remote(job) for job in jobs])
         except ray.exceptions.RayTaskError as error:

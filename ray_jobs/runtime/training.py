@@ -61,7 +61,7 @@ def train_job(config: Config, show: Callable[[Event], None]) -> Outcome:
         if not session.is_private:
             from m2scale.tracking import sqlite_file, tracking_uri
 
-            require_lasting({"tracking.uri": sqlite_file(tracking_uri(config))})
+            require_lasting({"tracking.uri": sqlite_file(tracking_uri(config.tracking.uri))})
             run_log = open_log()
             check_nodes(session, config, (run_log.tracker.uri, run_log.tracker.run_id))
         manifest, report = run_preparation(preparation, session)

@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from m2scale.checkpoint import Checkpoints
@@ -54,7 +55,7 @@ def test_a_killed_worker_a_killed_driver_and_ctrl_c_change_nothing(train, tmp_pa
         job.wait_for_checkpoint(run_dir, past=Checkpoints(str(run_dir)).steps()[0])
         job.descendants()
         job.popen.kill()
-        wait_until(lambda: not job.descendants(), seconds=60)
+        wait_until(lambda: not job.workers(), seconds=10)  # none may go on writing without the lock
 
     with train() as job:
         job.wait_for_checkpoint(run_dir, past=Checkpoints(str(run_dir)).steps()[0])
@@ -100,8 +101,6 @@ def test_a_hung_worker_is_named_and_replaced_and_sigterm_saves(train, tmp_path, 
 
 @pytest.mark.slow
 def test_a_worker_out_of_memory_is_named_and_restarts_have_a_limit(train, tmp_path, assert_undisturbed):
-    import psutil
-
     with train("cluster.max_restarts=1") as job:
         for attempt in range(2):
             job.wait_for(lambda attempt=attempt: job.stderr.count(" on 2 × ") > attempt)

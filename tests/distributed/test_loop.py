@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -67,8 +68,6 @@ def test_a_request_to_stop_saves_a_checkpoint(tmp_path):
     ],
 )
 def test_a_config_that_no_longer_fits_is_refused(cli, model, tmp_path, override, named):
-    import shutil
-
     folder = shutil.copytree(Path(model).parents[1], tmp_path / "moved")
     status, _, err = cli("train", folder / "config.yaml", "train.batch_tokens=250", override)
     assert status == 2

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import torch
 
 from m2scale.config import load_config
 from tests.distributed.test_invariants import EXACT
@@ -95,8 +96,6 @@ def test_training_goes_on_with_fewer_workers_when_a_node_is_lost(namespaces, tmp
     assert logged_steps(f"sqlite:///{tmp_path}/mlflow.db") == ("FINISHED", list(range(1, 101)))
     undisturbed = load_config(config, settings)
     train_plainly(undisturbed, 2)
-    import torch
-
     torch.testing.assert_close(saved_tensors(tmp_path / "run"), saved_tensors(undisturbed.run_dir), rtol=0, atol=1e-4)
 
 

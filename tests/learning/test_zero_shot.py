@@ -4,8 +4,8 @@ import re
 
 from data_tools.corpora import list_sources
 from m2scale.cli.demo import write_demo
-from m2scale.cli.evaluating import score_sources
 from m2scale.config import load_config
+from ray_jobs.runtime.evaluating import Scoring, evaluate_job
 from tests.support.jobs import m2scale
 from tests.support.runs import train_plainly
 
@@ -31,6 +31,6 @@ def test_the_demo_learns_zero_shot_translation_and_stays_on_loopback(tmp_path):
 def test_plain_jm2m_learns_its_own_directions_and_no_others(tmp_path):
     config = load_config(str(write_demo(tmp_path)), ["tasks.denoise=none", "model.bridge.kind=none"])
     train_plainly(config, 2)
-    scores = score_sources(config.run_dir, [listed.source for listed in list_sources(config, "test")])
+    scores = evaluate_job(Scoring(config.run_dir), [listed.source for listed in list_sources(config, "test")])
     assert scores["supervised_bleu"] > 90
     assert scores["zero_shot_bleu"] < 25

@@ -3,9 +3,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from m2scale.decoding.loaded import LoadedModel
+from m2scale.evaluation import scores
 from m2scale.evaluation.scores import bleu_for
+from m2scale.evaluation.space import compare_spaces
+from m2scale.model_folder import ModelFolder
+from m2scale.vocab import END
+from tests.support import reference
 
 
 @pytest.fixture
@@ -67,3 +74,30 @@ def test_mistakes_exit_2(cli, model, files):
 def test_scripts_without_spaces_are_split_before_scoring():
     assert bleu_for("zho-CN").corpus_score(["他们今天早上去了市场"], [["他们今天早上去了学校"]]).score > 50
     assert bleu_for("ja").corpus_score(["きょうはいちばへいった"], [["きょうはいちばへいく"]]).score > 50
+
+
+def test_intervals_and_a_paired_bootstrap(cli, model, files):
+    arguments = [f"{code}={files[code]}" for code in ("qaa", "en")]
+    score = json.loads(cli("evaluate", model, *arguments, "--against", model, "--json")[1])["directions"]["qaa:en"]
+    assert score["bleu_interval"][0] < score["bleu"] < score["bleu_interval"][1]
+    assert (score["other_bleu"], score["p_value"]) == (score["bleu"], 1)
+    lines = files["en"].read_text().splitlines()
+    assert scores.paired_bootstrap(lines, lines[::-1], scores.TestSet((), tuple(lines)), "en", 200)["p_value"] < 0.02
+
+
+def test_analyze_tells_a_shared_space_from_a_collapsed_one(cli, model, files, tmp_path):
+    same = json.loads(cli("analyze", model, f"en={files['en']}", f"qaa={files['qaa']}", "--out", tmp_path, "--json")[1])
+    assert same["cosine"] > same["unrelated_cosine"]
+    assert (tmp_path / "space.png").read_bytes().startswith(b"\x89PNG")
+    apart, collapsed = (compare_spaces({"a": vectors, "b": vectors}) for vectors in (np.eye(4), np.full((4, 4), 0.5)))
+    assert (apart["cosine"], apart["unrelated_cosine"], apart["retrieval"]) == (1, 0, 1)
+    assert (collapsed["cosine"], collapsed["unrelated_cosine"], collapsed["retrieval"]) == (1, 1, 0.25)
+
+
+def test_score_gives_the_plain_log_probability(cli, model, files):
+    values = list(map(float, cli("score", model, f"qaa={files['qaa']}", f"en={files['en']}")[1].split()))
+    loaded = LoadedModel(ModelFolder(model), "cpu", "fp32", 2)
+    source, target = (loaded.vocabulary(code).encode(files[code].read_text().splitlines()[7]) for code in ("qaa", "en"))
+    log_probs = reference.logits(loaded.network("qaa", "en"), "qaa", "en", [source], [target])[:, 0].log_softmax(1)
+    assert len(values) == 100
+    assert values[7] == pytest.approx(log_probs[range(len(target) + 1), [*target, END]].mean().item(), abs=2e-4)

@@ -1,0 +1,106 @@
+"""One shard of a back-translation: generate, filter, and write a file for each direction."""
+
+from collections import Counter
+from itertools import pairwise
+from typing import Annotated
+
+import pyarrow as pa
+from pydantic import Field
+from sacrebleu.metrics import CHRF
+
+from data_tools.measures import letters, normalized_text
+from data_tools.store import Result, Store
+from data_tools.synthetic import SCHEMA
+from m2scale.config import schema
+from m2scale.decoding.generating import Generation, generate
+from m2scale.decoding.loaded import LoadedModel
+from m2scale.decoding.translator import Translation
+from m2scale.tasks import Pair
+
+BLOCK_LANGUAGES = 5
+
+
+class Filters(schema.Section):
+    min_score: Annotated[float, Field(le=0)] | None = None
+    min_round_trip: Annotated[float, Field(ge=0, le=100)] | None = None
+    max_ratio: Annotated[float, Field(gt=1)] = 3.0
+
+
+class Recipe(schema.Section):
+    """All that decides the rows, besides the input."""
+
+    model: str  # its hash
+    precision: str
+    directions: list[Pair]
+    forward: bool
+    generation: Generation
+    filters: Filters
+
+    def written_from(self, language: str) -> dict[str, str]:
+        """For real text in this language: the languages to generate, and the direction that each will train."""
+        real, written = (0, 1) if self.forward else (1, 0)
+        return {pair[written]: ":".join(pair) for pair in self.directions if pair[real] == language}
+
+
+def default_directions(languages: list[str], hubs: list[str], supervised: list[Pair]) -> list[Pair]:
+    """The zero-shot directions within fixed blocks of languages, so that training needs few replicas."""
+    others = sorted(set(languages) - set(hubs))
+    count = max(1, -(-len(others) // BLOCK_LANGUAGES))
+    blocks = [others[n * len(others) // count : (n + 1) * len(others) // count] for n in range(count)]
+    return [(a, b) for block in blocks for a in block for b in block if a != b and (a, b) not in supervised]
+
+
+def translate_shard(store: Store, model: LoadedModel, recipe: Recipe, part: str, language: str, origin: str) -> Result:
+    """Every input line is counted once for each direction: as kept, or under a reason."""
+    texts, lines = normalized_text(store, part, language), store.table(part)["line"].to_pylist()
+    sizes, limit = map(len, model.vocabulary(language).piece_ids(texts)), model.folder.index.max_tokens
+    unfit = ["blank" if size == 0 else "too_long" if size > limit else "" for size in sizes]
+    real = [text for text, reason in zip(texts, unfit, strict=True) if not reason]
+    lines = [line for line, reason in zip(lines, unfit, strict=True) if not reason]
+    keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.written_from(language)
+    shards, counts = {}, {}
+    for other, made in generate(model, real, keys, language, list(directions), recipe.generation).items():
+        reasons = [_fault(text, each, recipe.filters) for text, each in zip(real, made, strict=True)]
+        if recipe.filters.min_round_trip is not None:
+            back = generate(model, [each.text for each in made], keys, other, [language], Generation(method="greedy"))
+            for row, returned in enumerate(back[language]):
+                if (
+                    not reasons[row]
+                    and CHRF().sentence_score(returned.text, [real[row]]).score < recipe.filters.min_round_trip
+                ):
+                    reasons[row] = "round_trip"
+        sides = ("source", "target") if recipe.forward else ("target", "source")
+        kept = [
+            {
+                sides[0]: text,
+                sides[1]: each.text,
+                "origin": origin,
+                "line": line,
+                "score": each.score,
+                "model": recipe.model,
+            }
+            for text, each, line, reason in zip(real, made, lines, reasons, strict=True)
+            if not reason
+        ]
+        counts[directions[other]] = Counter(reason or "kept" for reason in reasons) + Counter(filter(None, unfit))
+        if kept:
+            batch = pa.RecordBatch.from_pylist(kept, SCHEMA)
+            shards[directions[other]] = store.put_table("shards", dict(zip(SCHEMA.names, batch.columns, strict=True)))
+    return {"files": list(shards.values()), "shards": shards, "counts": counts}
+
+
+def _fault(real: str, made: Translation, filters: Filters) -> str:
+    lengths = letters(real) + 10, letters(made.text) + 10
+    faults = {
+        "empty": not made.text,
+        "copy": made.text == real,
+        "repetition": _repeats(made.text) > max(2, 2 * _repeats(real)),
+        "ratio": max(lengths) / min(lengths) > filters.max_ratio,
+        "score": filters.min_score is not None and made.score < filters.min_score,
+    }
+    return next((name for name, found in faults.items() if found), "")
+
+
+def _repeats(text: str) -> int:
+    """How often the commonest pair of words occurs."""
+    return max(Counter(pairwise(text.split())).values(), default=0)

@@ -1,0 +1,103 @@
+"""The backtranslate command."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from m2scale.cli.options import AsJson, Beam, Device, Model, Precision, Workers
+from m2scale.errors import UserError
+
+if TYPE_CHECKING:
+    from data_tools.sources import Source
+    from m2scale.model_folder import ModelFolder
+
+
+def backtranslate(
+    model: Model,
+    files: Annotated[list[str], Argument(metavar="LANG=FILE ...", help="Real text, in any format that prepare reads.")],
+    out: Annotated[str, Option(help="A folder that data.train can name.")],
+    directions: Annotated[str | None, Option(help="The directions to be trained, as in fr:de,cs:de.")] = None,
+    method: Annotated[str, Option(help="beam, greedy, top-k, nucleus or noised-beam.")] = "beam",
+    beam: Beam = 4,
+    top_k: int = 10,
+    top_p: float = 0.9,
+    via: Annotated[str | None, Option(help="Generate through this language.")] = None,
+    forward: Annotated[bool, Option("--forward", help="Make the real text the source, not the target.")] = False,
+    seed: int = 1,
+    min_score: Annotated[float | None, Option(help="Drop rows with a lower mean log-probability.")] = None,
+    min_round_trip: Annotated[float | None, Option(help="Drop rows that translate back with a lower chrF.")] = None,
+    max_ratio: Annotated[float, Option(help="Drop rows whose lengths differ by more.")] = 3.0,
+    export: Annotated[Literal["tsv", "parquet"] | None, Option(help="Also write one such file a direction.")] = None,
+    encoding: str = "utf-8",
+    workers: Workers = 1,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Make synthetic training data from monolingual text."""
+    from data_tools import synthetic
+    from data_tools.backtranslation import Recipe
+    from m2scale import storage
+    from m2scale.cli.tables import print_table
+    from m2scale.config.loading import checked
+    from m2scale.decoding.loaded import require_precision
+    from m2scale.model_folder import ModelFolder
+    from ray_jobs.runtime.backtranslating import Job, backtranslate_job
+
+    require_precision(precision)
+    folder, sources = ModelFolder(model), [source for file in files for source in _sources(file, encoding)]
+    settings = {
+        "model": folder.digest,
+        "precision": precision,
+        "directions": _directions(folder, directions, {source.languages[0] for source in sources}, forward),
+        "forward": forward,
+        "generation": {"method": method, "beam": beam, "top_k": top_k, "top_p": top_p, "via": via, "seed": seed},
+        "filters": {"min_score": min_score, "min_round_trip": min_round_trip, "max_ratio": max_ratio},
+    }
+    if via:
+        folder.require_language(via)
+    job = Job(storage.model_name(model), checked(Recipe, settings, "backtranslate"), storage.absolute(out), device)
+    result = backtranslate_job(job, sources, workers)
+    if export:
+        synthetic.export(job.out, export)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        dropped = {name: ", ".join(f"{n:,} {why}" for why, n in own.items()) for name, own in result["dropped"].items()}
+        print_table(
+            "Synthetic rows",
+            ["", "kept", "dropped"],
+            ((name, n, dropped[name]) for name, n in result["directions"].items()),
+        )
+        print(f"To train on them, add to data.train: {{file: {job.out}}}")
+
+
+def _sources(argument: str, encoding: str) -> list["Source"]:
+    from data_tools.sources import Source, find_files, known_format
+    from m2scale import storage
+
+    language, _, pattern = argument.partition("=")
+    if not pattern:
+        raise UserError(f"'{argument}' does not name its language. Write LANG=FILE, as in de=news.de.")
+    template = Source(known_format(pattern) or "text", (storage.absolute(pattern),), (language,), encoding=encoding)
+    return find_files(template, argument)
+
+
+def _directions(folder: "ModelFolder", given: str | None, real: set[str], forward: bool) -> list[tuple[str, ...]]:
+    from data_tools.backtranslation import default_directions
+
+    side, coverage = 0 if forward else 1, folder.index.coverage
+    defaults = default_directions(folder.languages, coverage.hubs, coverage.directions)
+    pairs: list[tuple[str, ...]] = [pair for pair in defaults if pair[side] in real]
+    if given:
+        pairs = [tuple(name.strip().split(":")) for name in given.split(",")]
+    for code in sorted(real.union(*pairs)):
+        folder.require_language(code)
+    role = "source" if forward else "target"
+    for pair in pairs:
+        if len(set(pair)) != 2 or len(pair) != 2 or pair[side] not in real:
+            raise UserError(f"'{':'.join(pair)}' must be a direction whose {role} is the language of an input file.")
+    for code in sorted(real - {pair[side] for pair in pairs}):
+        raise UserError(f"No direction has {code} as its {role}. Name some with --directions, or leave its file out.")
+    return sorted(set(pairs))

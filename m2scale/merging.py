@@ -1,0 +1,91 @@
+"""Joins models that share a base, and cuts a model down. Files are copied as they are, so no translation changes."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from m2scale import storage
+from m2scale.errors import UserError
+from m2scale.model_folder import ModelFolder, ModelIndex
+from m2scale.stored_file import StoredFile
+from m2scale.tasks import BRIDGE, Coverage
+
+
+def merge_models(
+    models: Sequence[ModelFolder], out: str, prefer: Mapping[str, ModelFolder], only: Collection[str] = ()
+) -> ModelIndex:
+    """`prefer` says whose version of a language wins. With `only`, other languages are left out."""
+    first = models[0]
+    for model in models:
+        if storage.absolute(out) == model.location:
+            raise UserError(f"{out} is one of the inputs. Merge into a new folder.")
+        _require_same_base(first, model)
+    languages = sorted(only or {code for model in models for code in model.languages})
+    owners = {code: _owner(code, models, prefer) for code in languages}
+
+    def among_kept(pairs: set[tuple[str, str]]) -> list[tuple[str, str]]:
+        return sorted(pair for pair in pairs if set(pair) <= set(languages))
+
+    coverages = [model.index.coverage for model in models]
+    coverage = Coverage(
+        hubs=[code for code in first.index.coverage.hubs if code in languages],
+        directions=among_kept({pair for each in coverages for pair in each.directions}),
+        denoised=sorted({code for each in coverages for code in each.denoised} & set(languages)),
+        synthetic=among_kept({pair for each in coverages for pair in each.synthetic}),
+    )
+    bridge = {str(BRIDGE): _copy(first, first.index.modules[str(BRIDGE)], out)} if _bridge(first) else {}
+    own = {
+        name: _copy(model, file, out) for code, model in owners.items() for name, file in _modules(model, code).items()
+    }
+    vocabularies = {code: _copy(model, model.index.vocabularies[code], out) for code, model in owners.items()}
+    index = first.index.model_copy(
+        update={"coverage": coverage, "vocabularies": vocabularies, "modules": dict(sorted((bridge | own).items()))}
+    )
+    index.publish(out)
+    return index
+
+
+def require_empty(folder: str) -> None:
+    if storage.exists(folder) or storage.names_in(folder):
+        raise UserError(f"{folder} is not empty, and what it holds could be lost. Choose a new folder.")
+
+
+def _bridge(model: ModelFolder) -> StoredFile | None:
+    return model.index.modules.get(str(BRIDGE))
+
+
+def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
+    return {name: file for name, file in model.index.modules.items() if name.partition(".")[2] == language}
+
+
+def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:
+    """The fingerprint of a base is the hashes of its bridge and hubs. With no bridge, they must share a language."""
+    shared = set(first.languages) & set(other.languages)
+    hubs = shared & {*first.index.coverage.hubs}
+    same_hubs = all(_modules(first, code) == _modules(other, code) for code in hubs)
+    linked = _bridge(first) or any(_modules(first, code) == _modules(other, code) for code in shared)
+    if not (_bridge(first) == _bridge(other) and same_hubs and linked):
+        raise UserError(
+            f"{other.location} was trained against another bridge or hub than {first.location}, so their languages "
+            "would not understand each other. Add its languages to that model with add-language."
+        )
+
+
+def _owner(language: str, models: Sequence[ModelFolder], prefer: Mapping[str, ModelFolder]) -> ModelFolder:
+    if language in prefer:
+        prefer[language].require_language(language)
+        return prefer[language]
+    holders = [model for model in models if language in model.languages]
+    if not holders:
+        raise UserError(f"None of the models has the language '{language}'.")
+    for other in holders:
+        if _modules(other, language) != _modules(holders[0], language):
+            raise UserError(
+                f"{holders[0].location} and {other.location} have different versions of {language}. "
+                f"Say which wins with --prefer {language}=MODEL."
+            )
+    return holders[0]
+
+
+def _copy(model: ModelFolder, file: StoredFile, out: str) -> StoredFile:
+    if not storage.exists(storage.join(out, file.name)):
+        storage.write_bytes(storage.join(out, file.name), file.read(model.location))
+    return file

@@ -1,0 +1,1 @@
+"""A translation server with the routes of LibreTranslate."""

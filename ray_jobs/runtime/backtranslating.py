@@ -1,0 +1,133 @@
+"""Back-translation on a Ray Data actor pool. A finished shard is noted in the output folder, and never redone."""
+
+import json
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+
+from data_tools import synthetic
+from data_tools.backtranslation import Recipe, translate_shard
+from data_tools.parts import split_source
+from data_tools.sources import Source
+from data_tools.store import Store, run_here
+from m2scale import storage
+from m2scale.config import schema
+from m2scale.decoding.loaded import LoadedModel
+from m2scale.errors import RunError, UserError
+from m2scale.model_folder import ModelFolder
+from m2scale.training.lease import Lease
+from ray_jobs.runtime.evaluating import device_kind
+from ray_jobs.runtime.preflight import require_lasting, require_visible
+from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
+from ray_jobs.runtime.session import Session
+
+log = logging.getLogger(__name__)
+
+SHARD_LINES = 2000
+_REPORT_EVERY_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    recipe: Recipe
+    out: str
+    device: str
+
+
+class _Actor:
+    def __init__(self, job: Job, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._job = job
+        self._model = LoadedModel(ModelFolder(job.model), job.device, job.recipe.precision, max_languages=16)
+
+    def __call__(self, shard: dict[str, Any]) -> dict[str, Any]:
+        job = self._job
+        result = translate_shard(
+            Store(job.out), self._model, job.recipe, shard["part"], shard["language"], shard["origin"]
+        )
+        storage.write_json(storage.join(job.out, "finished", shard["name"]), result)
+        return {"name": shard["name"]}
+
+
+def backtranslate_job(job: Job, sources: list[Source], workers: int) -> dict[str, Any]:
+    require_lasting({"--out": job.out})
+    cluster = schema.Cluster(workers=workers, min_workers=1, device=device_kind(job.device))
+    with Lease(job.out), Session(cluster) as session:
+        if session.is_private:
+            require_local_gpus(cluster)
+        shards = _shards(job, sources)
+        finished = set(storage.names_in(storage.join(job.out, "finished")))
+        if pending := [shard for shard in shards if shard["name"] not in finished]:
+            _report_progress(_translate(session, job, pending), len(shards) - len(pending), len(shards))
+        files, counts = defaultdict(list), defaultdict[str, Counter[str]](Counter)
+        for shard in shards:
+            result = storage.read_json(storage.join(job.out, "finished", shard["name"]))
+            for direction, name in result["shards"].items():
+                files[direction].append(name)
+            for direction, own in result["counts"].items():
+                counts[direction].update(own)
+        kept = {direction: own.pop("kept", 0) for direction, own in counts.items()}
+        summary = {"rows": sum(kept.values()), "directions": kept, "dropped": counts, "model": job.recipe.model}
+        storage.write_json(
+            storage.join(job.out, synthetic.INDEX), {"format": synthetic.FORMAT, **summary, "shards": files}
+        )
+    return summary | {"out": job.out}
+
+
+def _shards(job: Job, sources: list[Source]) -> list[dict[str, str]]:
+    """Cut the input up, and refuse a folder that was begun with another model, setting or input."""
+    calls = [(source, [storage.stamp(source.files[0])], SHARD_LINES) for source in sources]
+    shards = [
+        {"part": part, "language": source.languages[0], "origin": source.files[0].rpartition("/")[2]}
+        for source, result in zip(sources, Store(job.out).run(run_here, split_source, calls), strict=True)
+        for part in result["files"]
+    ]
+    now = job.recipe.model_dump(mode="json") | {"input": storage.digest(json.dumps(shards).encode())}
+    note = storage.join(job.out, "job.json")
+    before = storage.read_json(note) if storage.names_in(storage.join(job.out, "finished")) else now
+    if changed := [key for key in now if now[key] != before.get(key)]:
+        raise UserError(
+            f"{job.out} was begun with another {' and '.join(changed)}. Change it back, or use a new --out."
+        )
+    storage.write_json(note, now)
+    return [shard | {"name": f"{number:08d}.json"} for number, shard in enumerate(shards)]
+
+
+def _translate(session: Session, job: Job, shards: list[dict[str, str]]) -> Iterator[Any]:
+    ray, resources = session.start(), worker_resources(session)
+    if not session.is_private:
+        require_visible(session, {"--out": job.out})
+    actors = min(len(shards), wait_for_workers(session, resources, lambda: False))
+    from ray.data import ActorPoolStrategy, DataContext, from_items
+
+    DataContext.get_current().enable_progress_bars = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    translated = from_items(shards, override_num_blocks=len(shards)).map(
+        _Actor,
+        fn_constructor_args=(job, int(resources["CPU"])),
+        compute=ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
+        num_cpus=resources["CPU"],
+        num_gpus=resources.get("GPU", 0),
+    )
+    try:
+        yield from translated.iter_batches(batch_size=None, prefetch_batches=0)
+    except ray.exceptions.RayError as error:
+        raise RunError(
+            f"A worker failed; run the command again to go on. {str(error).strip().splitlines()[-1]}"
+        ) from None
+
+
+def _report_progress(completions: Iterator[Any], done_before: int, total: int) -> None:
+    started = reported = time.monotonic()
+    for count, _ in enumerate(completions, start=1):
+        if count == 1 or time.monotonic() - reported > _REPORT_EVERY_SECONDS:
+            reported = time.monotonic()
+            left = timedelta(seconds=round((reported - started) / count * (total - done_before - count)))
+            log.info("%d of %d shards, %s left.", done_before + count, total, left)

@@ -1,0 +1,94 @@
+"""Runs m2scale commands side by side, each as a Ray job of its own on the session's cluster."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO
+
+from m2scale import storage
+from m2scale.config import Config
+from ray_jobs.runtime.resources import room_for, worker_resources
+from ray_jobs.runtime.session import Session
+from ray_jobs.runtime.stopping import StopRequest
+
+log = logging.getLogger(__name__)
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class _Child:
+    name: str
+    commands: deque[list[str]]
+    output: IO[bytes]
+    process: subprocess.Popen[bytes] | None = None
+
+
+def write_child_config(config: Config) -> str:
+    """The tracking URI is left out, since it can hold a password; children get it from the environment."""
+    location = storage.join(config.run_dir, "config.json")
+    storage.write_bytes(
+        location, config.model_dump_json(indent=1, by_alias=True, exclude={"tracking": {"uri"}}).encode()
+    )
+    return location
+
+
+def run_children(session: Session, tracking_uri: str, jobs: Mapping[str, list[list[str]]]) -> dict[str, str]:
+    """Run each job's commands in order. One failure does not stop the others. Returns the failures, with causes."""
+    ray = session.start()
+    at_once = max(1, room_for(session, worker_resources(session, cpus=1)) // session.cluster.workers)
+    environment = os.environ | {
+        "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
+        "MLFLOW_TRACKING_URI": tracking_uri,
+    }
+    failures, running = {}, list[_Child]()
+    with ExitStack() as stack, StopRequest() as stop:
+        waiting = deque(jobs.items())
+        stack.callback(_end, running)
+        while (waiting or running) and not stop.signal_number:
+            while waiting and len(running) < at_once:
+                name, commands = waiting.popleft()
+                log.info("%s: started.", name)
+                running.append(_Child(name, deque(commands), stack.enter_context(tempfile.TemporaryFile())))
+            for child in [child for child in running if not child.process or child.process.poll() is not None]:
+                if child.process and child.process.returncode:
+                    child.output.seek(0)
+                    failures[child.name] = (child.output.read().decode(errors="replace").splitlines() or ["killed"])[-1]
+                elif child.commands:
+                    child.process = _start(child, environment)
+                    continue
+                log.info("%s: %s", child.name, failures.get(child.name, "finished."))
+                running.remove(child)
+            time.sleep(0.2)
+    if stop.signal_number:
+        sys.exit(128 + stop.signal_number)
+    return failures
+
+
+def _start(child: _Child, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    prctl = ctypes.CDLL(None).prctl
+    return subprocess.Popen(
+        [sys.executable, "-m", "m2scale", *child.commands.popleft()],
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        stderr=child.output,
+        start_new_session=True,  # Ctrl-C reaches it once, through _end
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # and so does this process's death
+    )
+
+
+def _end(children: list[_Child]) -> None:
+    processes = [child.process for child in children if child.process]
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.wait()

@@ -1,0 +1,83 @@
+import json
+import queue
+import re
+import threading
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from libretranslatepy import LibreTranslateAPI
+
+from m2scale import Translator
+from m2scale.serving.batcher import Batcher
+from tests.support.jobs import m2scale
+from tests.unit.test_decoding import HARD_LINES, LINES
+
+
+@pytest.fixture(scope="module")
+def url(model):
+    with m2scale("serve", model, "--port=0", "--api-key=key", "--max-request-bytes=20000") as server:
+        yield server.wait_for(lambda: re.search(r"http://127\.0\.0\.1:\d+", server.stderr))[0]
+
+
+def post(url, **fields):
+    body = json.dumps({"source": "qaa", "target": "en", "api_key": "key"} | fields).encode()
+    try:
+        with urllib.request.urlopen(
+            urllib.request.Request(f"{url}/translate", body, {"Content-Type": "application/json"})
+        ) as reply:
+            return reply.status, json.load(reply)
+    except urllib.error.HTTPError as error:
+        return error.code, json.load(error)
+
+
+def test_32_libretranslate_clients_get_what_the_translator_gives(url, model):
+    client, translator = LibreTranslateAPI(url, "key"), Translator.load(model)
+    assert [language["code"] for language in client.languages()] == ["en", "qaa", "qab"]
+    asked = [(line, target) for line in LINES for target in ("en", "qab")]
+    with ThreadPoolExecutor(32) as pool:
+        answers = list(pool.map(lambda each: client.translate(each[0], "qaa", each[1]), asked))
+    assert answers == [translator.translate([line], "qaa", target)[0] for line, target in asked]
+
+
+def test_lines_and_lists_keep_their_shape(url, model):
+    expected = Translator.load(model).translate(HARD_LINES, "qaa", "en")
+    assert post(url, q=HARD_LINES) == (200, {"translatedText": expected})
+    assert post(url, q="\n".join(HARD_LINES)) == (200, {"translatedText": "\n".join(expected)})
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"q": "a", "api_key": "wrong"}, 403),
+        ({"q": "a" * 30000}, 413),
+        ({"q": "a", "target": "xx"}, 400),
+        ({}, 400),
+        ({"q": "\ud800"}, 400),
+    ],
+    ids=["key", "size", "language", "no text", "half a character"],
+)
+def test_a_bad_request_gets_its_status_and_a_reason(url, fields, status):
+    got, answer = post(url, **fields)
+    assert (got, list(answer)) == (status, ["error"])
+
+
+def test_waiting_requests_form_one_batch_and_the_queue_is_bounded():
+    class Held:
+        def translate(self, lines, source, target, beam):
+            batches.append(lines)
+            busy.set()
+            release.wait()
+            return [line.upper() for line in lines]
+
+    batches, busy, release = [], threading.Event(), threading.Event()
+    batcher = Batcher(Held(), beam=1, max_waiting=2)
+    answers = [batcher.submit(["a"], "x", "y")]
+    busy.wait()
+    answers += [batcher.submit(["b", "c"], "x", "y"), batcher.submit(["d"], "x", "y")]
+    with pytest.raises(queue.Full):
+        batcher.submit(["e"], "x", "y")
+    release.set()
+    assert [answer.result() for answer in answers] == [["A"], ["B", "C"], ["D"]]
+    assert batches == [["a"], ["b", "c", "d"]]

@@ -1,0 +1,138 @@
+"""Generating synthetic rows, and training on them."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from data_tools.backtranslation import Filters, Recipe, default_directions, translate_shard
+from data_tools.generated import generate as generated_text
+from data_tools.parts import split_source
+from data_tools.sources import Source
+from data_tools.store import Store
+from m2scale import Translator, storage
+from m2scale.base_model import load_run_config
+from m2scale.decoding.generating import Generation, generate
+from m2scale.decoding.loaded import LoadedModel
+from m2scale.errors import UserError
+from m2scale.model_folder import ModelFolder
+from m2scale.training.feed import Feed
+from m2scale.vocab import START
+from tests.support import reference
+from tests.support.corpora import stored_texts
+from tests.support.runs import make_plan, train_plainly
+
+LINES = generated_text(30, seed=77)["qaa"]
+
+
+@pytest.fixture
+def loaded(model):
+    return LoadedModel(ModelFolder(model), "cpu", "fp32", 4)
+
+
+def written(loaded, lines, target="qab", keys=None, **how):
+    return [each.text for each in generate(loaded, lines, keys or lines, "qaa", [target], Generation(**how))[target]]
+
+
+def shard(loaded, folder, lines, forward=False, **filters):
+    (folder / "news.qaa").write_text("".join(f"{line}\n" for line in lines))
+    store, direction = Store(str(folder / "out")), ("qaa", "qab") if forward else ("qab", "qaa")
+    (part,) = split_source(store, Source("text", (str(folder / "news.qaa"),), ("qaa",)), [])["files"]
+    settings = {"generation": Generation(), "filters": Filters(**filters), "forward": forward}
+    result = translate_shard(
+        store, loaded, Recipe(model="m", precision="fp32", directions=[direction], **settings), part, "qaa", "news"
+    )
+    rows = [row for file in result["files"] for row in store.table(file).to_pylist()]
+    return result, result["counts"][":".join(direction)], rows
+
+
+def test_search_methods_agree_with_the_translator(loaded, model):
+    translate = Translator.load(model).translate
+    assert written(loaded, LINES) == translate(LINES, "qaa", "qab")
+    assert written(loaded, LINES, via="en") == translate(LINES, "qaa", "qab", via="en")
+    greedy = translate(LINES, "qaa", "qab", beam=1)
+    assert (
+        written(loaded, LINES, method="top-k", top_k=1)
+        == written(loaded, LINES, method="nucleus", top_p=1e-6)
+        == greedy
+    )
+
+
+@pytest.mark.parametrize("method", ["top-k", "nucleus", "noised-beam"])
+def test_draws_belong_to_the_row_and_the_seed(loaded, method):
+    together = written(loaded, LINES, method=method)
+    assert together[::-1] == written(loaded, LINES[::-1], method=method)
+    assert together[:1] == written(loaded, LINES[:1], method=method)
+    assert together != written(loaded, LINES, method=method, seed=2)
+
+
+def test_samples_follow_the_models_probabilities(loaded, model):
+    texts = Counter(written(loaded, [LINES[0]] * 2000, "en", list(map(str, range(2000))), method="top-k", top_k=400))
+    first_words = Counter(text.partition(" ")[0] for text in texts.elements())
+    (word, count), *_ = first_words.most_common()
+    source, (token,) = loaded.vocabulary("qaa").encode(LINES[0]), loaded.vocabulary("en").encode(word)
+    chance = reference.logits(loaded.network("qaa", "en"), "qaa", "en", [source], [[]])[0, 0].softmax(0)[token]
+    assert count / 2000 == pytest.approx(chance.item(), abs=0.04)
+
+
+def test_every_line_is_kept_or_counted(loaded, tmp_path):
+    lines = ["", *LINES, LINES[0] * 20]
+    _, counts, rows = shard(loaded, tmp_path, lines)
+    assert (sum(counts.values()), counts["blank"], counts["too_long"], counts["kept"]) == (32, 1, 1, len(rows))
+    assert rows
+    assert all(row["target"] == lines[row["line"] - 1] for row in rows)
+    assert all(row["source"] == lines[row["line"] - 1] for row in shard(loaded, tmp_path, lines, forward=True)[2])
+    middle = float(np.median([row["score"] for row in rows]))
+    assert shard(loaded, tmp_path, lines, min_score=middle)[1]["score"] == pytest.approx(len(rows) / 2, abs=1)
+    assert shard(loaded, tmp_path, lines, min_round_trip=99.9)[1]["round_trip"] > len(rows) / 2
+
+
+def test_default_directions_stay_within_small_blocks():
+    assert default_directions(["cs", "de", "en", "fr"], ["en"], [("de", "fr")]) == [
+        ("cs", "de"),
+        ("cs", "fr"),
+        ("de", "cs"),
+        ("fr", "cs"),
+        ("fr", "de"),
+    ]
+    sources = Counter(target for _, target in default_directions([f"x{n}" for n in range(100)], ["x0"], []))
+    assert (len(sources), set(sources.values())) == (99, {3, 4})
+
+
+def test_synthetic_rows_train_one_direction_of_a_model_that_goes_on(loaded, model, tmp_path):
+    result, _, rows = shard(loaded, tmp_path, LINES)
+    storage.write_json(f"{tmp_path}/out/synthetic.json", {"format": 1, "shards": {"qab:qaa": result["files"]}})
+    real = (
+        "{files: {en: train.en-qaa.en, qaa: train.en-qaa.qaa}}, {files: {en: train.en-qab.en, qab: train.en-qab.qab}}"
+    )
+    arguments = [
+        f"run_dir={tmp_path}/run",
+        f"train.init_from={model}",
+        f"data.train=[{real}, {{file: {tmp_path}/out}}]",
+    ]
+    settings = [
+        "tasks={synthetic_ratio: 0.5, tag_synthetic: true}",
+        "train.freeze=['*.en']",
+        "train.learning_rate=1e-5",
+    ]
+    file = str(Path(model).parents[1] / "config.yaml")
+    config = load_run_config(file, [*arguments, *settings])
+    plan = make_plan(config)
+    rates = {task.name: plan.schedule.batches_per_step(task) for task in plan.schedule.tasks}
+    assert [name for name in rates if "synthetic" in name] == ["qab:qaa:synthetic"]
+    assert rates["qab:qaa:synthetic"] == pytest.approx(2 * rates["en:qaa"], rel=0.05)
+    assert stored_texts(plan.manifest, "qab>qaa", "qaa") == [row["target"] for row in rows]
+    assert {shard.corpus for shard in plan.manifest.train["qab"]} == {1}
+    for batch in Feed(plan, range(7)).batches(0).values():
+        assert (START in batch.source.tokens) == batch.task.synthetic
+
+    train_plainly(config)
+    before, after = ModelFolder(model), ModelFolder(config.run_dir)
+    changed = {name for name, file in after.index.modules.items() if file != before.index.modules[name]}
+    assert changed == {name for name in before.index.modules if not name.endswith(".en")}
+    assert after.index.vocabularies == before.index.vocabularies
+    old, new = (Translator.load(folder.location).score(LINES, LINES, "qaa", "qaa") for folder in (before, after))
+    assert new == pytest.approx(old, abs=0.05)
+    with pytest.raises(UserError, match=r"model\.width is 32"):
+        load_run_config(file, [*arguments, "model.width=64"])
