@@ -58,7 +58,7 @@ def split_lines(file: IO[bytes], name: str, encoding: str, advice: str) -> Itera
                 _check_unended(line, number, name)
             if not line.isascii():
                 line.encode()
-            if number == 1 and "\0" in line:
+            if number == 1 and 4 * line.count("\0") > len(line):  # UTF-16 with no byte-order mark
                 raise UnicodeError
             yield (line.removeprefix("\ufeff") if number == 1 else line).rstrip("\r\n")
             number += 1

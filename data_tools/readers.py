@@ -1,6 +1,7 @@
 """Every corpus format as rows of aligned text."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
@@ -19,8 +20,9 @@ from m2scale.config.schema import LANGUAGE_CODE
 from m2scale.errors import UserError
 
 _PEEKED_RECORDS = 1000  # how far into a file its languages are looked for
+_HEADER_LINES = 10
 _EXPECTED = {
-    "tsv": "tab-separated text with one column for each language",
+    "tsv": "tab-separated text with one column for each language, or with a header that names their columns",
     "jsonl": 'JSON Lines such as {"translation": {"en": "...", "de": "..."}}',
     "parquet": "Parquet with a 'translation' column, or a text column for each language",
     "tmx": "TMX with translation units",
@@ -69,15 +71,20 @@ def _aligned_rows(source: Source) -> Iterator[Row]:
     together = zip_longest(*readers)
     for number, texts in enumerate(together, start=1):
         if None in texts:
-            counts = [number - 1] * len(readers)
-            only_blank = True
-            for rest in chain([texts], together):
-                counts = [count + (text is not None) for count, text in zip(counts, rest, strict=True)]
-                only_blank = only_blank and not any(text and text.strip() for text in rest)
-            listing = ", but ".join(f"{file} has {count}" for file, count in zip(source.files, counts, strict=True))
-            advice = "Only blank lines are over; remove them" if only_blank else "Find where they part, and mend it"
-            raise UserError(f"Line-aligned files must have as many lines as each other: {listing}. {advice}.")
+            _require_only_blank_lines(source, number - 1, chain([texts], together))
+            return
         yield Row(number, texts)
+
+
+def _require_only_blank_lines(source: Source, paired: int, rest: Iterator[Sequence[str | None]]) -> None:
+    """Once one file has ended, the others may have nothing more than blank lines."""
+    counts, only_blank = [paired] * len(source.files), True
+    for texts in rest:
+        counts = [count + (text is not None) for count, text in zip(counts, texts, strict=True)]
+        only_blank = only_blank and not any(text and text.strip() for text in texts)
+    if not only_blank:
+        listing = ", but ".join(f"{file} has {count}" for file, count in zip(source.files, counts, strict=True))
+        raise UserError(f"Line-aligned files must have as many lines as each other: {listing}. Find where they part.")
 
 
 def _synthetic_rows(source: Source) -> Iterator[Row]:
@@ -94,21 +101,38 @@ def _tsv_lines(source: Source) -> Iterator[tuple[int, list[str]]]:
 
 def _tsv_rows(source: Source) -> Iterator[Row]:
     lines = _tsv_lines(source)
-    first = list(islice(lines, 1))
-    header = first[0][1] if first else []
-    named = [find_code(language, header) for language in source.languages]
-    if all(named):
-        columns, width = [header.index(code or "") for code in named], len(header)
-    elif any(named) and all(map(looks_like_code, header)):
-        raise _missing_language(source, header)
-    else:
-        columns, width, lines = list(range(len(named))), len(named), chain(first, lines)
+    top = list(islice(lines, _HEADER_LINES))
+    if _is_all_quoted([cells for _, cells in top]):
+        raise UserError(f"{source.files[0]} has every cell in quotes, but TSV has no quoting. Save it without them.")
+    header_line, columns, width = _tsv_columns(source, top)
     blank = [""] * len(columns)
     rows = (
-        Row(number, [cells[i] for i in columns]) if len(cells) == width else Row(number, blank, None, "\t".join(cells))
-        for number, cells in lines
+        Row(number, [cells[i] for i in columns])
+        if len(cells) == width and number > header_line
+        else Row(number, blank, None, "\t".join(cells))
+        for number, cells in chain(top, lines)
+        if number != header_line
     )
     return _unless_mostly_malformed(rows, source)
+
+
+def _is_all_quoted(rows: list[list[str]]) -> bool:
+    """One quoted row is speech. Several, or a quoted header, come from a spreadsheet's export."""
+    quoted = [all(re.fullmatch(r'(".*")?', cell) for cell in cells) for cells in rows]
+    return len(rows) > 1 and quoted[0] and (all(quoted) or all(looks_like_code(cell[1:-1]) for cell in rows[0]))
+
+
+def _tsv_columns(source: Source, top: list[tuple[int, list[str]]]) -> tuple[int, list[int], int]:
+    """The header's line or 0, each language's column, and the cells in a row. A title may stand above the header."""
+    for number, cells in top:
+        named = [find_code(language, cells) for language in source.languages]
+        if all(named):
+            return number, [cells.index(code or "") for code in named], len(cells)
+    first, count = top[0][1] if top else [], len(source.languages)
+    if any(find_code(language, first) for language in source.languages) and all(map(looks_like_code, first)):
+        raise _missing_language(source, first)
+    ends_with_tab = len(first) > count and not any(cell for _, cells in top for cell in cells[count:])
+    return 0, list(range(count)), len(first) if ends_with_tab else count
 
 
 def _keyed_rows(source: Source) -> Iterator[Row]:

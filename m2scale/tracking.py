@@ -59,15 +59,18 @@ def metric_key(name: str) -> str:
 
 
 class Tracker:
-    """Opens the MLflow run of a run_dir: the one that an earlier attempt made, or a new one."""
+    """Opens the MLflow run of a run_dir: the one that an earlier attempt made, or a new one.
 
-    def __init__(self, config: Config) -> None:
+    `identity` stands for what is trained. An attempt that starts from step 0 with another one is a new run.
+    """
+
+    def __init__(self, config: Config, identity: str = "", resuming: bool = True) -> None:
         self.uri = tracking_uri(config.tracking.uri)
         try:
             if database := sqlite_file(self.uri):
                 Path(database).parent.mkdir(parents=True, exist_ok=True)
             self._client = mlflow.MlflowClient(self.uri)
-            self.run_id = self._open_run(config)
+            self.run_id = self._open_run(config, identity, resuming)
             history = self._client.get_metric_history(self.run_id, _LAST_METRIC)
         except (MlflowException, OSError) as error:
             raise UserError(f"Cannot start an MLflow run; check tracking.uri. {error!s:.400}") from None
@@ -76,9 +79,9 @@ class Tracker:
         self._unreachable_since: float | None = None
         threading.Thread(target=self._deliver, daemon=True).start()
 
-    def _open_run(self, config: Config) -> str:
+    def _open_run(self, config: Config, identity: str, resuming: bool) -> str:
         note = storage.join(config.run_dir, "run.json")
-        if storage.exists(note):
+        if storage.exists(note) and (resuming or storage.read_json(note).get("identity") == identity):
             try:
                 run = self._client.get_run(storage.read_json(note)["mlflow_run_id"])
                 if run.info.lifecycle_stage == "active":
@@ -89,8 +92,8 @@ class Tracker:
                     raise
         name = config.tracking.name or config.run_dir.rpartition("/")[2]
         run_id = self._client.create_run(self._experiment(config.tracking.experiment), run_name=name).info.run_id
-        # A URI with a password is not written down.
-        storage.write_json(note, {"mlflow_run_id": run_id, "tracking_uri": None if "@" in self.uri else self.uri})
+        uri = None if "@" in self.uri else self.uri  # a password is not written down
+        storage.write_json(note, {"mlflow_run_id": run_id, "tracking_uri": uri, "identity": identity})
         return run_id
 
     def _experiment(self, name: str) -> str:
@@ -138,8 +141,9 @@ class Tracker:
     def log_model(self, folder: str) -> None:
         self._waiting.append(partial(self._upload_model, folder))
 
-    def close(self, status: str, patience: float) -> None:
-        """Wait for all that is still to be sent, unless the server stays away for `patience` seconds."""
+    def close(self, status: str) -> None:
+        """Wait for all that is still to be sent, unless the server stays away."""
+        patience = 120 if status == "FINISHED" else 2
         self._waiting.append(partial(self._client.set_terminated, self.run_id, status))
         closing = time.monotonic()
         while self._waiting:
@@ -196,7 +200,7 @@ class Tracker:
 def log_scores(run_note: str, metrics: Mapping[str, float], step: int, files: Mapping[str, bytes]) -> None:
     """Add scores to the run that a run.json names. A score is never lost to a store that is away."""
     note = storage.read_json(run_note)
-    uri, run_id = tracking_uri(note["tracking_uri"]), note["mlflow_run_id"]
+    uri, run_id = tracking_uri(note.get("tracking_uri")), note["mlflow_run_id"]
     if (database := sqlite_file(uri)) and not os.path.exists(database):
         return
     try:

@@ -15,8 +15,8 @@ SPECIAL_TOKENS = 4
 
 
 def normalize(text: str) -> str:
-    """NFC, with each run of white space as one space and no byte-order marks."""
-    return " ".join(unicodedata.normalize("NFC", text.replace("\ufeff", "")).split())
+    """NFC, with each run of white space as one space and no byte-order marks or NULs."""
+    return " ".join(unicodedata.normalize("NFC", text.replace("\ufeff", "").replace("\0", "")).split())
 
 
 class Vocabulary:

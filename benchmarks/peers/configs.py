@@ -84,7 +84,9 @@ def mammoth_config(bench: Bench, precision: str) -> Path:
         "ff_mult": 4.0,
         "attn_dropout": SHAPE["dropout"],
         "ff_dropout": SHAPE["dropout"],
-        "lookahead_minibatches": 16,
+        # It sizes a batch by the longest of several batches' sentences; this gives about as many real tokens as ours.
+        "batch_size": int(2.4 * BATCH_TOKENS),
+        "save_checkpoint_steps": 100_000,
         "max_length": 256,
         "report_every": 100_000,
     }

@@ -22,7 +22,7 @@ def install(peer: str) -> None:
     if installed.exists():
         return
     venv.create(ENVIRONMENTS / peer, with_pip=True)
-    pip = [str(python_of(peer)), "-m", "pip", "install", "--quiet", "--no-compile"]
+    pip = [str(python_of(peer)), "-m", "pip", "install", "--quiet"]
     if peer != "ctranslate2":  # the trainers get the same PyTorch as ours
         subprocess.run([*pip, f"torch=={version('torch').partition('+')[0]}"], check=True)
     subprocess.run([*pip, *PEERS[peer]], check=True)

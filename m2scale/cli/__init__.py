@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from m2scale.cli import backtranslating, demo, evaluating, experiments, models, serving, training, translating
+from m2scale.cli import backtranslating, demo, evaluating, experiments, models, serving, starting, training, translating
 from m2scale.errors import RunError, UserError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    starting.init,
     training.prepare,
     training.plan,
     training.train,

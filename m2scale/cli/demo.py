@@ -45,7 +45,6 @@ def demo(out: Annotated[Path, Option(help="The folder to work in.")] = Path("m2s
     print(f"Training sees only en↔{source} and en↔{target}, never {source}↔{target}.", file=sys.stderr)
     config = load_config(str(write_demo(out)))
     outcome = train_with_progress(config)
-    assert outcome.model is not None
 
     example = generate(1, seed=1)
     (translation,) = Translator.load(outcome.model).translate(example[source], source, target)

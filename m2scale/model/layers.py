@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from m2scale.config import schema
 from m2scale.kernels import kernels_for
 from m2scale.kernels.layout import Layout
+from m2scale.kernels.linear import Linear
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
@@ -15,19 +16,13 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
-def linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.bias)
-    return layer
-
-
 class Sublayer(nn.Module):
     """Ends with norm(x + dropout(output(...)))."""
 
     def __init__(self, shape: schema.Model, inner_width: int) -> None:
         super().__init__()
         self.heads, self.rate = shape.heads, shape.dropout
-        self.output = linear(inner_width, shape.width)
+        self.output = Linear(inner_width, shape.width)
         self.norm = nn.LayerNorm(shape.width)
 
     @property
@@ -41,7 +36,7 @@ class Sublayer(nn.Module):
 class FeedForward(Sublayer):
     def __init__(self, shape: schema.Model) -> None:
         super().__init__(shape, shape.feed_forward)
-        self.expand = linear(shape.width, shape.feed_forward)
+        self.expand = Linear(shape.width, shape.feed_forward)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.expand(x)
@@ -52,7 +47,7 @@ class SelfAttention(Sublayer):
     def __init__(self, shape: schema.Model, causal: bool) -> None:
         super().__init__(shape, shape.width)
         self.causal = causal
-        self.query_key_value = linear(shape.width, 3 * shape.width)
+        self.query_key_value = Linear(shape.width, 3 * shape.width)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         q, k, v = self.query_key_value(x).chunk(3, dim=1)
@@ -69,8 +64,8 @@ class SelfAttention(Sublayer):
 class CrossAttention(Sublayer):
     def __init__(self, shape: schema.Model) -> None:
         super().__init__(shape, shape.width)
-        self.query = linear(shape.width, shape.width)
-        self.key_value = linear(shape.width, 2 * shape.width)
+        self.query = Linear(shape.width, shape.width)
+        self.key_value = Linear(shape.width, 2 * shape.width)
 
     @torch.no_grad()
     def start_by_position(self, sharpness: float) -> None:

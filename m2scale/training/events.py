@@ -49,6 +49,10 @@ def write_journal(run_dir: str, step: int, records: list[Record]) -> None:
     storage.write_json(storage.join(run_dir, "metrics", f"step-{step:08d}.json"), [r.model_dump() for r in records])
 
 
+def clear_journal(run_dir: str) -> None:
+    storage.remove(storage.join(run_dir, "metrics"))
+
+
 def read_journal(run_dir: str, after_step: int) -> list[Record]:
     folder = storage.join(run_dir, "metrics")
     names = [name for name in storage.names_in(folder) if name > f"step-{after_step:08d}.json"]

@@ -13,7 +13,7 @@ from m2scale.merging import merge_models
 from m2scale.model_folder import ModelFolder
 from m2scale.training.lease import Lease
 from ray_jobs.runtime.children import run_children, write_child_config
-from ray_jobs.runtime.preflight import outputs_of, require_lasting
+from ray_jobs.runtime.preflight import outputs_of, require_lasting, require_lasting_store
 from ray_jobs.runtime.session import Session
 
 
@@ -60,9 +60,9 @@ def add_languages_job(config: Config) -> dict[str, Any]:
     base, out = ModelFolder(config.train.init_from), storage.join(config.run_dir, "model")
     configs = addition_configs(config, base)
     with Lease(config.run_dir), Session(config.cluster) as session:
-        from m2scale.tracking import Tracker, sqlite_file, tracking_uri  # slow to import; mistakes come first
+        from m2scale.tracking import Tracker  # slow to import; mistakes come first
 
-        require_lasting({"tracking.uri": sqlite_file(tracking_uri(config.tracking.uri))})
+        require_lasting_store(config)
         tracker, status = Tracker(config), "FAILED"
         try:
             tags = config.tracking.tags | {"mlflow.parentRunId": tracker.run_id}
@@ -77,7 +77,7 @@ def add_languages_job(config: Config) -> dict[str, Any]:
             tracker.log_model(out)
             status = "FINISHED"
         finally:
-            tracker.close(status, patience=120 if status == "FINISHED" else 2)
+            tracker.close(status)
     reached = {
         code: newest.progress for code, child in configs.items() if (newest := Checkpoints(child.run_dir).newest())
     }

@@ -1,6 +1,7 @@
 """One start of the workers, watched until they finish or one of them fails."""
 
 import logging
+import os
 import tempfile
 import threading
 import time
@@ -59,6 +60,7 @@ class Attempt:
 
     def _fit(self) -> None:
         logging.getLogger("ray.train").setLevel(logging.ERROR)
+        os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # an actor whose notices nothing reads
         # Restarts are ours, since they must choose a worker count and say what failed.
         never_retry = FailureConfig(max_failures=0, controller_failure_limit=0)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as unused_storage:

@@ -24,6 +24,12 @@ def require_lasting(locations: dict[str, str | None]) -> None:
             )
 
 
+def require_lasting_store(config: Config) -> None:
+    from m2scale.tracking import sqlite_file, tracking_uri  # slow to import
+
+    require_lasting({"tracking.uri": sqlite_file(tracking_uri(config.tracking.uri))})
+
+
 def outputs_of(config: Config) -> dict[str, str | None]:
     return {"run_dir": config.run_dir, "data.prepared": config.data.prepared}
 

@@ -2,30 +2,35 @@
 
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
 from m2scale import storage
 from m2scale.checkpoint import may_change_on_resume
 from m2scale.config import Config
 from m2scale.config.schema import flatten
+from m2scale.data.prepared import settings_digest
 from m2scale.tracking import Tracker
-from m2scale.training.events import Artifact, Event, Notice, Record, Started, read_journal
+from m2scale.training.events import Artifact, Event, Notice, Record, Started, clear_journal, read_journal
 
 log = logging.getLogger(__name__)
 
 
 class RunLog:
-    def __init__(self, config: Config) -> None:
-        self._config, self.tracker = config, Tracker(config)
-
-    def begin(self, report: dict[str, Any], step: int) -> None:
+    def __init__(self, config: Config, resuming: bool, show: Callable[[Event], None]) -> None:
+        self._config, self._show = config, show
         # A tracking URI can hold a password.
-        settings = {key: value for key, value in self._config.flat().items() if key != "tracking.uri"}
-        changeable = {key: value for key, value in settings.items() if may_change_on_resume(key)}
-        fixed = {key: value for key, value in settings.items() if key not in changeable or key.startswith("vocab.")}
-        self.tracker.log_settings(
-            {} if step and self.tracker.logged_step else fixed, changeable | self._config.tracking.tags
-        )
+        self._settings = {key: value for key, value in config.flat().items() if key != "tracking.uri"}
+        self._fixed = {key: value for key, value in self._settings.items() if not may_change_on_resume(key)}
+        identity = storage.digest(f"{self._fixed} {settings_digest(config)}".encode())
+        self.tracker = Tracker(config, identity, resuming)
+        if not resuming:
+            clear_journal(config.run_dir)
+
+    def begin(self, report: dict[str, Any]) -> None:
+        settings = self._settings
+        changeable = {key: value for key, value in settings.items() if key not in self._fixed}
+        self.tracker.log_settings(self._fixed, changeable | self._config.tracking.tags)
         self.tracker.log_json(f"config/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.json", settings)
         self.tracker.log_json("data/report.json", report)
         if not self.tracker.logged_step:
@@ -37,9 +42,10 @@ class RunLog:
     def catch_up(self) -> None:
         """Send the records that were saved with a checkpoint but never arrived."""
         for record in read_journal(self._config.run_dir, self.tracker.logged_step):
-            self.on_event(record)
+            self.tracker.log_step(record.step, record.time, record.metrics)
 
     def on_event(self, event: Event) -> None:
+        self._show(event)
         match event:
             case Record():
                 self.tracker.log_step(event.step, event.time, event.metrics)

@@ -13,7 +13,7 @@ from m2scale.config.loading import checked, read_tree
 from m2scale.errors import RunError, UserError
 from m2scale.training.lease import Lease
 from ray_jobs.runtime.children import run_children, write_child_config
-from ray_jobs.runtime.preflight import require_lasting
+from ray_jobs.runtime.preflight import require_lasting, require_lasting_store
 from ray_jobs.runtime.session import Session
 
 Seeds = Annotated[list[schema.Seed], Field(min_length=1)]
@@ -33,6 +33,7 @@ def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, C
     sweep, here = checked(Sweep, read_tree(location), location), storage.parent(location)
     given = [override.removeprefix("run_dir=") for override in overrides if override.startswith("run_dir=")]
     folder = storage.absolute(given[-1]) if given else storage.absolute(sweep.run_dir, here)
+    require_lasting({"run_dir": folder})
     configs: dict[str, Config] = {}
     for variant, own in sweep.variants.items():
         settings = sweep.settings | (own or {})
@@ -49,10 +50,10 @@ def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, C
 
 
 def sweep_job(folder: str, configs: dict[str, Config]) -> None:
-    from m2scale.tracking import sqlite_file, tracking_uri  # slow to import
+    from m2scale.tracking import tracking_uri  # slow to import
 
     first = next(iter(configs.values()))
-    require_lasting({"run_dir": folder, "tracking.uri": sqlite_file(tracking_uri(first.tracking.uri))})
+    require_lasting_store(first)
     with Lease(folder), Session(first.cluster) as session:
         jobs = {name: commands for name, config in configs.items() if (commands := _remaining_commands(config))}
         if jobs and (failures := run_children(session, tracking_uri(first.tracking.uri), jobs)):

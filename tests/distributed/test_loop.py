@@ -149,4 +149,4 @@ def test_the_bytes_reduced_are_those_of_the_plan(tmp_path):
 def test_profiling_writes_a_trace(tmp_path):
     events = train_plainly(make_config(tmp_path, "train.profile=true"))[0]
     (trace,) = (event.location for event in events if isinstance(event, Artifact))
-    assert "aten::addmm" in {entry.get("name") for entry in json.loads(Path(trace).read_text())["traceEvents"]}
+    assert "aten::mm" in {entry.get("name") for entry in json.loads(Path(trace).read_text())["traceEvents"]}

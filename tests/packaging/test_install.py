@@ -55,9 +55,7 @@ def test_the_demo_runs_in_a_new_environment(origin, request, tmp_path):
     venv.create(tmp_path / "environment", with_pip=True)
     programs = tmp_path / "environment/bin"
     for wanted in ("torch", requirement):
-        subprocess.run(
-            [programs / "pip", "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt", wanted], check=True
-        )
+        subprocess.run([programs / "pip", "install", "--quiet", "-c", ROOT / "constraints.txt", wanted], check=True)
     output = subprocess.check_output([*ISOLATE, programs / "m2scale", "demo"], cwd=tmp_path, text=True)
     assert "zero-shot" in output
     shutil.rmtree(tmp_path / "environment")

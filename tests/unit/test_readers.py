@@ -104,6 +104,12 @@ def test_uneven_files_are_refused_even_past_the_chosen_lines(tmp_path):
     assert not (tmp_path / "run/data/manifest.json").exists()
 
 
+def test_blank_lines_after_the_end_and_stray_nuls_change_nothing(tmp_path):
+    write_sides(tmp_path)
+    (tmp_path / "a.de").write_text((tmp_path / "a.de").read_text().replace("\n", "\0\n") + "\n  \n")
+    assert stored_pairs(tmp_path, FILES) == PAIRS
+
+
 def test_carriage_returns_alone_are_refused(tmp_path):
     with pytest.raises(UserError, match="CR alone"):
         prepare(tmp_path, [write_sides(tmp_path, encode=lambda text: text.replace("\n", "\r").encode())])
@@ -125,6 +131,8 @@ def test_an_endless_line_is_refused_in_bounded_memory(tmp_path, name):
     [
         ("", "{0}\t{1}\n", ["en", "de"]),
         ("\ufeffDE\tEN\r\n", "{1}\t{0}\r\n\r\n", ["en", "de"]),
+        ("", "{0}\t{1}\t\n", ["en", "de"]),
+        ("Export of 3 May\t\n# checked\n\nde\ten\n", "{1}\t{0}\n", ["en", "de"]),
         ("de-CH\ten-GB\n", "{1}\t{0}\n", None),
         ("id\tde\tscore\ten\n", "7\t{1}\t0.5\t{0}\n", ["en", "de"]),
     ],
@@ -152,6 +160,7 @@ def test_a_malformed_row_is_dropped_and_reported(tmp_path, name, good, bad):
     ("name", "text", "message"),
     [
         ("a.tsv", "one,eins\ntwo,zwei\n", "not tab-separated"),
+        ("a.tsv", '"de"\t"en"\n"eins"\t"one"\n', "no quoting"),
         ("a.tsv", "en\tfr\none\tun\n", "but has: en, fr"),
         ("a.jsonl", '{"translation": {"en": "one", "fr": "un"}}\n', "but has: en, fr"),
         ("a.jsonl", json.dumps(RECORDS), "not JSON Lines"),

@@ -1,0 +1,37 @@
+import time
+
+from m2scale.training.events import Record, write_journal
+from ray_jobs.runtime.run_log import RunLog
+from tests.support.runs import make_config
+
+REPORT = {"corpora": [], "directions": {"pt-BR:zh_Hant": {"rows": 5}}, "languages": {}}
+
+
+def record(step):
+    return Record(
+        step=step, time=time.time(), metrics={"loss": 1 / step, "loss/pt-BR:zh_Hant": 1, "tokens_per_second": 9}
+    )
+
+
+def attempt(config, resuming, steps):
+    """Returns the run's id and the steps of its loss curve."""
+    log = RunLog(config, resuming, show=lambda event: None)
+    log.begin(REPORT)
+    for step in steps:
+        log.on_event(record(step))
+    log.tracker.close("KILLED")
+    history = log.tracker._client.get_metric_history(log.tracker.run_id, "loss/pt-BR.zh_Hant")
+    return log.tracker.run_id, sorted(point.step for point in history)
+
+
+def test_a_run_has_each_step_once_and_other_settings_make_another_run(tmp_path):
+    config = make_config(tmp_path)
+    first, _ = attempt(config, False, [1, 2])
+    assert attempt(config, False, [1, 2, 3]) == (first, [1, 2, 3])
+
+    write_journal(config.run_dir, 5, list(map(record, range(1, 6))))  # saved, but the driver died before sending it
+    longer = make_config(tmp_path, "train.steps=99", "cluster.workers=2")
+    assert attempt(longer, True, [6]) == (first, [1, 2, 3, 4, 5, 6])
+
+    second, steps = attempt(make_config(tmp_path, "train.learning_rate=0.5"), False, [1])
+    assert (second != first, steps) == (True, [1])
