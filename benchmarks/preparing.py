@@ -99,7 +99,7 @@ def measure(bench: Bench) -> dict[str, Any]:
         config, start = _config(bench, f"generated-{pairs}", files), time.perf_counter()
         peak = _watch(_command("prepare", config), lambda process: process.memory_info().rss)
         seconds = time.perf_counter() - start
-        bare = _bare_pairs_per_second(Manifest.load(load_config(config)), files)
+        bare = _bare_pairs_per_second(Manifest.load(load_config(config).run_dir), files)
         results[str(pairs)] = {
             "seconds": round(seconds, 1),
             "largest_process_mb": peak,

@@ -128,7 +128,7 @@ def main(kind: str, config_file: str, device_name: str, *overrides: str) -> None
         load_config(config_file, overrides),
         torch.device(device_name, 0) if device_name == "cuda" else torch.device("cpu"),
     )
-    manifest = Manifest.load(config)
+    manifest = Manifest.load(config.run_dir)
     plan = Plan(config, manifest.coverage, manifest)
     if kind != "plain_transformer":
         keep_freed_memory()

@@ -9,12 +9,17 @@ from pydantic import Field
 from sacrebleu.metrics import CHRF
 
 from data_tools.measures import letters, normalized_text
+from data_tools.sources import Source
 from data_tools.store import Result, Store
 from data_tools.synthetic import SCHEMA
+from m2scale import storage
 from m2scale.config import schema
+from m2scale.data.prepared import Manifest, row_index, token_column
 from m2scale.decoding.generating import Generation, generate
 from m2scale.decoding.loaded import LoadedModel
 from m2scale.decoding.translator import Translation
+from m2scale.errors import UserError
+from m2scale.model_folder import ModelFolder
 from m2scale.tasks import Pair
 
 BLOCK_LANGUAGES = 5
@@ -48,6 +53,23 @@ def default_directions(languages: list[str], hubs: list[str], supervised: list[P
     count = max(1, -(-len(others) // BLOCK_LANGUAGES))
     blocks = [others[n * len(others) // count : (n + 1) * len(others) // count] for n in range(count)]
     return [(a, b) for block in blocks for a in block for b in block if a != b and (a, b) not in supervised]
+
+
+def write_training_text(folder: ModelFolder, language: str, out: str) -> Source:
+    """The language's real training sentences, decoded from the prepared data of the model's run."""
+    manifest = Manifest.load(storage.parent(folder.location))
+    if manifest is None or language not in manifest.vocabularies:
+        raise UserError(f"The model is not beside its prepared {language} data. Give the text as {language}=FILE.")
+    views = (
+        [language] if language in manifest.train else [view for view in manifest.train if language in view.split(":")]
+    )
+    vocabulary, location = manifest.vocabulary(language), storage.join(out, f"training.{language}")
+    with storage.open_write(location) as file:
+        for shard in (shard for view in views for shard in manifest.train[view]):
+            offsets, tokens = token_column(manifest.store, shard.columns[language])
+            for row in sorted(row_index(manifest.store, shard.index)):
+                file.write(f"{vocabulary.decode(tokens[offsets[row] : offsets[row + 1]].tolist())}\n".encode())
+    return Source("text", (location,), (language,))
 
 
 def translate_shard(store: Store, model: LoadedModel, recipe: Recipe, part: str, language: str, origin: str) -> Result:

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 def backtranslate(
     model: Model,
-    files: Annotated[list[str], Argument(metavar="LANG=FILE ...", help="Real text, in any format that prepare reads.")],
     out: Annotated[str, Option(help="A folder that data.train can name.")],
+    files: Annotated[
+        list[str] | None, Argument(metavar="[LANG=FILE ...]", help="Real text; by default the model's training text.")
+    ] = None,
     directions: Annotated[str | None, Option(help="The directions to be trained, as in fr:de,cs:de.")] = None,
     method: Annotated[str, Option(help="beam, greedy, top-k, nucleus or noised-beam.")] = "beam",
     beam: Beam = 4,
@@ -46,7 +48,7 @@ def backtranslate(
     from ray_jobs.runtime.backtranslating import Job, backtranslate_job
 
     require_precision(precision)
-    folder, sources = ModelFolder(model), [source for file in files for source in _sources(file, encoding)]
+    folder, sources = ModelFolder(model), [source for file in files or [] for source in _sources(file, encoding)]
     settings = {
         "model": folder.digest,
         "precision": precision,
@@ -89,15 +91,17 @@ def _directions(folder: "ModelFolder", given: str | None, real: set[str], forwar
 
     side, coverage = 0 if forward else 1, folder.index.coverage
     defaults = default_directions(folder.languages, coverage.hubs, coverage.directions)
-    pairs: list[tuple[str, ...]] = [pair for pair in defaults if pair[side] in real]
+    pairs: list[tuple[str, ...]] = [pair for pair in defaults if pair[side] in real or not real]
     if given:
         pairs = [tuple(name.strip().split(":")) for name in given.split(",")]
     for code in sorted(real.union(*pairs)):
         folder.require_language(code)
     role = "source" if forward else "target"
     for pair in pairs:
-        if len(set(pair)) != 2 or len(pair) != 2 or pair[side] not in real:
+        if len(set(pair)) != 2 or len(pair) != 2 or (real and pair[side] not in real):
             raise UserError(f"'{':'.join(pair)}' must be a direction whose {role} is the language of an input file.")
     for code in sorted(real - {pair[side] for pair in pairs}):
         raise UserError(f"No direction has {code} as its {role}. Name some with --directions, or leave its file out.")
+    if not pairs:
+        raise UserError("The model has no zero-shot direction. Name some with --directions.")
     return sorted(set(pairs))

@@ -36,7 +36,7 @@ def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fals
     settings = load_run_config(config, overrides or [])
     coverage, manifest = (
         coverage_of(settings, list_sources(settings, "train", must_exist=False)),
-        Manifest.load(settings),
+        Manifest.load(settings.run_dir),
     )
     planned = Plan(settings, coverage, manifest if manifest and manifest.was_made_for(settings, coverage) else None)
     here = torch.device("cpu") if settings.cluster.device == "cpu" else choose_device("auto")

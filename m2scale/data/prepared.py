@@ -67,13 +67,15 @@ class Manifest(BaseModel):
         return {key: storage.digest(self.model_dump_json(include={part}).encode()) for key, part in parts.items()}
 
     def save(self, config: Config) -> None:
-        storage.write_bytes(_manifest_file(config), self.model_dump_json(exclude={"store"}).encode())
+        """A store inside the run_dir is not named, so that the run_dir can be moved."""
+        content = self.model_dump_json(exclude=None if config.data.prepared else {"store"})
+        storage.write_bytes(_manifest_file(config.run_dir), content.encode())
 
     @classmethod
-    def load(cls, config: Config) -> "Manifest | None":
-        if not storage.exists(_manifest_file(config)):
+    def load(cls, run_dir: str) -> "Manifest | None":
+        if not storage.exists(file := _manifest_file(run_dir)):
             return None
-        return cls.model_validate(storage.read_versioned(_manifest_file(config), FORMAT) | {"store": store_of(config)})
+        return cls.model_validate({"store": storage.parent(file)} | storage.read_versioned(file, FORMAT))
 
 
 def settings_digest(config: Config) -> str:
@@ -84,8 +86,8 @@ def store_of(config: Config) -> str:
     return config.data.prepared or storage.join(config.run_dir, "data")
 
 
-def _manifest_file(config: Config) -> str:
-    return storage.join(config.run_dir, "data", "manifest.json")
+def _manifest_file(run_dir: str) -> str:
+    return storage.join(run_dir, "data", "manifest.json")
 
 
 def read_table(store: str, name: str) -> pa.Table:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from data_tools import synthetic
-from data_tools.backtranslation import Recipe, translate_shard
+from data_tools.backtranslation import Recipe, translate_shard, write_training_text
 from data_tools.parts import split_source
 from data_tools.sources import Source
 from data_tools.store import Store, run_here
@@ -62,7 +62,7 @@ def backtranslate_job(job: Job, sources: list[Source], workers: int) -> dict[str
     with Lease(job.out), Session(cluster) as session:
         if session.is_private:
             require_local_gpus(cluster)
-        shards = _shards(job, sources)
+        shards = _shards(job, sources or _training_text(job))
         finished = set(storage.names_in(storage.join(job.out, "finished")))
         if pending := [shard for shard in shards if shard["name"] not in finished]:
             _report_progress(_translate(session, job, pending), len(shards) - len(pending), len(shards))
@@ -79,6 +79,11 @@ def backtranslate_job(job: Job, sources: list[Source], workers: int) -> dict[str
             storage.join(job.out, synthetic.INDEX), {"format": synthetic.FORMAT, **summary, "shards": files}
         )
     return summary | {"out": job.out}
+
+
+def _training_text(job: Job) -> list[Source]:
+    folder = ModelFolder(job.model)
+    return [write_training_text(folder, code, job.out) for code in folder.languages if job.recipe.written_from(code)]
 
 
 def _shards(job: Job, sources: list[Source]) -> list[dict[str, str]]:

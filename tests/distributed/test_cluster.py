@@ -67,7 +67,7 @@ def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, tmp
     assert mlflow.pyfunc.load_model("models:/generated/1").predict(table) == expected
 
     config = load_config(str(tmp_path / "project/config.yaml"))
-    on_ray = Manifest.load(config.model_copy(update={"run_dir": f"{tmp_path}/run"}))
+    on_ray = Manifest.load(f"{tmp_path}/run")
     assert on_ray.fingerprints() == Preparation(config).run().fingerprints()
 
 

@@ -79,7 +79,9 @@ def test_corpora_checkpoints_and_the_model_live_on_s3(bucket, tmp_path, monkeypa
     assert cli("translate", result["model"], "--from", "qaa", "--to", "en", *files)[0] == 0
     expected = Translator.load(local.run_dir).translate(generate(100, seed=0)["qaa"], "qaa", "en")
     assert storage.read_bytes(f"{bucket}/out.en").decode().splitlines() == expected
-    assert Manifest.load(load_config(config, on_s3)).fingerprints() == Manifest.load(local).fingerprints()
+    assert (
+        Manifest.load(load_config(config, on_s3).run_dir).fingerprints() == Manifest.load(local.run_dir).fingerprints()
+    )
 
 
 def test_a_node_caches_only_its_own_shards(bucket, tmp_path, monkeypatch):

@@ -202,7 +202,7 @@ def test_all_100_ntrex_languages_are_prepared_and_decode_to_their_text(cli, tmp_
     status, out, _ = cli("prepare", *arguments, "--json")
     assert (status, len(json.loads(out)["languages"])) == (0, 100)
     assert min(size["rows"] for size in json.loads(out)["directions"].values()) > 1700
-    manifest = Manifest.load(load_config(arguments[0], arguments[1:]))
+    manifest = Manifest.load(load_config(arguments[0], arguments[1:]).run_dir)
     for language in manifest.vocabularies:
         vocabulary = manifest.vocabulary(language)
         for line in (

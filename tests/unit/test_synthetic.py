@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from data_tools.backtranslation import Filters, Recipe, default_directions, translate_shard
+from data_tools.backtranslation import Filters, Recipe, default_directions, translate_shard, write_training_text
 from data_tools.generated import generate as generated_text
 from data_tools.parts import split_source
 from data_tools.sources import Source
@@ -86,6 +86,11 @@ def test_every_line_is_kept_or_counted(loaded, tmp_path):
     middle = float(np.median([row["score"] for row in rows]))
     assert shard(loaded, tmp_path, lines, min_score=middle)[1]["score"] == pytest.approx(len(rows) / 2, abs=1)
     assert shard(loaded, tmp_path, lines, min_round_trip=99.9)[1]["round_trip"] > len(rows) / 2
+
+
+def test_the_models_own_training_text_can_be_the_input(model, tmp_path):
+    (file,) = write_training_text(ModelFolder(model), "qaa", str(tmp_path)).files
+    assert Path(file).read_text().splitlines() == list(dict.fromkeys(generated_text(400, seed=2)["qaa"]))
 
 
 def test_default_directions_stay_within_small_blocks():
