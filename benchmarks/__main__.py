@@ -23,6 +23,9 @@ BENCHMARKS = {
     "memory": "stack.memory",
     "preparing": "preparing.measure",
     "languages": "languages.measure",
+    "adding": "languages.adding",
+    "backtranslating": "bulk.backtranslating",
+    "translating": "bulk.translating",
 }
 
 
@@ -48,7 +51,8 @@ def main(
             bench = Bench(multi30k, Path(scratch), device, precisions, rounds)
             measured = getattr(import_module(f"benchmarks.{module}"), function)(bench)
         results = (json.loads(file.read_text()) if file.exists() else {}) | measured
-        results.setdefault("hardware", {})[name] = f"{device_name(chosen)}, {len(CORES)} cores, best in {precisions[0]}"
+        cores = f"{len(CORES)} cores" if len(CORES) > 1 else "1 core"
+        results.setdefault("hardware", {})[name] = f"{device_name(chosen)}, {cores}, best in {precisions[0]}"
         file.write_text(json.dumps(results, indent=1) + "\n")
         print(json.dumps(measured))
         if device == "cpu":

@@ -20,14 +20,15 @@ from data_tools.prepare import Preparation
 from m2scale import storage
 from m2scale.data.sentences import Sentences
 from m2scale.decoding.loaded import LoadedModel
-from m2scale.decoding.search import IMPOSSIBLE, Search, beam_search
+from m2scale.decoding.search import Search, beam_search
+from m2scale.decoding.stepper import IMPOSSIBLE
 from m2scale.decoding.translator import batches_by_length
 from m2scale.kernels import int8
+from m2scale.keys import all_modules
 from m2scale.model.layers import sinusoids
 from m2scale.model.modules import build_module
 from m2scale.model_folder import ModelFolder, ModelIndex, write_tensors
 from m2scale.stored_file import StoredFile
-from m2scale.tasks import all_modules
 from m2scale.vocab import END
 
 LENGTH = 15  # about the mean of the German references

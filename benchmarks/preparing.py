@@ -2,18 +2,15 @@
 
 import gzip
 import shutil
-import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import psutil
 import sentencepiece
 
+from benchmarks import commands
 from benchmarks.harness import CORES, Bench
 from m2scale import storage
 from m2scale.config import load_config
@@ -37,22 +34,6 @@ def _generate(bench: Bench, pairs: int) -> dict[str, str]:
                     [f"{heads[a]} {tails[b]}\n" for a, b in draw.integers(len(rows), size=(100_000, 2)).tolist()]
                 )
     return files
-
-
-def _watch(process: psutil.Popen, memory_of: Callable[[psutil.Process], int]) -> int:
-    """The most memory, in MB, that the process or any of its descendants had."""
-    peak = 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, *map(memory_of, [process, *process.children(recursive=True)]))
-        time.sleep(0.5)
-    if process.returncode:
-        raise ChildProcessError(f"{process.args} ended with status {process.returncode}")
-    return peak >> 20
-
-
-def _command(*arguments: str) -> psutil.Popen:
-    return psutil.Popen([sys.executable, "-m", "m2scale", *arguments], stdout=subprocess.DEVNULL)
 
 
 def _bare_pairs_per_second(manifest: Manifest, files: dict[str, str]) -> float:
@@ -79,15 +60,12 @@ def _config(bench: Bench, name: str, files: dict[str, str]) -> str:
 
 def _start_up(config: str) -> dict[str, float]:
     """Seconds for a 20-step run and for resuming it for 20 more, and the worker's private memory."""
-
-    def private(process: psutil.Process) -> int:
-        memory = process.memory_info()
-        return memory.rss - memory.shared if "RayTrainWorker" in " ".join(process.cmdline()) else 0
-
     figures = {}
     for name, steps in (("start", 20), ("resume", 40)):
         start = time.perf_counter()
-        figures["private_memory_mb"] = _watch(_command("train", config, f"train.steps={steps}"), private)
+        figures["private_memory_mb"] = commands.peak_memory(
+            commands.start("train", config, f"train.steps={steps}"), commands.private_to_worker
+        )
         figures[f"{name}_seconds"] = round(time.perf_counter() - start, 1)
     return figures
 
@@ -97,7 +75,7 @@ def measure(bench: Bench) -> dict[str, Any]:
     for pairs in SIZES:
         files = _generate(bench, pairs)
         config, start = _config(bench, f"generated-{pairs}", files), time.perf_counter()
-        peak = _watch(_command("prepare", config), lambda process: process.memory_info().rss)
+        peak = commands.peak_memory(commands.start("prepare", config))
         seconds = time.perf_counter() - start
         bare = _bare_pairs_per_second(Manifest.load(load_config(config).run_dir), files)
         results[str(pairs)] = {
@@ -108,7 +86,7 @@ def measure(bench: Bench) -> dict[str, Any]:
         }
         print(f"  {pairs:,} pairs: {results[str(pairs)]}", file=sys.stderr)
     small = _config(bench, "multi30k", {"en": "train.en.gz", "de": "train.de.gz"})
-    _command("prepare", small).wait()
+    commands.start("prepare", small).wait()
     start_up = {str(SIZES[-1]): _start_up(config), "multi30k": _start_up(small)}
     shutil.rmtree(load_config(config).run_dir)
     return {"preparing": results, "start_up": start_up}

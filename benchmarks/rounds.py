@@ -30,7 +30,7 @@ class StepTimer:
         elapsed = time.perf_counter() - self._start
         if self._steps == self._warmup:
             answer(**self._about, tokens_per_step=round(self._tokens / self._steps))
-        elif self._steps > self._warmup and elapsed >= ROUND_SECONDS:
+        elif self._steps >= 2 * self._warmup and elapsed >= ROUND_SECONDS:
             answer(speed=self._tokens / elapsed)
         else:
             return

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.harness import BATCH_TOKENS, CORES, SHAPE, Bench, on_cores, ratio
+from benchmarks.rounds import WARMUP_STEPS
 from benchmarks.training import ours
 from data_tools.prepare import Preparation
 from m2scale.config import load_config
@@ -38,12 +39,23 @@ def _multi30k(bench: Bench, name: str, languages: dict[str, str], **settings: An
 
 
 def overhead(bench: Bench) -> dict[str, Any]:
-    train = {"batch_tokens": BATCH_TOKENS, "steps": 8, "log_every": 4, "precision": bench.precisions[0]}
+    train = {
+        "batch_tokens": BATCH_TOKENS,
+        "steps": 2 * WARMUP_STEPS,
+        "log_every": WARMUP_STEPS,
+        "precision": bench.precisions[0],
+    }
     config = _multi30k(bench, "stack", {"de": "de"}, model=SHAPE, train=train)
     Preparation(load_config(config)).run()
-    bare = ours(bench, "bare", name="stack")
+
+    def bare() -> float:
+        """A new process each round, as for the stack, so that both time the same steps after the same warm-up."""
+        contender = ours(bench, "bare", name="stack")
+        speed = contender()
+        contender.close()
+        return speed
+
     figures = bench.alternate({"Ray + DeepSpeed + MLflow": partial(_speed, config, 1), "bare PyTorch step": bare})
-    bare.close()
     return {"stack": figures, "stack_vs_bare": ratio(figures, *figures)}
 
 

@@ -31,9 +31,15 @@ def _comparison(columns: Results, ratios: dict[str, str]) -> str:
     return _table(["", *columns], rows)
 
 
-def _pair(figures: Results, value: float) -> str:
+def _speeds(figures: Results, ratios: dict[str, float], unit: str = "target tokens") -> str:
     rows = [[name, _speed(entry)] for name, entry in figures.items()]
-    return _table(["", "target tokens a second"], [*rows, ["**ratio**", f"**{value:.2f}**"]])
+    return _table(["", f"{unit} a second"], rows + [[f"**{name}**", f"**{x:.2f}**"] for name, x in ratios.items()])
+
+
+def _memory(peaks: dict[str, int]) -> str:
+    return (
+        "\n\nThe largest process has " + " and ".join(f"{mb} MB for {int(n):,} lines" for n, mb in peaks.items()) + "."
+    )
 
 
 def _by_column(columns: Results) -> str:
@@ -64,8 +70,10 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
             "same_output_in_fp32": "share of equal outputs in fp32",
         },
     ),
-    "stack": lambda r: _pair(r["stack"], r["stack_vs_bare"]),
-    "workers": lambda r: _pair(r["scaling"], r["two_workers"]) if r["two_workers"] else "It needs two cores.",
+    "stack": lambda r: _speeds(r["stack"], {"ratio": r["stack_vs_bare"]}),
+    "workers": lambda r: (
+        _speeds(r["scaling"], {"ratio": r["two_workers"]}) if r["two_workers"] else "It needs two cores."
+    ),
     "memory": lambda r: _table(
         ["step", *r["peak_memory_mb_by_step"]], [["peak, MB", *r["peak_memory_mb_by_step"].values()]]
     ),
@@ -73,6 +81,18 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
     "languages": lambda r: (
         f"{_by_column(r['languages'])}\n\n"
         f"`plan` for 1,000 languages on 256 workers takes {r['plan_1000_languages_seconds']} seconds."
+    ),
+    "adding": lambda r: _by_column(r["adding"]),
+    "backtranslating": lambda r: (
+        _speeds(
+            r["backtranslating"],
+            {"2 actors / 1": r["two_actors"], "1 actor / Translator": r["actor_vs_translator"]},
+            "lines",
+        )
+        + _memory(r["backtranslating_memory_mb"])
+    ),
+    "translating": lambda r: (
+        _speeds(r["serving"], {"ratio": r["many_clients"]}, "requests") + _memory(r["translating_memory_mb"])
     ),
 }
 

@@ -42,7 +42,7 @@ def with_deepspeed(plan: Plan, device: torch.device) -> Step:
 def bare(plan: Plan, device: torch.device) -> Step:
     """The same model, clipping and fp32 master weights in PyTorch alone."""
     config, sizes, dtype = plan.config, plan.manifest.vocabulary_sizes, DTYPES[plan.config.train.precision]
-    network = Network({key: build_module(key, config.model, sizes) for key in plan.parameters})
+    network = Network(config.model, {key: build_module(key, config.model, sizes) for key in plan.parameters})
     flats = [FlatParameters(module).to(device, dtype) for module in network.modules.values()]
     masters = [flat.vector.detach().float() for flat in flats]
     optimizer = torch.optim.AdamW(masters, 1e-5, fused=True)
@@ -51,7 +51,7 @@ def bare(plan: Plan, device: torch.device) -> Step:
 
     def step(batches: dict[int, Batch]) -> None:
         own = list(batches.values())
-        accumulate_gradients(network, own, config.train, 1 / sum(batch.target_tokens for batch in own))
+        accumulate_gradients(network, own, config, 1 / sum(batch.target_tokens for batch in own))
         for flat, master in zip(flats, masters, strict=True):
             master.grad = flat.collect_gradient().float()
             nn.utils.clip_grad_norm_(master, config.train.clip_norm)

@@ -2,10 +2,8 @@
 
 from collections import Counter
 from itertools import pairwise
-from typing import Annotated
 
 import pyarrow as pa
-from pydantic import Field
 from sacrebleu.metrics import CHRF
 
 from data_tools.measures import letters, normalized_text
@@ -14,21 +12,14 @@ from data_tools.store import Result, Store
 from data_tools.synthetic import SCHEMA
 from m2scale import storage
 from m2scale.config import schema
+from m2scale.config.schema import Filters, Generation
 from m2scale.data.prepared import Manifest, row_index, token_column
-from m2scale.decoding.generating import Generation, generate
+from m2scale.decoding.generating import generate
 from m2scale.decoding.loaded import LoadedModel
 from m2scale.decoding.translator import Translation
 from m2scale.errors import UserError
 from m2scale.model_folder import ModelFolder
 from m2scale.tasks import Pair
-
-BLOCK_LANGUAGES = 5
-
-
-class Filters(schema.Section):
-    min_score: Annotated[float, Field(le=0)] | None = None
-    min_round_trip: Annotated[float, Field(ge=0, le=100)] | None = None
-    max_ratio: Annotated[float, Field(gt=1)] = 3.0
 
 
 class Recipe(schema.Section):
@@ -47,17 +38,26 @@ class Recipe(schema.Section):
         return {pair[written]: ":".join(pair) for pair in self.directions if pair[real] == language}
 
 
-def default_directions(languages: list[str], hubs: list[str], supervised: list[Pair]) -> list[Pair]:
-    """The zero-shot directions within fixed blocks of languages, so that training needs few replicas."""
-    others = sorted(set(languages) - set(hubs))
-    count = max(1, -(-len(others) // BLOCK_LANGUAGES))
-    blocks = [others[n * len(others) // count : (n + 1) * len(others) // count] for n in range(count)]
-    return [(a, b) for block in blocks for a in block for b in block if a != b and (a, b) not in supervised]
+def choose_directions(folder: ModelFolder, given: list[str], real: set[str], forward: bool) -> list[tuple[str, ...]]:
+    """`real` has the languages of the input files, if there are any."""
+    side, role = (0, "source") if forward else (1, "target")
+    pairs = [tuple(name.strip().split(":")) for name in given]
+    pairs = pairs or [pair for pair in folder.index.coverage.zero_shot_directions() if pair[side] in real or not real]
+    for code in sorted(real.union(*pairs)):
+        folder.require_language(code)
+    for pair in pairs:
+        if len(set(pair)) != 2 or len(pair) != 2 or (real and pair[side] not in real):
+            raise UserError(f"'{':'.join(pair)}' must be a direction whose {role} is the language of an input file.")
+    for code in sorted(real - {pair[side] for pair in pairs}):
+        raise UserError(f"No direction has {code} as its {role}. Name some with --directions, or leave its file out.")
+    if not pairs:
+        raise UserError("The model has no zero-shot direction. Name some with --directions.")
+    return sorted(set(pairs))
 
 
-def write_training_text(folder: ModelFolder, language: str, out: str) -> Source:
-    """The language's real training sentences, decoded from the prepared data of the model's run."""
-    manifest = Manifest.load(storage.parent(folder.location))
+def write_training_text(run_dir: str, language: str, out: str) -> Source:
+    """The language's real training sentences, decoded from a run's prepared data."""
+    manifest = Manifest.load(run_dir)
     if manifest is None or language not in manifest.vocabularies:
         raise UserError(f"The model is not beside its prepared {language} data. Give the text as {language}=FILE.")
     views = (

@@ -35,8 +35,11 @@ def coverage_of(config: Config, training: list[Listed]) -> Coverage:
     if not real:
         raise UserError("data.train has only synthetic data, on which a model forgets. Add the real corpora too.")
     coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted((a, b) for a, b in synthetic))
-    for language in sorted(set(config.vocab.models) - set(coverage.languages)):
-        raise UserError(
-            f"vocab.models names '{language}', which no task uses. {suggestion(language, coverage.languages)}"
-        )
+    named = {"vocab.models": list(config.vocab.models)}
+    if not config.train.init_from:  # a starting model's groups can have more languages than this run
+        named["model.groups"] = [code for group in config.model.groups.values() for code in group.languages]
+        named["model.adapters"] = list(config.model.adapters)
+    for key, languages in named.items():
+        for code in sorted(set(languages) - set(coverage.languages)):
+            raise UserError(f"{key} names '{code}', which no task uses. {suggestion(code, coverage.languages)}")
     return coverage

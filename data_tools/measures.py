@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow as pa
 from data_tools.parts import text_column
 from data_tools.store import Result, Store
 from m2scale.errors import UserError
+from m2scale.tasks import plain_language
 from m2scale.vocab import normalize
 
 # One Han character says about as much as three Latin letters; a kana, Hangul or Ethiopic syllable as two.
@@ -49,12 +52,12 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
-def _identifier_code(language: str) -> str:
-    return re.split("[-_]", language.lower())[0]
+def _identifiable(language: str) -> bool:
+    return plain_language(language) in _identifier().nb_classes
 
 
 def require_identifiable(languages: list[str]) -> None:
-    if unknown := [code for code in languages if _identifier_code(code) not in _identifier().nb_classes]:
+    if unknown := [code for code in languages if not _identifiable(code)]:
         raise UserError(
             f"data.clean.wrong_language cannot identify {', '.join(unknown)}. It knows languages by codes such as "
             "en, de and pt-BR. Rename the language, or turn the setting off."
@@ -66,4 +69,12 @@ def is_foreign(text: str, language: str) -> bool:
     if letters(text) < _MIN_IDENTIFIED_LENGTH:
         return False
     found, confidence = _identifier().classify(text)
-    return bool(found != _identifier_code(language) and confidence >= _MIN_CONFIDENCE)
+    return bool(found != plain_language(language) and confidence >= _MIN_CONFIDENCE)
+
+
+def wrong_language_share(outputs: Sequence[str], references: Sequence[str], language: str) -> float | None:
+    """Outputs that are clearly in another language while their reference is not. None for an unknown language."""
+    if not _identifiable(language):
+        return None
+    pairs = zip(outputs, references, strict=True)
+    return fmean(is_foreign(output, language) and not is_foreign(wanted, language) for output, wanted in pairs)

@@ -18,6 +18,7 @@ from m2scale import storage
 from m2scale.config import Config, schema
 from m2scale.data.prepared import Manifest, Shard, VocabularyEntry, settings_digest, store_of
 from m2scale.errors import UserError, suggestion
+from m2scale.keys import key_of
 from m2scale.model_folder import ModelFolder
 from m2scale.tasks import languages_of, synthetic_view, view_name
 
@@ -176,18 +177,20 @@ class Preparation:
                 )
 
     def _make_vocabularies(self) -> dict[str, VocabularyEntry]:
-        settings = self.config.vocab
+        settings, model = self.config.vocab, self.config.model
+        owners = {code: key_of("embedding", code, model).owner for code in sorted(self._languages)}
         texts = defaultdict(list)
         for part in self.of("train"):
-            for code in part.real_languages:
+            for code in sorted(part.real_languages):
                 verdicts = [file for view, file in part.verdicts.items() if code in languages_of(view)]
-                texts[code].append((part.text, part.measures[code], verdicts))
-        locations = self._inherited_vocabularies() | settings.models
-        trained = sorted(self._languages - set(locations))
+                texts[owners[code]].append((part.text, code, part.measures[code], verdicts))
+        given = self._inherited_vocabularies() | settings.models
+        locations = {owners[code]: location for code, location in given.items()}
+        trained = sorted(set(owners.values()) - set(locations))
         for code in set(trained) - set(texts):
             raise UserError(f"data.train has only synthetic {code} text. Add real text, or set train.init_from.")
         shared_settings = settings.model_copy(update={"models": {}})
-        results = self._run(train_vocabulary, [(code, texts[code], shared_settings) for code in trained])
+        results = self._run(train_vocabulary, [(texts[owner], shared_settings) for owner in trained])
         if small := [
             f"{code} ({r['size']})" for code, r in zip(trained, results, strict=True) if r["size"] < settings.size
         ]:
@@ -195,10 +198,11 @@ class Preparation:
             log.info("The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing)
         brought = [(location, storage.stamp(location)) for location in locations.values()]
         results += self.store.run(run_here, import_vocabulary, brought)
-        return {
-            code: VocabularyEntry(file=result["files"][0], digest=result["digest"], size=result["size"])
-            for code, result in sorted(zip([*trained, *locations], results, strict=True))
+        entries = {
+            owner: VocabularyEntry(file=result["files"][0], digest=result["digest"], size=result["size"])
+            for owner, result in zip([*trained, *locations], results, strict=True)
         }
+        return {code: entries[owner] for code, owner in owners.items()}
 
     def _inherited_vocabularies(self) -> dict[str, str]:
         if not self.config.train.init_from:

@@ -16,7 +16,7 @@ from data_tools.sources import Source
 from data_tools.synthetic import read_shard
 from data_tools.tmx import read_units
 from m2scale import storage
-from m2scale.config.schema import LANGUAGE_CODE
+from m2scale.config.values import LANGUAGE_CODE
 from m2scale.errors import UserError
 
 _PEEKED_RECORDS = 1000  # how far into a file its languages are looked for

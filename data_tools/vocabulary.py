@@ -1,4 +1,4 @@
-"""Trains a language's SentencePiece model on a bounded, seeded sample of its kept sentences."""
+"""Trains the SentencePiece model of a language or a group on a bounded, seeded sample of its kept sentences."""
 
 import io
 from collections import Counter
@@ -18,13 +18,13 @@ from m2scale.vocab import SPECIAL_TOKENS, Vocabulary, normalize
 _FIXED_PIECES = SPECIAL_TOKENS + 256 + 2  # with the bytes, <unk> and the word mark
 _MAX_SENTENCE_CHARACTERS = 1000  # of a longer one, the sample takes the start
 
-Text = tuple[str, str, list[str]]  # a part, the language's measures in it, and the verdicts of each pair that has it
+Text = tuple[str, str, str, list[str]]  # a part, a language, its measures there, and the verdicts of its pairs
 
 
-def train_vocabulary(store: Store, language: str, texts: list[Text], settings: schema.Vocab) -> Result:
+def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab) -> Result:
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(_without_rare_characters(_sample(store, language, texts, settings), settings.size)),
+        sentence_iterator=iter(_without_rare_characters(_sample(store, texts, settings), settings.size)),
         model_writer=model,
         model_type=settings.kind,
         vocab_size=settings.size - SPECIAL_TOKENS,
@@ -53,10 +53,10 @@ def _stored(store: Store, model: bytes) -> Result:
     return {"files": [store.put("vocab", ".model", model)], "digest": vocabulary.digest, "size": len(vocabulary)}
 
 
-def _sample(store: Store, language: str, texts: list[Text], settings: schema.Vocab) -> list[str]:
+def _sample(store: Store, texts: list[Text], settings: schema.Vocab) -> list[str]:
     """The distinct sentences with the smallest seeded hashes. That does not depend on how the text is cut up."""
     keys, places = np.empty(0, np.uint64), np.empty((0, 2), np.int64)
-    for number, (_, measures, verdicts) in enumerate(texts):
+    for number, (_, _, measures, verdicts) in enumerate(texts):
         kept = np.any([store.table(file)["verdict"].to_numpy() == Verdict.kept for file in verdicts], axis=0)
         new_keys = scramble(store.table(measures)["hash"].to_numpy() + np.uint64(settings.seed))
         rows = np.flatnonzero(kept & (new_keys < keys[-1]) if len(keys) == settings.sample else kept)
@@ -64,7 +64,7 @@ def _sample(store: Store, language: str, texts: list[Text], settings: schema.Voc
         places = np.concatenate([places, np.column_stack([np.full(len(rows), number), rows])])[first[: settings.sample]]
         keys = keys[: settings.sample]
     sample = []
-    for number, (part, _, _) in enumerate(texts):
+    for number, (part, language, _, _) in enumerate(texts):
         chosen = store.table(part)[text_column(language)].take(places[places[:, 0] == number, 1])
         sample += [normalize(text[:_MAX_SENTENCE_CHARACTERS]) for text in chosen.to_pylist()]
     return sorted(sample)

@@ -19,6 +19,10 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     theirs, ours = (
         flatten(shape.model_dump(exclude={"preset", "dropout"})) for shape in (base.index.shape, config.model)
     )
-    if differing := [f"model.{key} is {value} there" for key, value in theirs.items() if ours[key] != value]:
+    # A language that the base lacks may bring an adapter.
+    keys = [key for key in theirs | ours if not key.startswith("adapters.") or key.partition(".")[2] in base.languages]
+    if differing := [f"model.{key} is {theirs.get(key)} there" for key in keys if ours.get(key) != theirs.get(key)]:
         raise UserError(f"The config does not fit the starting model: {', '.join(differing)}. Leave 'model' out.")
+    for relative in config.addition.related.values():
+        base.require_language(relative)
     return config

@@ -1,5 +1,6 @@
 """Checkpoints: each module's weights and optimizer state, whatever the placement. checkpoint.json is written last."""
 
+import math
 import re
 from typing import Any
 
@@ -16,8 +17,8 @@ _INDEX = "checkpoint.json"
 
 # These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
 _FREE_KEYS = re.compile(
-    r"run_dir|model\.preset|(cluster|tracking|data|vocab)\..*|train\.(init_from|steps|micro_batch_tokens|precision|log_every"
-    r"|checkpoint_every|keep_checkpoints|validate_every|patience|max_skipped_steps|profile)"
+    r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate)\..*|train\.(init_from|steps|micro_batch_tokens|precision|log_every"
+    r"|checkpoint_every|keep_checkpoints|validate_every|patience|average|max_skipped_steps|profile)"
 )
 
 
@@ -31,16 +32,28 @@ class Progress(BaseModel):
     step: int = 0
     loss: float | None = None
     best_loss: float | None = None
+    best_bleu: float | None = None
     best_step: int | None = None
     validations_since_best: int = 0
     skipped_in_a_row: int = 0
     loss_scale: float = 1.0
     steps_at_this_scale: int = 0
 
-    @property
-    def model_step(self) -> int:
-        """The step whose weights a finished run's model has: the best, or with no validation data the last."""
-        return self.best_step or self.step
+    def note_validation(self, metrics: dict[str, float], best_by: str) -> bool:
+        """Whether this step's model is the best so far."""
+        loss, bleu = metrics["valid_loss"], metrics.get("valid_bleu")
+        if best_by == "bleu" and bleu is not None:
+            better = self.best_bleu is None or bleu > self.best_bleu
+        else:
+            better = loss < (math.inf if self.best_loss is None else self.best_loss)
+        if better:
+            self.best_loss, self.best_bleu, self.best_step = loss, bleu, self.step
+        self.validations_since_best = 0 if better else self.validations_since_best + 1
+        return better
+
+    def model_step(self, config: Config) -> int:
+        """The step of a finished run's model: the best; or the last, when averaging or with no validation data."""
+        return self.best_step if self.best_step and config.train.average == 1 else self.step
 
     def is_finished(self, config: Config) -> bool:
         patience = config.train.patience

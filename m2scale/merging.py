@@ -4,20 +4,29 @@ from collections.abc import Collection, Mapping, Sequence
 
 from m2scale import storage
 from m2scale.errors import UserError
+from m2scale.keys import BRIDGE, all_modules
 from m2scale.model_folder import ModelFolder, ModelIndex
 from m2scale.stored_file import StoredFile
-from m2scale.tasks import BRIDGE, Coverage
+from m2scale.tasks import Coverage
 
 
 def merge_models(
-    models: Sequence[ModelFolder], out: str, prefer: Mapping[str, ModelFolder], only: Collection[str] = ()
+    models: Sequence[ModelFolder],
+    out: str,
+    prefer: Mapping[str, ModelFolder],
+    only: Collection[str] = (),
+    new_bridge: ModelFolder | None = None,
 ) -> ModelIndex:
-    """`prefer` says whose version of a language wins. With `only`, other languages are left out."""
+    """`prefer` says whose version of a language wins. With `only`, other languages are left out.
+
+    `new_bridge` is a pack that retrained the bridge. Its bridge is taken, and so the old translations do change.
+    """
     first = models[0]
     for model in models:
         if storage.absolute(out) == model.location:
             raise UserError(f"{out} is one of the inputs. Merge into a new folder.")
-        _require_same_base(first, model)
+        if model is not new_bridge:
+            _require_same_base(first, model)
     languages = sorted(only or {code for model in models for code in model.languages})
     owners = {code: _owner(code, models, prefer) for code in languages}
 
@@ -31,14 +40,21 @@ def merge_models(
         denoised=sorted({code for each in coverages for code in each.denoised} & set(languages)),
         synthetic=among_kept({pair for each in coverages for pair in each.synthetic}),
     )
-    bridge = {str(BRIDGE): _copy(first, first.index.modules[str(BRIDGE)], out)} if _bridge(first) else {}
-    own = {
-        name: _copy(model, file, out) for code, model in owners.items() for name, file in _modules(model, code).items()
+    files: dict[str, tuple[ModelFolder, StoredFile]] = {}
+    for code, model in owners.items():
+        for name, file in _modules(model, code).items():
+            if files.setdefault(name, (model, file))[1] != file:
+                raise UserError(f"The chosen languages share {name}, but have different versions of it.")
+    if bridge := _bridge(new_bridge or first):
+        files[str(BRIDGE)] = new_bridge or first, bridge
+    adapters = {code: size for code, model in owners.items() if (size := model.index.shape.adapters.get(code))}
+    merged = {
+        "shape": first.index.shape.model_copy(update={"adapters": adapters}),
+        "coverage": coverage,
+        "vocabularies": {code: _copy(model, model.index.vocabularies[code], out) for code, model in owners.items()},
+        "modules": {name: _copy(*files[name], out) for name in sorted(files)},
     }
-    vocabularies = {code: _copy(model, model.index.vocabularies[code], out) for code, model in owners.items()}
-    index = first.index.model_copy(
-        update={"coverage": coverage, "vocabularies": vocabularies, "modules": dict(sorted((bridge | own).items()))}
-    )
+    index = first.index.model_copy(update=merged)
     index.publish(out)
     return index
 
@@ -53,7 +69,8 @@ def _bridge(model: ModelFolder) -> StoredFile | None:
 
 
 def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
-    return {name: file for name, file in model.index.modules.items() if name.partition(".")[2] == language}
+    names = map(str, set(all_modules([language], model.index.shape)) - {BRIDGE})
+    return {name: model.index.modules[name] for name in names}
 
 
 def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:

@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 from m2scale import storage
 from m2scale.config import schema
 from m2scale.errors import UserError, suggestion
+from m2scale.keys import ModuleKey
 from m2scale.stored_file import StoredFile
-from m2scale.tasks import Coverage, ModuleKey
+from m2scale.tasks import Coverage
 from m2scale.vocab import Vocabulary
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class ModelIndex(BaseModel):
     coverage: Coverage
     max_tokens: int  # the longest sentence that training could hold
     step: int
+    average: int = 1  # the weights are the mean of up to this many checkpoints, ending at `step`
     vocabularies: dict[str, StoredFile]
     modules: dict[str, StoredFile]
 

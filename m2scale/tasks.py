@@ -1,42 +1,20 @@
-"""Modules, and the tasks that run them."""
+"""The tasks of a run: the rows that each reads, and the modules that it runs and trains."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import combinations
-from typing import Literal, NamedTuple
+from itertools import combinations, pairwise, permutations
 
 from m2scale.config import schema
 from m2scale.errors import UserError, suggestion
+from m2scale.keys import ModuleKey, all_modules, decoding_modules, encoding_modules
 
 Pair = tuple[str, str]
 
 
-class ModuleKey(NamedTuple):
-    """Names a module, the unit of placement, freezing, optimizing and saving. Keys sort into one global order."""
-
-    kind: Literal["embedding", "encoder", "decoder", "bridge"]
-    language: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.kind}.{self.language}" if self.language else self.kind
-
-
-BRIDGE = ModuleKey("bridge")
-
-
-def encoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
-    bridge = [] if model.bridge.kind == "none" else [BRIDGE]
-    return [ModuleKey("embedding", language), ModuleKey("encoder", language), *bridge]
-
-
-def decoding_modules(language: str) -> list[ModuleKey]:
-    return [ModuleKey("embedding", language), ModuleKey("decoder", language)]
-
-
-def all_modules(languages: Iterable[str], model: schema.Model) -> list[ModuleKey]:
-    return sorted({key for code in languages for key in encoding_modules(code, model) + decoding_modules(code)})
+BLOCK_LANGUAGES = 5
 
 
 @dataclass(frozen=True)
@@ -47,18 +25,26 @@ class Task:
     target: str
     modules: frozenset[ModuleKey]
     trained: frozenset[ModuleKey]
-    synthetic: bool = False  # it reads rows that a model wrote
+    synthetic: bool = False  # a model wrote one side of its rows
+    route: tuple[str, ...] = ()  # online back-translation: the languages that the target goes through to the source
 
     @property
     def name(self) -> str:
-        return f"{self.source}:{self.target}" + (":synthetic" if self.synthetic else "")
+        return f"{self.source}:{self.target}" + (":online" if self.route else ":synthetic" if self.synthetic else "")
 
     @property
     def denoises(self) -> bool:
         return self.source == self.target
 
     @property
+    def is_parallel(self) -> bool:
+        """Whether it reads real translations."""
+        return not (self.denoises or self.synthetic)
+
+    @property
     def view(self) -> str:
+        if self.route:
+            return self.target
         return (synthetic_view if self.synthetic else view_name)(self.source, self.target)
 
 
@@ -70,6 +56,11 @@ def view_name(*languages: str) -> str:
 def synthetic_view(source: str, target: str) -> str:
     """Synthetic rows serve one direction only."""
     return f"{source}>{target}"
+
+
+def plain_language(code: str) -> str:
+    """Without its region or script: pt for pt-BR."""
+    return re.split("[-_]", code.lower())[0]
 
 
 def languages_of(view: str) -> list[str]:
@@ -88,6 +79,20 @@ class Coverage:
     @property
     def languages(self) -> list[str]:
         return sorted({code for pair in self.directions + self.synthetic for code in pair} | set(self.denoised))
+
+    def zero_shot_directions(self) -> list[Pair]:
+        """Only those within fixed blocks of languages, so that they, and the replicas that train them, stay few."""
+        others, supervised = sorted(set(self.languages) - set(self.hubs)), set(self.directions)
+        count = max(1, -(-len(others) // BLOCK_LANGUAGES))
+        blocks = [others[n * len(others) // count : (n + 1) * len(others) // count] for n in range(count)]
+        return [pair for block in blocks for pair in permutations(block, 2) if pair not in supervised]
+
+    def pivot(self, source: str, target: str) -> Pair | None:
+        """The hub that the source translates into, and the one that then reads that text: one language for both."""
+        into = [hub for hub in self.hubs if (source, hub) in self.directions]
+        out_of = [hub for hub in self.hubs if (hub, target) in self.directions]
+        ways = [(a, b) for a in into for b in out_of if plain_language(a) == plain_language(b)]
+        return min(ways, key=lambda way: way[0] != way[1], default=None)
 
 
 def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]) -> Coverage:
@@ -111,15 +116,15 @@ def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]
         directions = {direction for pair in wanted for direction in (pair, (pair[1], pair[0]))}
     if not directions:
         raise UserError(f"No corpus in data.train pairs {' or '.join(hubs)} with another language. Add parallel text.")
-    denoised = [] if settings.denoise == "none" else [code for code in languages if code not in hubs]
+    denoised = (
+        [] if settings.denoise == "none" else [code for code in languages if settings.denoise_hub or code not in hubs]
+    )
     return Coverage(hubs, sorted(directions), denoised)
 
 
 def _best_connected(languages: list[str], pairs: set[Pair]) -> str:
     partners = Counter(code for pair in pairs for code in pair)
-    return max(
-        languages, key=lambda code: (partners[code], code.lower().replace("_", "-").split("-")[0] in ("en", "eng"))
-    )
+    return max(languages, key=lambda code: (partners[code], plain_language(code) in ("en", "eng")))
 
 
 def _require_known(named: Iterable[str], languages: list[str], key: str) -> None:
@@ -128,16 +133,24 @@ def _require_known(named: Iterable[str], languages: list[str], key: str) -> None
 
 
 def build_tasks(coverage: Coverage, config: schema.Config) -> list[Task]:
-    frozen = _frozen_modules(config.train.freeze, all_modules(coverage.languages, config.model))
-    tasks = []
-    real = coverage.directions + [(code, code) for code in coverage.denoised]
-    for (source, target), synthetic in [(pair, False) for pair in real] + [(pair, True) for pair in coverage.synthetic]:
-        modules = frozenset(encoding_modules(source, config.model) + decoding_modules(target))
-        if modules - frozen:
-            tasks.append(Task(source, target, modules, modules - frozen, synthetic))
-    if not tasks:
+    model = config.model
+    frozen = _frozen_modules(config.train.freeze, all_modules(coverage.languages, model))
+
+    def task(source: str, target: str, synthetic: bool = False, route: tuple[str, ...] = ()) -> Task:
+        learning = {*encoding_modules(source, model), *decoding_modules(target, model)}
+        if (config.loss.alignment or config.loss.consistency) and not synthetic:
+            learning |= {*encoding_modules(target, model)}
+        writing = {key for a, b in pairwise(route) for key in encoding_modules(a, model) + decoding_modules(b, model)}
+        return Task(source, target, frozenset(learning | writing), frozenset(learning - frozen), synthetic, route)
+
+    tasks = [task(*pair) for pair in coverage.directions + [(code, code) for code in coverage.denoised]]
+    tasks += [task(*pair, synthetic=True) for pair in coverage.synthetic]
+    for source, target in coverage.zero_shot_directions() if config.tasks.online != "none" else ():
+        hub = (coverage.pivot(target, source) or ())[:1] if config.tasks.online == "hub" else ()
+        tasks.append(task(source, target, synthetic=True, route=(target, *hub, source)))
+    if not any(task.trained for task in tasks):
         raise UserError("train.freeze leaves nothing to train.")
-    return tasks
+    return [task for task in tasks if task.trained]
 
 
 def _frozen_modules(patterns: list[str], modules: list[ModuleKey]) -> set[ModuleKey]:

@@ -127,7 +127,9 @@ class Tracker:
             self._send_batch(metrics=points[first : first + _METRICS_PER_CALL])
 
     def log_json(self, name: str, value: Any) -> None:
-        self._waiting.append(partial(self._client.log_text, self.run_id, json.dumps(value, indent=1), name))
+        self._waiting.append(
+            partial(self._client.log_text, self.run_id, json.dumps(value, indent=1, ensure_ascii=False), name)
+        )
 
     def log_file(self, location: str, folder: str) -> None:
         def upload() -> None:
@@ -159,7 +161,7 @@ class Tracker:
     def _deliver(self) -> None:
         while True:
             if not self._waiting:
-                time.sleep(0.1)
+                time.sleep(0.25)
                 continue
             try:
                 self._waiting[0]()
@@ -232,11 +234,24 @@ def read_runs(uri: str, experiment: str | None) -> list[dict[str, Any]]:
             "id": run.info.run_id,
             "name": run.info.run_name,
             "status": run.info.status,
+            "minutes": (run.info.end_time - run.info.start_time) / 60_000 if run.info.end_time else None,
             "metrics": run.data.metrics,
             "settings": run.data.tags | run.data.params,
         }
         for run in runs
     ]
+
+
+def read_curve(uri: str, run_id: str, metric: str) -> list[tuple[int, float]]:
+    return sorted((point.step, point.value) for point in mlflow.MlflowClient(uri).get_metric_history(run_id, metric))
+
+
+def read_artifact(uri: str, run_id: str, name: str) -> bytes | None:
+    client = mlflow.MlflowClient(uri)
+    if name not in {each.path for each in client.list_artifacts(run_id, name.rpartition("/")[0])}:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        return Path(client.download_artifacts(run_id, name, folder)).read_bytes()
 
 
 def check_artifact_write(uri: str, run_id: str, name: str) -> None:

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import sentencepiece
 
 from m2scale import storage
@@ -39,8 +40,15 @@ class Vocabulary:
         """The text, always on one line: byte pieces could spell a line break."""
         return normalize(self._pieces.decode([token - SPECIAL_TOKENS for token in tokens if token >= SPECIAL_TOKENS]))
 
-    def starts_word(self, token: int) -> bool:
-        return self._pieces.id_to_piece(token - SPECIAL_TOKENS).startswith("▁")
+    @cached_property
+    def spellings(self) -> list[str]:
+        """Each token's piece. Special tokens get names that no piece can have, since pieces hold no space."""
+        pieces = self._pieces.id_to_piece(list(range(len(self) - SPECIAL_TOKENS)))
+        return [f"special {token}" for token in range(SPECIAL_TOKENS)] + pieces
+
+    @cached_property
+    def word_starts(self) -> np.ndarray:
+        return np.array([piece.startswith("▁") for piece in self.spellings])
 
     @cached_property
     def unspeakable(self) -> list[int]:

@@ -1,6 +1,7 @@
 """The backtranslate command."""
 
 import json
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
@@ -10,7 +11,6 @@ from m2scale.errors import UserError
 
 if TYPE_CHECKING:
     from data_tools.sources import Source
-    from m2scale.model_folder import ModelFolder
 
 
 def backtranslate(
@@ -31,6 +31,7 @@ def backtranslate(
     min_round_trip: Annotated[float | None, Option(help="Drop rows that translate back with a lower chrF.")] = None,
     max_ratio: Annotated[float, Option(help="Drop rows whose lengths differ by more.")] = 3.0,
     export: Annotated[Literal["tsv", "parquet"] | None, Option(help="Also write one such file a direction.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the rows and the time.")] = False,
     encoding: str = "utf-8",
     workers: Workers = 1,
     device: Device = "auto",
@@ -39,20 +40,24 @@ def backtranslate(
 ) -> None:
     """Make synthetic training data from monolingual text."""
     from data_tools import synthetic
-    from data_tools.backtranslation import Recipe
+    from data_tools.backtranslation import Recipe, choose_directions
     from m2scale import storage
     from m2scale.cli.tables import print_table
     from m2scale.config.loading import checked
+    from m2scale.config.schema import Cluster
     from m2scale.decoding.loaded import require_precision
     from m2scale.model_folder import ModelFolder
-    from ray_jobs.runtime.backtranslating import Job, backtranslate_job
+    from ray_jobs.runtime.backtranslating import Job, backtranslate_job, estimate
+    from ray_jobs.runtime.evaluating import device_kind
 
     require_precision(precision)
     folder, sources = ModelFolder(model), [source for file in files or [] for source in _sources(file, encoding)]
     settings = {
         "model": folder.digest,
         "precision": precision,
-        "directions": _directions(folder, directions, {source.languages[0] for source in sources}, forward),
+        "directions": choose_directions(
+            folder, directions.split(",") if directions else [], {source.languages[0] for source in sources}, forward
+        ),
         "forward": forward,
         "generation": {"method": method, "beam": beam, "top_k": top_k, "top_p": top_p, "via": via, "seed": seed},
         "filters": {"min_score": min_score, "min_round_trip": min_round_trip, "max_ratio": max_ratio},
@@ -60,7 +65,16 @@ def backtranslate(
     if via:
         folder.require_language(via)
     job = Job(storage.model_name(model), checked(Recipe, settings, "backtranslate"), storage.absolute(out), device)
-    result = backtranslate_job(job, sources, workers)
+    if dry_run:
+        expected = estimate(job, sources, workers)
+        time = timedelta(seconds=round(expected["seconds"]))
+        print(
+            json.dumps(expected)
+            if as_json
+            else f"About {expected['rows']:,} rows in {time} on {workers} workers like this machine."
+        )
+        return
+    result = backtranslate_job(job, sources, Cluster(workers=workers, min_workers=1, device=device_kind(device)))
     if export:
         synthetic.export(job.out, export)
     if as_json:
@@ -84,24 +98,3 @@ def _sources(argument: str, encoding: str) -> list["Source"]:
         raise UserError(f"'{argument}' does not name its language. Write LANG=FILE, as in de=news.de.")
     template = Source(known_format(pattern) or "text", (storage.absolute(pattern),), (language,), encoding=encoding)
     return find_files(template, argument)
-
-
-def _directions(folder: "ModelFolder", given: str | None, real: set[str], forward: bool) -> list[tuple[str, ...]]:
-    from data_tools.backtranslation import default_directions
-
-    side, coverage = 0 if forward else 1, folder.index.coverage
-    defaults = default_directions(folder.languages, coverage.hubs, coverage.directions)
-    pairs: list[tuple[str, ...]] = [pair for pair in defaults if pair[side] in real or not real]
-    if given:
-        pairs = [tuple(name.strip().split(":")) for name in given.split(",")]
-    for code in sorted(real.union(*pairs)):
-        folder.require_language(code)
-    role = "source" if forward else "target"
-    for pair in pairs:
-        if len(set(pair)) != 2 or len(pair) != 2 or (real and pair[side] not in real):
-            raise UserError(f"'{':'.join(pair)}' must be a direction whose {role} is the language of an input file.")
-    for code in sorted(real - {pair[side] for pair in pairs}):
-        raise UserError(f"No direction has {code} as its {role}. Name some with --directions, or leave its file out.")
-    if not pairs:
-        raise UserError("The model has no zero-shot direction. Name some with --directions.")
-    return sorted(set(pairs))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
@@ -19,20 +20,29 @@ def sweep(
     folder, configs = sweep_configs(sweep_file, overrides or [])
     sweep_job(folder, configs)
     first = next(iter(configs.values()))
-    compare(tracking_uri(first.tracking.uri), first.tracking.experiment, as_json)
+    compare(tracking_uri(first.tracking.uri), first.tracking.experiment, f"{folder}/report.html", as_json)
 
 
 def compare(
     tracking_uri: Annotated[str | None, Option(help="By default MLFLOW_TRACKING_URI, or sqlite:///mlflow.db.")] = None,
     experiment: Annotated[str | None, Option(help="By default all of them.")] = None,
+    out: Annotated[str | None, Option(help="Also write an HTML report to this file.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rank the runs in MLflow, with the settings in which they differ."""
-    from m2scale import tracking
+    from m2scale import storage, tracking
     from m2scale.cli.tables import print_table
     from m2scale.evaluation.ranking import COLUMNS, rank
 
-    ranked = rank(tracking.read_runs(tracking.tracking_uri(tracking_uri), experiment))
+    uri = tracking.tracking_uri(tracking_uri)
+    ranked = rank(tracking.read_runs(uri, experiment))
+    if out:
+        from m2scale.evaluation.report import render
+
+        page = render(
+            ranked, partial(tracking.read_curve, uri), partial(tracking.read_artifact, uri, name="scores/space.png")
+        )
+        storage.write_bytes(storage.absolute(out), page.encode())
     if as_json:
         print(json.dumps({"runs": [asdict(run) for run in ranked]}))
         return

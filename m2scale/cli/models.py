@@ -12,15 +12,11 @@ from m2scale.errors import UserError
 def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train the config's new languages, in parallel, without changing the model's own."""
     from m2scale.base_model import load_run_config
+    from m2scale.cli.tables import print_addition
     from ray_jobs.runtime.adding import add_languages_job
 
     result = add_languages_job(load_run_config(config, [*(overrides or []), f"train.init_from={model}"]))
-    added = ", ".join(result["languages"])
-    print(
-        json.dumps(result)
-        if as_json
-        else f"Added {added}.\nModel: {result['model']}\nMLflow run: {result['mlflow_run_id']}"
-    )
+    print(json.dumps(result)) if as_json else print_addition(result)
 
 
 def merge(
@@ -32,6 +28,7 @@ def merge(
     """Join the languages of several models, or cut a model down to some."""
     from m2scale import storage
     from m2scale.merging import merge_models, require_empty
+    from m2scale.model_card import write_card
     from m2scale.model_folder import ModelFolder
 
     folders = {folder.location: folder for folder in map(ModelFolder, models)}
@@ -44,29 +41,16 @@ def merge(
     out = storage.absolute(out)
     require_empty(out)
     index = merge_models(list(folders.values()), out, winners, set(languages.split(",")) if languages else ())
+    write_card(out, list(folders.values()))
     print(f"Model: {out}\nLanguages: {', '.join(index.vocabularies)}")
 
 
 def info(model: Model, as_json: AsJson = False) -> None:
     """Describe a model: its languages, directions and size."""
-    from m2scale.model.sizes import count_parameters
+    from m2scale.model_card import describe
     from m2scale.model_folder import ModelFolder
-    from m2scale.tasks import all_modules
 
-    folder = ModelFolder(model)
-    index, sizes = folder.index, {code: len(folder.vocabulary(code)) for code in folder.languages}
-    keys = all_modules(folder.languages, index.shape)
-    facts = {
-        "languages": folder.languages,
-        "hubs": index.coverage.hubs,
-        "supervised": [":".join(pair) for pair in index.coverage.directions],
-        "synthetic": [":".join(pair) for pair in index.coverage.synthetic],
-        "vocabularies": sizes,
-        "parameters": sum(count_parameters(key, index.shape, sizes.get(key.language, 0)) for key in keys),
-        "shape": index.shape.model_dump(exclude={"preset"}),
-        "step": index.step,
-        "max_tokens": index.max_tokens,
-    }
+    facts = describe(ModelFolder(model))
     lines = (
         f"{name}: {', '.join(value) or 'none' if isinstance(value, list) else value}" for name, value in facts.items()
     )

@@ -9,9 +9,12 @@ from typing import IO
 
 from data_tools.lines import read_lines, split_lines
 from m2scale import storage
+from m2scale.errors import UserError
+from m2scale.vocab import normalize
 
 _CHUNK_LINES, _CHUNK_CHARACTERS = 4096, 1 << 20
 _PAUSE_SECONDS = 0.02
+_MAX_GLOSSARY_LINES = 200_000
 ENCODING_ADVICE = "Name the encoding that it was saved in with --encoding, such as cp1252 or utf-16."
 
 
@@ -59,6 +62,19 @@ def _with_pauses(lines: Iterator[str]) -> Iterator[str | None]:
         if item is None:
             return
         yield item
+
+
+def read_glossary(location: str, encoding: str) -> dict[str, str]:
+    entries: dict[str, str] = {}
+    for number, line in enumerate(read_lines(storage.absolute(location), encoding, ENCODING_ADVICE), start=1):
+        terms = [normalize(term) for term in line.strip().split("\t")]
+        if number > _MAX_GLOSSARY_LINES:
+            raise UserError(f"{location} has over {_MAX_GLOSSARY_LINES:,} lines, the limit for a glossary.")
+        if any(terms) and len(terms) != 2:
+            raise UserError(f"{location}, line {number}: write a source term, one tab, and its translation.")
+        if any(terms) and entries.setdefault(terms[0].casefold(), terms[1]) != terms[1]:
+            raise UserError(f"{location}, line {number}: '{terms[0]:.60}' already has another translation.")
+    return entries
 
 
 @contextmanager

@@ -98,6 +98,23 @@ def print_scores(result: dict[str, Any]) -> None:
     print(
         "Mean BLEU:", ", ".join(f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None)
     )
+    if result["wrong_language"] is not None:
+        print(f"Output in the wrong language: {result['wrong_language']:.1%}")
     for title, key in (("BLEU", "bleu_signature"), ("chrF", "chrf_signature")):
         for signature in sorted({score[key] for score in directions.values()}):
             print(f"{title} signature: {signature}")
+
+
+def print_addition(result: dict[str, Any]) -> None:
+    report = result["report"]
+    if report["new_directions"]:
+        print_scores(report["new_directions"])
+    changed = ", ".join(report["changed_old_modules"])
+    print(f"Of the old modules, {changed} changed." if changed else "Every old module is unchanged, byte for byte.")
+    if before := report.get("old_directions_before"):
+        after = report["old_directions_after"]["directions"]
+        rows = (
+            [name, f"{old['bleu']:.1f}", f"{after[name]['bleu']:.1f}"] for name, old in before["directions"].items()
+        )
+        print_table("BLEU of the old directions", ["", "before", "after"], rows)
+    print(f"Added {', '.join(result['languages'])}.\nModel: {result['model']}\nMLflow run: {result['mlflow_run_id']}")

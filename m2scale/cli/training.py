@@ -2,7 +2,9 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from m2scale.cli.options import AsJson, ConfigFile, Overrides
 
@@ -21,36 +23,62 @@ def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = F
     print(json.dumps(report)) if as_json else print_report(report)
 
 
-def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def plan(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    add_to: Annotated[str | None, Option(metavar="MODEL", help="Plan add-language on this model.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Show which worker would hold what, with memory, traffic and epochs."""
+    from data_tools.additions import addition_configs
+    from m2scale.base_model import load_run_config
+    from m2scale.cli.tables import print_plan
+    from m2scale.model_folder import ModelFolder
+
+    if not add_to:
+        summary = _plan_summary(load_run_config(config, overrides or []))
+        print(json.dumps(summary)) if as_json else print_plan(summary)
+        return
+    settings = load_run_config(config, [*(overrides or []), f"train.init_from={add_to}"])
+    additions = addition_configs(settings, ModelFolder(add_to), must_exist=False)
+    plans = {language: _plan_summary(each) for language, each in additions.items()}
+    if as_json:
+        trained = sum(summary["trained_parameters"] for summary in plans.values())
+        print(json.dumps({"trained_parameters": trained, "languages": plans}))
+    for language, summary in () if as_json else plans.items():
+        print(f"Adding {language}")
+        print_plan(summary)
+
+
+def _plan_summary(config: "Config") -> dict[str, Any]:
     import torch
 
     from data_tools.corpora import coverage_of, list_sources
-    from m2scale.base_model import load_run_config
-    from m2scale.cli.tables import print_plan
     from m2scale.data.prepared import Manifest
     from m2scale.kernels.hardware import choose_device, has_fast_bf16
     from m2scale.parallel.plan import Plan
     from m2scale.parallel.presets import choose_precision, deepspeed_settings
 
-    settings = load_run_config(config, overrides or [])
-    coverage, manifest = (
-        coverage_of(settings, list_sources(settings, "train", must_exist=False)),
-        Manifest.load(settings.run_dir),
-    )
-    planned = Plan(settings, coverage, manifest if manifest and manifest.was_made_for(settings, coverage) else None)
-    here = torch.device("cpu") if settings.cluster.device == "cpu" else choose_device("auto")
-    fast_bf16 = settings.cluster.device == "cuda" or has_fast_bf16(here)
-    precision = choose_precision(settings, deepspeed_settings(settings), fast_bf16)
-    summary = planned.summary(planned.place([""] * settings.cluster.workers), precision)
-    print(json.dumps(summary)) if as_json else print_plan(summary)
+    coverage = coverage_of(config, list_sources(config, "train", must_exist=False))
+    manifest = Manifest.load(config.run_dir)
+    planned = Plan(config, coverage, manifest if manifest and manifest.was_made_for(config, coverage) else None)
+    here = torch.device("cpu") if config.cluster.device == "cpu" else choose_device("auto")
+    fast_bf16 = config.cluster.device == "cuda" or has_fast_bf16(here)
+    precision = choose_precision(config, deepspeed_settings(config), fast_bf16)
+    return planned.summary(planned.place([""] * config.cluster.workers), precision)
 
 
 def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train a model. It prepares the data if needed, and resumes by itself."""
     from m2scale.base_model import load_run_config
 
-    outcome = train_with_progress(load_run_config(config, overrides or []))
+    settings = load_run_config(config, overrides or [])
+    if settings.backtranslate.rounds:
+        from ray_jobs.runtime.rounds import rounds_job
+
+        outcome = rounds_job(settings, train_with_progress)
+    else:
+        outcome = train_with_progress(settings)
     progress = outcome.progress
     if as_json:
         figures = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}

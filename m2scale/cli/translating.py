@@ -1,4 +1,4 @@
-"""The translate command."""
+"""The translate and score commands."""
 
 import json
 from typing import Annotated
@@ -18,6 +18,7 @@ def translate(
     output: Annotated[str | None, Option("--output", "-o", help="Write this file instead of stdout.")] = None,
     n_best: Annotated[int | None, Option(help="Print this many translations with scores, as JSON per line.")] = None,
     no_repeat: Annotated[int, Option(help="Never repeat an n-gram of this many pieces.")] = 0,
+    glossary: Annotated[str | None, Option(help="A file of source terms and, after a tab, their translations.")] = None,
     length_penalty: Annotated[float, Option(help="Higher values favour longer translations.")] = 0.6,
     encoding: Annotated[str, Option(help="The input's encoding. Output is UTF-8.")] = "utf-8",
     device: Device = "auto",
@@ -27,7 +28,7 @@ def translate(
     from functools import partial
 
     from m2scale import Translator
-    from m2scale.cli.streams import input_chunks, output_file
+    from m2scale.cli.streams import input_chunks, output_file, read_glossary
 
     targets = [code.strip() for code in target.split(",")]
     candidates = partial(
@@ -39,6 +40,7 @@ def translate(
         beam=beam,
         length_penalty=length_penalty,
         no_repeat=no_repeat,
+        glossary=read_glossary(glossary, encoding) if glossary else None,
     )
     candidates([])  # a wrong language or option shows before any input is awaited
     with output_file(output) as out:

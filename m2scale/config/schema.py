@@ -1,11 +1,30 @@
 """Every setting, with its default and its limits. docs/config.md explains them."""
 
-import re
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-LANGUAGE_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
+from m2scale.config.values import (
+    Count,
+    Direction,
+    Encoding,
+    Language,
+    Languages,
+    Layers,
+    LineSlice,
+    Location,
+    Names,
+    Positive,
+    Probability,
+    Section,
+    Seed,
+    Size,
+    Weight,
+    require_code,
+)
+
+MAX_BEAM = 64
 
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {"width": 64, "feed_forward": 256, "heads": 4, "encoder_layers": 2, "decoder_layers": 2},
@@ -19,73 +38,14 @@ BRIDGE_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def _language(code: str) -> str:
-    if not LANGUAGE_CODE.fullmatch(code):
-        raise ValueError(f"'{code}' is not a language code: use up to 32 letters, digits, '-' and '_', as in pt-BR")
-    return code
-
-
-def _direction(text: str) -> str:
-    source, _, target = text.partition(":")
-    if not (LANGUAGE_CODE.fullmatch(source) and LANGUAGE_CODE.fullmatch(target)) or source == target:
-        raise ValueError(f"'{text}' is not a direction: write two different languages, as in de:fr")
-    return text
-
-
-def _line_slice(text: str) -> str:
-    if not re.fullmatch(r"\d*:\d*(:([1-9]\d*)?)?", text):
-        raise ValueError(f"'{text}' is not a slice of lines: write start:stop:step with no negative part, as in 0::3")
-    return text
-
-
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except LookupError:
-        raise ValueError(f"'{name}' is not a text encoding: use a name such as utf-8, utf-16 or cp1252") from None
-    return name
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Language = Annotated[str, AfterValidator(_language)]
-Direction = Annotated[str, AfterValidator(_direction)]
-Location = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(ge=1, le=10**12, strict=True)]
-Size = Annotated[int, Field(ge=1, le=65536, strict=True)]
-Layers = Annotated[int, Field(ge=1, le=128, strict=True)]
-Seed = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
-Positive = Annotated[float, Field(gt=0)]
-Probability = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, populate_by_name=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, given: Any) -> Any:
-        """A section whose lines are all commented out is null in YAML."""
-        if not isinstance(given, dict):
-            return given
-        sections = {
-            name for name, field in cls.model_fields.items() if isinstance(field.default, Section | list | dict)
-        }
-        return {key: value for key, value in given.items() if value is not None or key not in sections}
-
-
 class Corpus(Section):
     files: dict[str, Location] | None = None
     file: Location | None = None
     languages: list[str] | None = None
     format: Literal["tsv", "jsonl", "parquet", "tmx"] | None = None
-    each: Annotated[list[Language] | None, BeforeValidator(_as_list), Field(alias="for", min_length=1)] = None
-    lines: Annotated[str, AfterValidator(_line_slice)] = ":"
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    each: Annotated[Languages | None, Field(alias="for", min_length=1)] = None
+    lines: LineSlice = ":"
+    encoding: Encoding = "utf-8"
     weight: Positive = 1.0
 
     @model_validator(mode="after")
@@ -97,7 +57,7 @@ class Corpus(Section):
         named = list(self.files or self.languages or [])
         for code in named:
             if not (self.each and code == "{lang}"):
-                _language(code)
+                require_code(code)
         if len(set(named)) < len(named):
             raise ValueError("'languages' names a language twice")
         return self
@@ -130,26 +90,58 @@ class Vocab(Section):
 
 
 class Noise(Section):
+    unit: Literal["piece", "word", "span"] = "piece"
     delete: Probability = 0.2
     mask: Probability = 0.1
     shuffle: Annotated[int, Field(ge=0)] = 3
 
 
 class Tasks(Section):
-    hub: Annotated[list[Language], BeforeValidator(_as_list)] = []
+    hub: Languages = []
     directions: Literal["hub", "all"] | Annotated[list[Direction], Field(min_length=1)] = "hub"
     denoise: Literal["dae", "rec", "none"] = "dae"
+    denoise_hub: bool = False
     noise: Noise = Noise()
+    pick: Literal["quota", "random"] = "quota"
     temperature: Annotated[float, Field(ge=0.1)] | None = None
     denoise_weight: Positive = 1.0
     synthetic_ratio: Positive | None = None
     tag_synthetic: bool = False
+    online: Literal["none", "direct", "hub"] = "none"
+
+    @model_validator(mode="after")
+    def _denoising_is_there(self) -> Self:
+        if self.denoise == "none" and (self.online != "none" or self.pick == "random"):
+            raise ValueError("'online' and 'pick: random' use the rows of denoising, so 'denoise' cannot be none")
+        return self
+
+
+class Loss(Section):
+    denoising: Positive = 1.0
+    synthetic: Positive = 1.0
+    alignment: Weight = 0.0
+    consistency: Weight = 0.0
 
 
 class Bridge(Section):
     kind: Literal["tab", "sel", "none"] = "tab"
     layers: Layers
     queries: Size
+    learned_queries: bool = True
+
+
+Kind = Literal["embedding", "encoder", "decoder"]
+
+
+class Group(Section):
+    languages: Annotated[Languages, Field(min_length=2)]
+    share: Annotated[list[Kind], Field(min_length=1)] = ["embedding", "encoder", "decoder"]
+
+    @model_validator(mode="after")
+    def _a_decoder_has_one_vocabulary(self) -> Self:
+        if "decoder" in self.share and "embedding" not in self.share:
+            raise ValueError("languages that share a decoder need one vocabulary, so share the embedding too")
+        return self
 
 
 class Model(Section):
@@ -161,7 +153,10 @@ class Model(Section):
     decoder_layers: Layers
     dropout: Probability = 0.1
     tie_output: bool = False
+    residual_drop: Layers | None = None
     bridge: Bridge
+    groups: dict[Language, Group] = {}
+    adapters: dict[Language, Size] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -175,9 +170,15 @@ class Model(Section):
         return PRESETS[preset] | given | {"bridge": bridge}
 
     @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
+    def _parts_fit(self) -> Self:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
+        if self.residual_drop and self.residual_drop > self.encoder_layers:
+            raise ValueError(f"residual_drop names a layer of the encoder, which has only {self.encoder_layers}")
+        shared = [(kind, code) for group in self.groups.values() for kind in group.share for code in group.languages]
+        for (kind, code), count in Counter(shared).items():
+            if count > 1 or code in self.adapters:
+                raise ValueError(f"{code} shares its {kind} twice, or has an adapter and shares a module")
         return self
 
 
@@ -196,14 +197,55 @@ class Train(Section):
     label_smoothing: Probability = 0.1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     init_from: Location | None = None
-    freeze: Annotated[list[str], BeforeValidator(_as_list)] = []
+    freeze: Names = []
     log_every: Count = 10
     checkpoint_every: Count = 1000
     keep_checkpoints: Count = 3
     validate_every: Count | None = None
+    bleu_sentences: Annotated[int, Field(ge=0, le=10_000)] = 100
+    best_by: Literal["loss", "bleu"] = "loss"
     patience: Count | None = None
+    average: Count = 1
     max_skipped_steps: Count = 20
     profile: bool = False
+
+    @model_validator(mode="after")
+    def _what_is_needed_is_kept(self) -> Self:
+        if self.average > self.keep_checkpoints:
+            raise ValueError(f"average ({self.average}) is more than keep_checkpoints ({self.keep_checkpoints})")
+        if self.best_by == "bleu" and not self.bleu_sentences:
+            raise ValueError("best_by is bleu, so bleu_sentences cannot be 0")
+        return self
+
+
+class Generation(Section):
+    method: Literal["beam", "greedy", "top-k", "nucleus", "noised-beam"] = "beam"
+    beam: Annotated[int, Field(ge=1, le=MAX_BEAM)] = 4
+    top_k: Annotated[int, Field(ge=1, le=1000)] = 10
+    top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
+    via: Language | None = None
+    seed: Seed = 1
+
+
+class Filters(Section):
+    min_score: Annotated[float, Field(le=0)] | None = None
+    min_round_trip: Annotated[float, Field(ge=0, le=100)] | None = None
+    max_ratio: Annotated[float, Field(gt=1)] = 3.0
+
+
+class Backtranslate(Section):
+    rounds: Annotated[int, Field(ge=0, le=100)] = 0
+    directions: list[Direction] = []
+    forward: bool = False
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+    generation: Generation = Generation()
+    filters: Filters = Filters()
+
+
+class Addition(Section):
+    train_bridge: bool = False
+    adapter: Size | None = None
+    related: dict[Language, Language] = {}
 
 
 class Cluster(Section):
@@ -240,7 +282,10 @@ class Config(Section):
     vocab: Vocab = Vocab()
     tasks: Tasks = Tasks()
     model: Model = Model.model_validate({})
+    loss: Loss = Loss()
     train: Train = Train()
+    backtranslate: Backtranslate = Backtranslate()
+    addition: Addition = Addition()
     cluster: Cluster = Cluster()
     tracking: Tracking = Tracking()
 

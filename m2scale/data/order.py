@@ -56,3 +56,26 @@ class Rota:
 
     def share(self, member: int) -> float:
         return float(self.quotas[member] / len(self._cycle))
+
+
+class Toss:
+    """Of every two turns, a seeded coin gives one to each rota. So the counts still have a closed form."""
+
+    def __init__(self, first: Rota, second: Rota, seed: int) -> None:
+        self._rotas, self._split, self._seed = (first, second), len(first.quotas), seed
+
+    def _side_at(self, turn: int) -> int:
+        return (derive_seed(self._seed, turn // 2) + turn) % 2
+
+    def member_at(self, turn: int) -> int:
+        side = self._side_at(turn)
+        return side * self._split + self._rotas[side].member_at(turn // 2)
+
+    def turns_before(self, turn: int, member: int) -> int:
+        side = int(member >= self._split)
+        own_turns = turn // 2 + (turn % 2 == 1 and self._side_at(turn - 1) == side)
+        return self._rotas[side].turns_before(own_turns, member - side * self._split)
+
+    def share(self, member: int) -> float:
+        side = int(member >= self._split)
+        return self._rotas[side].share(member - side * self._split) / 2

@@ -79,7 +79,8 @@ class Manifest(BaseModel):
 
 
 def settings_digest(config: Config) -> str:
-    return storage.digest(config.model_dump_json(include={"data", "vocab"}).encode())
+    joint = "".join(str(group.languages) for group in config.model.groups.values() if "embedding" in group.share)
+    return storage.digest(config.model_dump_json(include={"data", "vocab"}).encode() + joint.encode())
 
 
 def store_of(config: Config) -> str:

@@ -1,37 +1,26 @@
 """Translation in bulk, for synthetic training data."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from pydantic import Field
 
-from m2scale.config import schema
+from m2scale.config.schema import Generation, Noise
 from m2scale.data.noise import add_noise
 from m2scale.data.order import derive_seed
 from m2scale.data.sentences import Sentences
 from m2scale.decoding.loaded import LoadedModel
 from m2scale.decoding.sampling import sample
-from m2scale.decoding.search import MAX_BEAM, Hypothesis, Search, beam_search
-from m2scale.decoding.translator import Translation, batches_by_length, length_limits
+from m2scale.decoding.search import Hypothesis, Search, beam_search, length_limits
+from m2scale.decoding.translator import Translation, batches_by_length
 from m2scale.model.packed import Memory
 
 _NUCLEUS_CANDIDATES = 256
-_BEAM_NOISE = schema.Noise(delete=0.1, mask=0.0, shuffle=3)
+_BEAM_NOISE = Noise(delete=0.1, mask=0.0, shuffle=3)
 
 
-class Generation(schema.Section):
-    method: Literal["beam", "greedy", "top-k", "nucleus", "noised-beam"] = "beam"
-    beam: Annotated[int, Field(ge=1, le=MAX_BEAM)] = 4
-    top_k: Annotated[int, Field(ge=1, le=1000)] = 10
-    top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
-    via: schema.Language | None = None
-    seed: schema.Seed = 1
-
-    @property
-    def search(self) -> Search:
-        return Search(self.beam if self.method.endswith("beam") else 1)
+def _search(how: Generation) -> Search:
+    return Search(how.beam if how.method.endswith("beam") else 1)
 
 
 @torch.inference_mode()
@@ -40,13 +29,13 @@ def generate(
 ) -> dict[str, list[Translation]]:
     """Each text whole, in each target language, scored by mean log-probability. `keys` seed the rows' draws."""
     if how.via and how.via != source:
-        found = generate(model, texts, keys, source, [how.via], Generation(method="beam", beam=how.search.beam))
+        found = generate(model, texts, keys, source, [how.via], Generation(method="beam", beam=_search(how).beam))
         onward = [target for target in targets if target != how.via]
         found |= generate(model, [pivot.text for pivot in found[how.via]], keys, how.via, onward, how)
         return {target: found[target] for target in targets}
     rows = [model.vocabulary(source).encode(text) for text in texts]
     results = {target: [Translation("", 0.0)] * len(rows) for target in targets}
-    for batch in batches_by_length(rows, model.device, how.search) if targets else ():
+    for batch in batches_by_length(rows, model.device, _search(how)) if targets else ():
         text = Sentences.of([rows[row] for row in batch])
         (memory,) = model.network(source).encode([source], [text])
         for target in targets:
@@ -66,9 +55,9 @@ def _write(
         return sample(model.speaker(target), memory, limits, seeds, k, mass)
     written = []
     for ((tokens, score), *_), seed in zip(
-        beam_search(model.speaker(target), memory, limits, how.search), seeds, strict=True
+        beam_search(model.speaker(target), memory, limits, _search(how)), seeds, strict=True
     ):
-        mean = score * (len(tokens) + 1) ** (how.search.length_penalty - 1)
+        mean = score * (len(tokens) + 1) ** (_search(how).length_penalty - 1)
         if how.method == "noised-beam":
             tokens = add_noise(Sentences.of([tokens]), _BEAM_NOISE, np.random.default_rng(seed)).tokens.tolist()
         written.append(Hypothesis(tokens, mean))

@@ -4,17 +4,15 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from torch import nn
 
-from m2scale.decoding.search import IMPOSSIBLE
 from m2scale.decoding.stepper import Speaker
 from m2scale.errors import UserError
 from m2scale.kernels import int8, native
 from m2scale.kernels.hardware import DTYPES, choose_device, has_fast_bf16, keep_freed_memory
+from m2scale.keys import ModuleKey, decoding_modules, encoding_modules
 from m2scale.model.modules import build_module
 from m2scale.model.network import Network
 from m2scale.model_folder import ModelFolder
-from m2scale.tasks import ModuleKey, decoding_modules, encoding_modules
 
 
 def require_precision(precision: str) -> None:
@@ -44,12 +42,15 @@ class LoadedModel:
         return precision
 
     def network(self, source: str, target: str | None = None) -> Network:
-        keys = encoding_modules(source, self.folder.index.shape) + (decoding_modules(target) if target else [])
-        return Network({key: self._module(key) for key in keys})
+        shape = self.folder.index.shape
+        return self._network(encoding_modules(source, shape) + (decoding_modules(target, shape) if target else []))
+
+    def _network(self, keys: list[ModuleKey]) -> Network:
+        return Network(self.folder.index.shape, {key: self._module(key) for key in keys})
 
     def _load(self, key: ModuleKey) -> Any:
-        sizes = {key.language: len(self.vocabulary(key.language))} if key.language else {}
-        module = build_module(key, self.folder.index.shape, sizes)
+        owners = [code for code in key.languages(self.folder.index.shape) if code in self.folder.index.vocabularies]
+        module = build_module(key, self.folder.index.shape, {code: len(self.vocabulary(code)) for code in owners[:1]})
         module.load_state_dict(self.folder.weights(key))
         module.eval().requires_grad_(False).to(self.device, self._dtype)
         if self.precision == "int8":
@@ -57,11 +58,5 @@ class LoadedModel:
         return module
 
     def _speaker(self, language: str) -> Speaker:
-        modules = {key: self._module(key) for key in decoding_modules(language)}
-        embedding, decoder = modules.values()
-        weight = Network(modules).projection(language)
-        bias = weight.new_zeros(len(weight))
-        bias[self.vocabulary(language).unspeakable] = IMPOSSIBLE
-        if self.precision == "int8":
-            return Speaker(embedding, decoder, int8.Int8Linear(weight, bias))
-        return Speaker(embedding, decoder, lambda states: nn.functional.linear(states, weight, bias))
+        network = self._network(decoding_modules(language, self.folder.index.shape))
+        return Speaker.of(network, language, self.vocabulary(language), self.precision == "int8")

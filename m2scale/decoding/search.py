@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from m2scale.decoding.stepper import Speaker, Stepper
+from m2scale.config.schema import MAX_BEAM
+from m2scale.data.sentences import Sentences
+from m2scale.decoding.stepper import IMPOSSIBLE, Speaker, Stepper
 from m2scale.errors import UserError
 from m2scale.kernels import kernels_for
 from m2scale.model.packed import Memory
 from m2scale.vocab import END, START
-
-MAX_BEAM = 64
-IMPOSSIBLE = -30000.0  # a logit that is never chosen, and that fp16 can hold
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,11 @@ class Hypothesis(NamedTuple):
     score: float
 
 
+def length_limits(source: Sentences) -> np.ndarray:
+    """The most tokens that each sentence's translation may have."""
+    return 3 * source.lengths + 10
+
+
 def beam_search(speaker: Speaker, memory: Memory, limits: np.ndarray, search: Search) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first, of at least one token and at most its own limit."""
     beam = search.beam
@@ -46,7 +50,7 @@ def beam_search(speaker: Speaker, memory: Memory, limits: np.ndarray, search: Se
         length, width = prefixes.shape[1], len(prefixes) // len(live)
         logits = stepper.step(live, parents, prefixes[:, -1])
         if search.no_repeat:
-            _forbid_repeats(logits, prefixes, search.no_repeat)
+            forbid_repeats(logits, prefixes, search.no_repeat)
         # One more than the beam, so that a full beam goes on even where the end is among the best.
         log_probs, tokens = (part.cpu().numpy() for part in kernels_for(memory.states).top_log_probs(logits, beam + 1))
         if length == 1:
@@ -75,7 +79,7 @@ def beam_search(speaker: Speaker, memory: Memory, limits: np.ndarray, search: Se
     return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)[:beam] for hypotheses in finished]
 
 
-def _forbid_repeats(logits: Tensor, prefixes: np.ndarray, size: int) -> None:
+def forbid_repeats(logits: Tensor, prefixes: np.ndarray, size: int) -> None:
     if prefixes.shape[1] <= size:
         return
     ngrams = np.lib.stride_tricks.sliding_window_view(prefixes[:, 1:], size, axis=1)

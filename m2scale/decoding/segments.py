@@ -1,12 +1,12 @@
 """Cuts a line into pieces that the model can take, and joins their translations."""
 
 import logging
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
 import sentencex
 
+from m2scale.tasks import plain_language
 from m2scale.vocab import Vocabulary, normalize
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ Segment = tuple[int, ...]
 def segments_of(line: str, language: str, vocabulary: Vocabulary, limit: int) -> list[Segment]:
     """The line's sentences as tokens. A sentence over `limit` tokens is cut between words."""
     text = normalize(line)
-    sentences = sentencex.segment(re.split("[-_]", language.lower())[0], text) if text else []
+    sentences = sentencex.segment(plain_language(language), text) if text else []
     encoded = [tokens for sentence in sentences if (tokens := vocabulary.encode(sentence))]
     pieces = [piece for tokens in encoded for piece in _cut(tokens, vocabulary, limit)]
     if (total := sum(map(len, pieces))) > limit:
@@ -33,7 +33,7 @@ def _cut(tokens: list[int], vocabulary: Vocabulary, limit: int) -> Iterator[Segm
     first = 0
     while len(tokens) - first > limit:
         ends = range(first + limit, first + limit // 2, -1)
-        end = next((end for end in ends if vocabulary.starts_word(tokens[end])), first + limit)
+        end = next((end for end in ends if vocabulary.word_starts[tokens[end]]), first + limit)
         yield tuple(tokens[first:end])
         first = end
     yield tuple(tokens[first:])

@@ -1,16 +1,17 @@
 """The Python API for translation."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from m2scale.data.sentences import Sentences
+from m2scale.decoding.glossary import Glossary, search_with_terms
 from m2scale.decoding.loaded import LoadedModel
 from m2scale.decoding.scoring import score_pairs
-from m2scale.decoding.search import Hypothesis, Search, beam_search
+from m2scale.decoding.search import Hypothesis, Search, beam_search, length_limits
 from m2scale.decoding.segments import Segment, join_translations, segments_of
 from m2scale.errors import UserError
 from m2scale.model_folder import ModelFolder
@@ -50,9 +51,17 @@ class Translator:
         beam: int = 4,
         length_penalty: float = 0.6,
         no_repeat: int = 0,
+        glossary: Mapping[str, str] | None = None,
     ) -> list[str]:
         found = self.candidates(
-            lines, source, [target], via=via, beam=beam, length_penalty=length_penalty, no_repeat=no_repeat
+            lines,
+            source,
+            [target],
+            via=via,
+            beam=beam,
+            length_penalty=length_penalty,
+            no_repeat=no_repeat,
+            glossary=glossary,
         )
         return [best.text for best, *_ in found[target]]
 
@@ -67,6 +76,7 @@ class Translator:
         beam: int = 4,
         length_penalty: float = 0.6,
         no_repeat: int = 0,
+        glossary: Mapping[str, str] | None = None,
     ) -> dict[str, list[list[Translation]]]:
         """For each target and line, the best translations with their scores. Each sentence is encoded once."""
         if isinstance(lines, str) or isinstance(targets, str):
@@ -78,13 +88,22 @@ class Translator:
         search = Search(beam, length_penalty, no_repeat)
         for language in (source, *targets, via or source):
             self._model.folder.require_language(language)
+        if glossary and len(targets) > 1:
+            raise UserError("A glossary is for one target language. Translate into each by itself.")
+        lines = list(lines)
         if via and via != source:
-            lines = list(lines)
-            direct = self._translate(lines, source, [via], search, n_best)
+            found = self._translate(lines, source, [via], search, n_best)
             onward = [target for target in targets if target != via]
-            found = direct | self._translate([best.text for best, *_ in direct[via]], via, onward, search, n_best)
-            return {target: found[target] for target in targets}
-        return self._translate(lines, source, targets, search, n_best)
+            found |= self._translate([best.text for best, *_ in found[via]], via, onward, search, n_best)
+        else:
+            found = self._translate(lines, source, targets, search, n_best)
+        terms = Glossary(glossary or {})
+        for target in targets if glossary else ():
+            route = [source, target] if via in (None, source, target) else [source, via or "", target]
+            for row, line in enumerate(lines):
+                if not all(term in each.text for term in terms.terms_for(line) for each in found[target][row]):
+                    found[target][row] = self._with_terms(line, route, terms, search, n_best)
+        return {target: found[target] for target in targets}
 
     def score(self, sources: Sequence[str], targets: Sequence[str], source: str, target: str) -> list[float]:
         """For each pair of lines, the mean log-probability of the target's tokens and its end."""
@@ -105,6 +124,25 @@ class Translator:
             results[target] = [_best_joined([texts[segment] for segment in line], n_best) for line in by_line]
         return results
 
+    @torch.inference_mode()
+    def _with_terms(
+        self, line: str, route: list[str], glossary: Glossary, search: Search, n_best: int
+    ) -> list[Translation]:
+        """Search again for a line whose translation lacks a term. `route` is the source, any hub, and the target."""
+        model, sentences = self._model, []
+        read, written = model.vocabulary(route[0]), model.vocabulary(route[-1])
+        for segment in segments_of(line, route[0], read, model.folder.index.max_tokens):
+            terms = [tuple(written.encode(term)) for term in glossary.terms_for(read.decode(segment))]
+            if len(route) > 2:
+                segment = tuple(
+                    _search_segments(model, [segment], route[0], route[1:2], search)[route[1]][segment][0].tokens
+                )
+            text = Sentences.of([segment])
+            (memory,) = model.network(route[-2]).encode([route[-2]], [text])
+            found = search_with_terms(model.speaker(route[-1]), memory, int(length_limits(text)[0]), terms, search)
+            sentences.append([Translation(written.decode(each.tokens), each.score) for each in found[:n_best]])
+        return _best_joined(sentences, n_best)
+
 
 @torch.inference_mode()
 def _search_segments(
@@ -120,11 +158,6 @@ def _search_segments(
                 zip(batch, beam_search(model.speaker(target), memory, length_limits(text), search), strict=True)
             )
     return found
-
-
-def length_limits(source: Sentences) -> np.ndarray:
-    """The most tokens that each sentence's translation may have."""
-    return 3 * source.lengths + 10
 
 
 def batches_by_length(rows: Sequence[Sequence[int]], device: torch.device, search: Search) -> list[list[int]]:

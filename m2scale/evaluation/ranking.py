@@ -8,11 +8,13 @@ COLUMNS = {
     "zero-shot": "test/zero_shot_bleu",
     "supervised": "test/supervised_bleu",
     "pivot": "test/pivot_bleu",
+    "wrong language": "test/wrong_language",
     "cosine": "test/cosine",
     "retrieval": "test/retrieval",
     "validation loss": "valid_loss",
 }
-_NOT_A_SETTING = re.compile(r"run_dir|model_digest|variant|data\.prepared|(mlflow|tracking)\..*")
+_BLEU = "test/bleu/"
+_NOT_A_SETTING = re.compile(r"run_dir|model_digest|variant|data\.prepared|(mlflow|tracking|synthetic)\..*")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Ranked:
     status: str
     scores: dict[str, float | None]
     differences: dict[str, str]
+    minutes: float | None
+    bleu: dict[str, float]  # by direction
 
 
 def rank(runs: list[dict[str, Any]]) -> list[Ranked]:
@@ -39,6 +43,12 @@ def rank(runs: list[dict[str, Any]]) -> list[Ranked]:
             run["status"],
             {title: run["metrics"].get(key) for title, key in COLUMNS.items()},
             {key: run["settings"][key] for key in varying if key in run["settings"]},
+            run["minutes"],
+            {
+                key.removeprefix(_BLEU).replace(".", ":"): value
+                for key, value in run["metrics"].items()
+                if key.startswith(_BLEU)
+            },
         )
         for run in sorted(runs, key=order)
     ]

@@ -1,6 +1,5 @@
 """sacreBLEU and chrF for each direction, directly and through the hub."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
 from m2scale.decoding.translator import Translator
-from m2scale.tasks import Coverage, Pair
+from m2scale.tasks import Coverage, Pair, plain_language
 
-# Japanese and Korean are scored by character: their MeCab tokenizers need dictionaries that are not installed.
-_TOKENIZERS = dict.fromkeys(("zh", "zho", "cmn", "yue"), "zh") | dict.fromkeys(("ja", "jpn", "ko", "kor"), "char")
+_CODES = {"zh": ("zh", "zho", "cmn", "yue"), "ja-mecab": ("ja", "jpn"), "ko-mecab": ("ko", "kor")}
+_TOKENIZERS = {code: tokenizer for tokenizer, codes in _CODES.items() for code in codes}
 
 
 @dataclass(frozen=True)
@@ -26,29 +25,37 @@ class TestSet:
 
 
 def bleu_for(language: str) -> BLEU:
-    return BLEU(tokenize=_TOKENIZERS.get(re.split("[-_]", language.lower())[0], "13a"), force=True)
+    return BLEU(tokenize=_TOKENIZERS.get(plain_language(language), "13a"), force=True)
 
 
-def translate_tests(
-    translator: Translator, tests: dict[Pair, TestSet], beam: int, via: str | None = None
-) -> Iterator[tuple[Pair, list[str]]]:
+def translate_tests(translator: Translator, tests: dict[Pair, TestSet], beam: int) -> Iterator[tuple[Pair, list[str]]]:
     """Directions that share their source text are translated together, so that it is encoded once."""
     targets = defaultdict(list)
     for (source, target), test in tests.items():
         targets[source, test.sources].append(target)
     for (source, lines), wanted in targets.items():
-        for target, found in translator.candidates(lines, source, wanted, beam=beam, via=via).items():
+        for target, found in translator.candidates(lines, source, wanted, beam=beam).items():
             yield (source, target), [best.text for best, *_ in found]
+
+
+def _pivot_tests(
+    translator: Translator, coverage: Coverage, tests: dict[Pair, TestSet], beam: int
+) -> Iterator[tuple[Pair, list[str]]]:
+    """The zero-shot directions, through a hub."""
+    in_hub: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+    for (source, target), test in tests.items():
+        if (source, target) not in coverage.directions and (way := coverage.pivot(source, target)):
+            if (key := (source, way[0], test.sources)) not in in_hub:
+                in_hub[key] = translator.translate(test.sources, source, way[0], beam=beam)
+            yield (source, target), translator.translate(in_hub[key], way[1], target, beam=beam)
 
 
 def evaluate(
     translator: Translator, coverage: Coverage, tests: dict[Pair, TestSet], beam: int, resamples: int = 0
 ) -> tuple[dict[str, dict[str, Any]], dict[Pair, list[str]]]:
     """Each direction's scores, and the hypotheses that they come from. `resamples` adds confidence intervals."""
-    hub, supervised = next(iter(coverage.hubs), None), set(coverage.directions)
-    hypotheses = dict(translate_tests(translator, tests, beam))
-    pivotable = {pair: test for pair, test in tests.items() if hub and pair not in supervised and hub not in pair}
-    pivoted = dict(translate_tests(translator, pivotable, beam, via=hub))
+    supervised, hypotheses = set(coverage.directions), dict(translate_tests(translator, tests, beam))
+    pivoted = dict(_pivot_tests(translator, coverage, tests, beam))
     directions: dict[str, dict[str, Any]] = {}
     for (source, target), test in tests.items():
         bleu, chrf, references = bleu_for(target), CHRF(), [list(test.references)]
@@ -90,5 +97,6 @@ def means(scores: list[dict[str, Any]]) -> dict[str, float | None]:
         "supervised_bleu": [score["bleu"] for score in scores if not score["zero_shot"]],
         "zero_shot_bleu": [score["bleu"] for score in scores if score["zero_shot"]],
         "pivot_bleu": [score["pivot_bleu"] for score in scores if "pivot_bleu" in score],
+        "wrong_language": [score["wrong_language"] for score in scores if score.get("wrong_language") is not None],
     }
     return {name: fmean(values) if values else None for name, values in groups.items()}

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from m2scale.kernels import compiler, native
+from m2scale.kernels.linear import Linear
 
 _PANEL = 64  # outputs that the kernel computes together
 
@@ -37,7 +38,7 @@ class Int8Linear(nn.Module):
 def quantize(module: nn.Module) -> None:
     """Replace every linear layer inside `module` that the kernel can take."""
     for name, child in module.named_children():
-        if isinstance(child, nn.Linear) and child.in_features % native.LANES == 0:
+        if isinstance(child, Linear) and child.in_features % native.LANES == 0:
             setattr(module, name, Int8Linear(child.weight, child.bias))
         else:
             quantize(child)

@@ -44,15 +44,15 @@ class FeedForward(Sublayer):
 
 
 class SelfAttention(Sublayer):
-    def __init__(self, shape: schema.Model, causal: bool) -> None:
+    def __init__(self, shape: schema.Model, causal: bool, residual: bool = True) -> None:
         super().__init__(shape, shape.width)
-        self.causal = causal
+        self.causal, self.residual = causal, residual
         self.query_key_value = Linear(shape.width, 3 * shape.width)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         q, k, v = self.query_key_value(x).chunk(3, dim=1)
         mixed = kernels_for(x, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
-        return self.finish(x, mixed)
+        return self.finish(x if self.residual else torch.zeros_like(x), mixed)
 
     def step(self, x: Tensor, history: Tensor, ancestry: np.ndarray) -> Tensor:
         """Attend from each hypothesis's newest token. Its key and value go to the rows in ancestry's last column."""
@@ -84,10 +84,22 @@ class CrossAttention(Sublayer):
         return self.finish(x, mixed)
 
 
-class EncoderLayer(nn.Module):
-    def __init__(self, shape: schema.Model) -> None:
+class Adapter(nn.Module):
+    """A language's own small correction to the bridge's output. It starts as none."""
+
+    def __init__(self, width: int, inner_width: int) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(shape, causal=False)
+        self.down, self.up = nn.Linear(width, inner_width), nn.Linear(inner_width, width, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.up(self.down(x).relu())
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, shape: schema.Model, residual: bool) -> None:
+        super().__init__()
+        self.self_attention = SelfAttention(shape, causal=False, residual=residual)
         self.feed_forward = FeedForward(shape)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:

@@ -1,16 +1,18 @@
 """Routes sentences through whichever modules are at hand."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor
 
+from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.kernels.layout import Layout
+from m2scale.keys import BRIDGE, ModuleKey, key_of
 from m2scale.model.packed import Memory, Packed
-from m2scale.tasks import BRIDGE, ModuleKey
 from m2scale.vocab import END, START
 
 
@@ -25,31 +27,51 @@ def by_language(languages: Iterable[str]) -> dict[str, list[int]]:
 class Network:
     """Not an nn.Module: no engine or checkpoint ever treats the modules as one, and a worker holds only some."""
 
-    def __init__(self, modules: dict[ModuleKey, Any]) -> None:
-        self.modules = modules
+    def __init__(self, shape: schema.Model, modules: dict[ModuleKey, Any]) -> None:
+        self.shape, self.modules = shape, modules
+
+    def module(self, kind: schema.Kind, language: str) -> Any:
+        return self.modules[key_of(kind, language, self.shape)]
 
     def encode(self, languages: Sequence[str], texts: Sequence[Sentences]) -> list[Memory]:
-        """A memory for each text. Each encoder runs once, and so does the bridge."""
-        groups, encoded = by_language(languages), []
+        """A memory for each text. Each language runs through its encoder once, and all through the bridge together."""
+        groups, encoded = by_language(languages), {}
         for language, places in groups.items():
             source = Sentences.join([texts[place] for place in places]).followed_by(END)
-            encoded.append(self.modules[ModuleKey("encoder", language)](self._embed(language, source)))
-        memory = Packed.join(encoded)
-        if BRIDGE in self.modules:
-            memory = self.modules[BRIDGE](memory)
-        order = [place for places in groups.values() for place in places]
-        parts = memory.split([len(texts[place]) for place in order])
-        return [parts[index] for index in np.argsort(order)]
+            encoded[language] = self.module("encoder", language)(self._embed(language, source))
+        memories: dict[int, Memory] = {}
+        for learns in (True, False):  # apart, so that a frozen encoder's rows cost a frozen bridge no backward pass
+            if together := [language for language in groups if encoded[language].states.requires_grad == learns]:
+                memory = Packed.join([encoded[language] for language in together])
+                memory = self.modules[BRIDGE](memory) if BRIDGE in self.modules else memory
+                order = [place for language in together for place in groups[language]]
+                memories.update(zip(order, memory.split([len(texts[place]) for place in order]), strict=True))
+        return [self._adapted(language, memories[place]) for place, language in enumerate(languages)]
 
     def decode(self, language: str, target: Sentences, memory: Memory) -> Packed:
         """The states that predict each of the target's tokens, and then its end."""
-        return self.modules[ModuleKey("decoder", language)](self._embed(language, target.preceded_by(START)), memory)
+        return self.module("decoder", language)(self._embed(language, target.preceded_by(START)), memory)
 
     def projection(self, language: str) -> Tensor:
         """[vocabulary, width]"""
-        own = self.modules[ModuleKey("decoder", language)].projection
-        return self.modules[ModuleKey("embedding", language)].weight if own is None else own
+        own = self.module("decoder", language).projection
+        return self.module("embedding", language).weight if own is None else own
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """No dropout and no gradients, for a while."""
+        training = [module for module in self.modules.values() if module.training]
+        for module in training:
+            module.eval()
+        with torch.no_grad():
+            yield
+        for module in training:
+            module.train()
 
     def _embed(self, language: str, text: Sentences) -> Packed:
         layout = Layout.of(text.lengths)
-        return Packed(self.modules[ModuleKey("embedding", language)](text.tokens, layout.positions()), layout)
+        return Packed(self.module("embedding", language)(text.tokens, layout.positions(), language), layout)
+
+    def _adapted(self, language: str, memory: Memory) -> Memory:
+        adapter = self.module("encoder", language).adapter
+        return memory if adapter is None else Packed(adapter(memory.states), memory.layout)

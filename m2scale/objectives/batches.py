@@ -7,6 +7,7 @@ import numpy as np
 
 from m2scale.config import schema
 from m2scale.data.noise import add_noise
+from m2scale.data.prepared import Manifest
 from m2scale.data.sentences import Sentences
 from m2scale.data.stream import Rows
 from m2scale.tasks import Task
@@ -44,9 +45,10 @@ class Denoising:
     """Restore a sentence from a noisy copy (DAE)."""
 
     noise: schema.Noise
+    word_starts: np.ndarray | None
 
     def batch(self, task: Task, rows: Rows, random: np.random.Generator) -> Batch:
-        return Batch(task, add_noise(rows[task.source], self.noise, random), rows[task.target])
+        return Batch(task, add_noise(rows[task.source], self.noise, random, self.word_starts), rows[task.target])
 
 
 class TaggedTranslation:
@@ -56,7 +58,19 @@ class TaggedTranslation:
         return Batch(task, rows[task.source].followed_by(START), rows[task.target])
 
 
-def objective_for(task: Task, settings: schema.Tasks) -> Objective:
+class OnlineBacktranslation:
+    """The source starts as the target itself. training/online.py translates it, with the weights of its step."""
+
+    def batch(self, task: Task, rows: Rows, random: np.random.Generator) -> Batch:
+        return Batch(task, rows[task.target], rows[task.target])
+
+
+def objective_for(task: Task, settings: schema.Tasks, manifest: Manifest) -> Objective:
+    if task.route:
+        return OnlineBacktranslation()
     if task.synthetic and settings.tag_synthetic:
         return TaggedTranslation()
-    return Denoising(settings.noise) if task.denoises and settings.denoise == "dae" else Translation()
+    if task.denoises and settings.denoise == "dae":
+        by_word = settings.noise.unit == "word"
+        return Denoising(settings.noise, manifest.vocabulary(task.source).word_starts if by_word else None)
+    return Translation()

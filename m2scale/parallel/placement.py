@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from m2scale.errors import UserError
+from m2scale.keys import ModuleKey
 from m2scale.parallel.schedule import Schedule
-from m2scale.tasks import ModuleKey
 
 _SPLIT_ABOVE = 1.1  # a language is spread over several workers when it carries this much of one worker's share
 
@@ -83,7 +83,7 @@ def _modules(schedule: Schedule, slots: Slots) -> set[ModuleKey]:
 
 
 def _languages(schedule: Schedule, slots: Slots) -> set[str]:
-    return {key.language for key in _modules(schedule, slots)} - schedule.hubs - {""}
+    return {key.owner for key in _modules(schedule, slots)} - schedule.hubs - {""}
 
 
 def _linked(members: Sequence[Collection[str]]) -> list[list[int]]:

@@ -9,17 +9,19 @@ from m2scale.config import Config
 from m2scale.data.order import derive_seed
 from m2scale.data.prepared import Manifest
 from m2scale.data.stream import Stream
+from m2scale.keys import BRIDGE, ModuleKey, key_of
 from m2scale.model.sizes import count_parameters
 from m2scale.parallel.placement import Placement, place
 from m2scale.parallel.schedule import Schedule
-from m2scale.tasks import BRIDGE, Coverage, ModuleKey, Task, build_tasks
+from m2scale.tasks import Coverage, Task, build_tasks
 from m2scale.vocab import SPECIAL_TOKENS
 
-_RUNTIME_BYTES = 500 << 20  # Python, PyTorch, Ray and DeepSpeed
+_RUNTIME_BYTES = 700 << 20  # Python, PyTorch, Ray and DeepSpeed, as measured on CPUs
 _TRAINED_BYTES = 20  # per parameter: weights, master weights, two Adam moments, and gradients twice
 _FROZEN_BYTES = 4
 _ASSUMED_LENGTH = 25  # tokens per sentence, before the data is prepared
 _SAMPLED_STEPS = 120
+_GENERATING_COST = 0.7  # of greedy search, against training on the same batch
 
 
 class Plan:
@@ -29,13 +31,11 @@ class Plan:
         self.config, self.coverage, self.manifest = config, coverage, manifest
         tasks = build_tasks(coverage, config)
         self.trained = {key for task in tasks for key in task.trained}
-        sizes = manifest.vocabulary_sizes if manifest else {}
-        self.parameters = {
-            key: count_parameters(key, config.model, sizes.get(key.language, config.vocab.size + SPECIAL_TOKENS))
-            for task in tasks
-            for key in task.modules
-        }
-        self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step)
+        full = dict.fromkeys(coverage.languages, config.vocab.size + SPECIAL_TOKENS)
+        sizes = manifest.vocabulary_sizes if manifest else full
+        self.parameters = {key: count_parameters(key, config.model, sizes) for task in tasks for key in task.modules}
+        toss_seed = config.seed if config.tasks.pick == "random" else None
+        self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step, toss_seed)
 
     def stream(self, task: Task) -> Stream:
         assert self.manifest is not None
@@ -72,7 +72,7 @@ class Plan:
             work = sum(self._slot_work[slot] for slot in slots)
             workers.append(
                 {
-                    "languages": sorted({key.language for key in held} - {""}),
+                    "languages": sorted({code for key in held for code in key.languages(self.config.model)}),
                     "parameters": sum(self.parameters[key] for key in held),
                     "load": round(work / sum(self._slot_work) * len(placement.slots), 4),
                     "slots": len(slots),
@@ -97,7 +97,7 @@ class Plan:
 
     def _weights(self, tasks: list[Task]) -> dict[Task, float]:
         settings, weights = self.config.tasks, {task: self._weight(task) for task in tasks}
-        real = sum(weight for task, weight in weights.items() if not (task.denoises or task.synthetic))
+        real = sum(weight for task, weight in weights.items() if task.is_parallel)
         synthetic = sum(weight for task, weight in weights.items() if task.synthetic)
         for task in tasks:
             if task.denoises:
@@ -131,10 +131,15 @@ class Plan:
             return 1.0
         shards, model, noise = self.manifest.train[task.view], self.config.model, self.config.tasks.noise
         rows = sum(shard.rows for shard in shards)
-        source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in (task.source, task.target))
+        sides = task.target if task.route else task.source, task.target
+        source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in sides)
         kept = 1 - noise.delete if task.denoises and self.config.tasks.denoise == "dae" else 1
         bridge_rows = rows * model.bridge.queries if model.bridge.kind == "tab" else source * kept
-        decoder = self.parameters[ModuleKey("decoder", task.target)]
-        projection = self.parameters[ModuleKey("embedding", task.target)] if model.tie_output else 0
-        total = source * kept * self.parameters[ModuleKey("encoder", task.source)] + target * (decoder + projection)
-        return (total + bridge_rows * self.parameters.get(BRIDGE, 0)) / self._epoch_batches[task]
+        encoding = source * kept * self.parameters[key_of("encoder", task.source, model)]
+        encoding += bridge_rows * self.parameters.get(BRIDGE, 0)
+        projection = self.parameters[key_of("embedding", task.target, model)] if model.tie_output else 0
+        decoding = target * (self.parameters[key_of("decoder", task.target, model)] + projection)
+        if task.is_parallel and (self.config.loss.alignment or self.config.loss.consistency):
+            encoding, decoding = 2 * encoding, decoding * (2 if self.config.loss.consistency else 1)
+        generating = _GENERATING_COST * len(task.route[1:])
+        return (encoding + decoding) * (1 + generating) / self._epoch_batches[task]

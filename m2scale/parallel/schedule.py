@@ -1,13 +1,14 @@
 """Which batches make step n. It depends on the tasks and their weights, never on the workers."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from m2scale.data.order import Rota
-from m2scale.tasks import ModuleKey, Task
+from m2scale.data.order import Rota, Toss, derive_seed
+from m2scale.keys import ModuleKey
+from m2scale.tasks import Task
 
 _SNAP = 0.15  # how far, in slots, a slot's edge may move so as not to cut through a language
 
@@ -17,36 +18,39 @@ class Slot:
     """Yields one batch a step, from tasks that take turns."""
 
     tasks: list[Task]
-    rota: Rota
+    rota: Rota | Toss
 
     def task_at(self, step: int) -> Task:
         return self.tasks[self.rota.member_at(step)]
 
 
 class Schedule:
-    """The tasks are laid end to end, each as long as its weight, and the line is cut into equal slots."""
+    """With a `toss_seed`, each slot picks translation or denoising at random, with equal probability."""
 
-    def __init__(self, weights: Mapping[Task, float], hubs: Collection[str], slot_count: int | None = None) -> None:
+    def __init__(
+        self,
+        weights: Mapping[Task, float],
+        hubs: Collection[str],
+        slot_count: int | None = None,
+        toss_seed: int | None = None,
+    ) -> None:
         self.hubs = frozenset(hubs)
         families = _families(weights, self.hubs)
         self.tasks = sorted(
             weights, key=lambda task: (families[task], task.denoises, task.source not in hubs, task.name)
         )
-        slot_count = slot_count or len(self.tasks)
-        edges = np.cumsum([0, *(weights[task] for task in self.tasks)]) / sum(weights.values()) * slot_count
-        cuts = np.arange(slot_count + 1, dtype=float)
-        family_edges = edges[np.unique([families[task] for task in self.tasks], return_index=True)[1]]
-        if len(family_edges) > slot_count:
-            nearest = np.array([family_edges[np.abs(family_edges - cut).argmin()] for cut in cuts[1:-1]])
-            cuts[1:-1] = np.where(np.abs(nearest - cuts[1:-1]) <= _SNAP, nearest, cuts[1:-1])
-        self.slots: list[Slot] = []
+        translating, denoising = ([task for task in self.tasks if task.denoises == side] for side in (False, True))
+        if toss_seed is None or not (translating and denoising):
+            self.slots = [Slot(*each) for each in _cut(self.tasks, weights, families, slot_count or len(self.tasks))]
+        else:
+            sides = (_cut(side, weights, families, slot_count or len(translating)) for side in (translating, denoising))
+            self.slots = [
+                Slot(first + second, Toss(first_rota, second_rota, derive_seed(toss_seed, "toss", number)))
+                for number, ((first, first_rota), (second, second_rota)) in enumerate(zip(*sides, strict=True))
+            ]
         self._seats: dict[Task, list[tuple[int, int]]] = defaultdict(list)  # (slot, member of its rota)
-        for number in range(slot_count):
-            overlaps = np.diff(np.clip(edges, cuts[number], cuts[number + 1]))
-            members = np.flatnonzero(overlaps > 1e-6 * np.minimum(1, np.diff(edges)))
-            # The offset staggers the slots, so that a step mixes the kinds of task.
-            self.slots.append(Slot([self.tasks[i] for i in members], Rota(list(overlaps[members]), offset=number)))
-            for member, task in enumerate(self.slots[-1].tasks):
+        for number, slot in enumerate(self.slots):
+            for member, task in enumerate(slot.tasks):
                 self._seats[task].append((number, member))
 
     def batch_number(self, step: int, slot: int) -> int:
@@ -61,6 +65,23 @@ class Schedule:
 
     def trained_at(self, step: int) -> set[ModuleKey]:
         return {key for slot in self.slots for key in slot.task_at(step).trained}
+
+
+def _cut(
+    tasks: list[Task], weights: Mapping[Task, float], families: Mapping[Task, int], slot_count: int
+) -> Iterator[tuple[list[Task], Rota]]:
+    """The tasks are laid end to end, each as long as its weight, and the line is cut into equal slots."""
+    edges = np.cumsum([0, *(weights[task] for task in tasks)]) / sum(weights[task] for task in tasks) * slot_count
+    cuts = np.arange(slot_count + 1, dtype=float)
+    family_edges = edges[np.unique([families[task] for task in tasks], return_index=True)[1]]
+    if len(family_edges) > slot_count:
+        nearest = np.array([family_edges[np.abs(family_edges - cut).argmin()] for cut in cuts[1:-1]])
+        cuts[1:-1] = np.where(np.abs(nearest - cuts[1:-1]) <= _SNAP, nearest, cuts[1:-1])
+    for number in range(slot_count):
+        overlaps = np.diff(np.clip(edges, cuts[number], cuts[number + 1]))
+        members = np.flatnonzero(overlaps > 1e-6 * np.minimum(1, np.diff(edges)))
+        # The offset staggers the slots, so that a step mixes the kinds of task.
+        yield [tasks[i] for i in members], Rota(list(overlaps[members]), offset=number)
 
 
 def _families(tasks: Collection[Task], hubs: frozenset[str]) -> dict[Task, int]:

@@ -43,3 +43,9 @@ class Team:
         values = [value] * self.size
         dist.all_gather_object(values, value)
         return values
+
+    def broadcast(self, value: T, sender: int) -> T:
+        self.meetings += 1
+        values = [value]
+        dist.broadcast_object_list(values, sender)
+        return values[0]

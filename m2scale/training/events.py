@@ -27,6 +27,12 @@ class Artifact:
     location: str
 
 
+@dataclass(frozen=True)
+class Samples:
+    step: int
+    translations: dict[str, list[dict[str, str]]]  # by direction
+
+
 class Record(BaseModel):
     """The metrics of one step, which cover the steps since the record before."""
 
@@ -35,7 +41,7 @@ class Record(BaseModel):
     metrics: dict[str, float]
 
 
-Event = Started | Notice | Artifact | Record
+Event = Started | Notice | Artifact | Samples | Record
 
 
 class Monitor(Protocol):

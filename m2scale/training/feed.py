@@ -15,8 +15,10 @@ class Feed:
     """It opens only the shards of its own slots' tasks."""
 
     def __init__(self, plan: Plan, slots: Sequence[int]) -> None:
+        assert plan.manifest is not None
         self._config, self._schedule, self._slots = plan.config, plan.schedule, slots
         self._streams = {task: plan.stream(task) for slot in slots for task in plan.schedule.slots[slot].tasks}
+        self._objectives = {task: objective_for(task, plan.config.tasks, plan.manifest) for task in self._streams}
 
     def batches(self, step: int) -> dict[int, Batch]:
         """By slot. A pure function of the seed, the step, the config and the data."""
@@ -24,9 +26,7 @@ class Feed:
         for slot in self._slots:
             task, number = self._schedule.slots[slot].task_at(step), self._schedule.batch_number(step, slot)
             random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
-            batches[slot] = objective_for(task, self._config.tasks).batch(
-                task, self._streams[task].batch(number), random
-            )
+            batches[slot] = self._objectives[task].batch(task, self._streams[task].batch(number), random)
         return batches
 
     def from_step(self, first: int) -> Iterator[dict[int, Batch]]:

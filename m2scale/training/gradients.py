@@ -6,21 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from m2scale.config import schema
+from m2scale.config import Config
 from m2scale.model.network import Network
+from m2scale.objectives.agreement import BLOCK_ROWS
 from m2scale.objectives.batches import Batch
-from m2scale.objectives.loss import cross_entropy
+from m2scale.objectives.loss import total_loss
 
 
-def micro_batches(batches: Sequence[Batch], limit: int) -> Iterator[list[tuple[int, Batch]]]:
-    """Groups of at most `limit` tokens, or of one sentence. Each piece comes with the index of its batch."""
+def micro_batches(batches: Sequence[Batch], limit: int, block: int = 1) -> Iterator[list[tuple[int, Batch]]]:
+    """Groups of at most `limit` tokens, or of one block of rows. Each piece comes with the index of its batch."""
     group: list[tuple[int, Batch]] = []
     room = limit
     for index, batch in enumerate(batches):
         sizes = np.maximum(batch.source.lengths, batch.target.lengths) + 1
         first = 0
         while first < len(sizes):
-            rows = max(int(np.searchsorted(sizes[first:].cumsum(), room, side="right")), 0 if group else 1)
+            rows = int(np.searchsorted(sizes[first:].cumsum(), room, side="right"))
+            if first + rows < len(sizes):
+                rows = max(rows - rows % block, 0 if group else block)
             if rows:
                 group.append((index, batch[first : first + rows]))
                 room -= int(sizes[first : first + rows].sum())
@@ -32,11 +35,12 @@ def micro_batches(batches: Sequence[Batch], limit: int) -> Iterator[list[tuple[i
         yield group
 
 
-def accumulate_gradients(network: Network, batches: Sequence[Batch], train: schema.Train, scale: float) -> Tensor:
+def accumulate_gradients(network: Network, batches: Sequence[Batch], config: Config, scale: float) -> Tensor:
     """Add the gradient of `scale` × the summed loss to the modules. Returns each batch's summed loss."""
     parts: list[list[Tensor]] = [[] for _ in batches]
-    for group in micro_batches(batches, train.micro_batch_tokens):
-        loss, sums = cross_entropy(network, [piece for _, piece in group], train.label_smoothing, scale)
+    for group in micro_batches(batches, config.train.micro_batch_tokens, BLOCK_ROWS if config.loss.alignment else 1):
+        pieces = [piece for _, piece in group]
+        loss, sums = total_loss(network, pieces, config.loss, config.train.label_smoothing, scale)
         if loss.requires_grad:
             loss.backward()
         for (index, _), piece_sum in zip(group, sums, strict=True):

@@ -1,19 +1,19 @@
 """The training loop. Every worker runs it, and they all take the same branches."""
 
 import time
-from statistics import fmean
 
 import torch
 
 from m2scale.checkpoint import Progress
 from m2scale.kernels.hardware import device_name
-from m2scale.training.events import Monitor, Record, Started, write_journal
+from m2scale.training.events import Monitor, Record, Samples, Started, write_journal
 from m2scale.training.feed import Feed
 from m2scale.training.meter import Meter
 from m2scale.training.profiling import profiling
 from m2scale.training.rates import learning_rate
-from m2scale.training.saving import resume, save_checkpoint, save_model
-from m2scale.training.validation import validation_losses
+from m2scale.training.saving import save_checkpoint, save_model
+from m2scale.training.starting import resume
+from m2scale.training.validation import validate
 from m2scale.training.worker import Worker
 
 
@@ -42,7 +42,7 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
             metrics = _training_metrics(worker, meter)
             progress.loss = metrics.get("loss", progress.loss)
             if validating:
-                metrics |= _validate(worker)
+                metrics |= _validate(worker, monitor)
             if team.rank == 0:
                 journal.append(Record(step=step, time=time.time(), metrics=metrics))
                 monitor.report(journal[-1])
@@ -52,8 +52,8 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
                 save_checkpoint(worker)
                 journal = []
             meter = Meter()
-    if progress.is_finished(config) and progress.model_step == progress.step:
-        save_model(worker)
+    if progress.is_finished(config) and progress.model_step(config) == progress.step:
+        save_model(worker, settings.average)
     return progress
 
 
@@ -64,14 +64,11 @@ def _training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
     return metrics | ({"loss_scale": worker.progress.loss_scale} if worker.precision == "fp16" else {})
 
 
-def _validate(worker: Worker) -> dict[str, float]:
+def _validate(worker: Worker, monitor: Monitor) -> dict[str, float]:
     """Score the validation data, and save the model if it is the best so far."""
-    if not (losses := validation_losses(worker)):
-        return {}
-    progress, mean = worker.progress, fmean(losses.values())
-    if mean < (float("inf") if progress.best_loss is None else progress.best_loss):
-        progress.best_loss, progress.best_step, progress.validations_since_best = mean, progress.step, 0
+    metrics, samples = validate(worker)
+    if samples and worker.team.rank == 0:
+        monitor.report(Samples(worker.progress.step, samples))
+    if metrics and worker.progress.note_validation(metrics, worker.config.train.best_by):
         save_model(worker)
-    else:
-        progress.validations_since_best += 1
-    return {f"valid_loss/{name}": loss for name, loss in losses.items()} | {"valid_loss": mean}
+    return metrics

@@ -1,12 +1,13 @@
-"""The workers write a checkpoint or a model together, and each reads back only its own modules."""
+"""The workers write a checkpoint or a model together, each its own modules."""
+
+import torch
 
 from m2scale import storage
 from m2scale.checkpoint import Checkpoint, Checkpoints, settings_of
-from m2scale.errors import DamagedFileError, UserError
+from m2scale.keys import ModuleKey
 from m2scale.model_folder import ModelFolder, ModelIndex, read_tensors, write_tensors
+from m2scale.parallel.engine import Tensors
 from m2scale.stored_file import StoredFile
-from m2scale.tasks import ModuleKey
-from m2scale.training.events import Monitor, Notice
 from m2scale.training.worker import Worker
 
 Files = dict[str, StoredFile]
@@ -20,14 +21,23 @@ def _from_all_workers(worker: Worker, own: Files) -> Files:
     return dict(sorted(item for files in worker.team.gather(own) for item in files.items()))
 
 
-def _write_weights(worker: Worker, folder: str) -> Files:
-    files = {}
+def _write_weights(worker: Worker, folder: str, average: int = 1) -> Files:
+    files, vocabularies = {}, worker.manifest.vocabularies
     for key in worker.network.modules:
         weights = worker.weights(key)  # on every holder, since ZeRO gathers its partitions here
         if _is_writer(worker, key):
-            vocabulary = worker.manifest.vocabularies[key.language].digest if key.language else ""
-            files[str(key)] = write_tensors(folder, f"modules/{key}", weights, vocabulary)
+            digests = [vocabularies[code].digest for code in key.languages(worker.config.model) if code in vocabularies]
+            weights = _averaged(worker, key, average) if average > 1 else weights
+            files[str(key)] = write_tensors(folder, f"modules/{key}", weights, " ".join(dict.fromkeys(digests)))
     return _from_all_workers(worker, files)
+
+
+def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
+    """Summed in fp64, so that a frozen module comes out exactly as it is."""
+    checkpoints = Checkpoints(worker.config.run_dir)
+    steps = checkpoints.steps()[:count]
+    saved = [read_tensors(checkpoints.folder(step), checkpoints.read(step).modules[str(key)]) for step in steps]
+    return {name: torch.stack([each[name] for each in saved]).double().mean(0).float() for name in saved[0]}
 
 
 def _inherited_limit(worker: Worker) -> int:
@@ -35,22 +45,24 @@ def _inherited_limit(worker: Worker) -> int:
     return ModelFolder(base).index.max_tokens if base else 0
 
 
-def save_model(worker: Worker) -> None:
+def save_model(worker: Worker, average: int = 1) -> None:
     folder, manifest = storage.join(worker.config.run_dir, "model"), worker.manifest
+    worker.team.gather(None)  # the checkpoints to average are complete, and the model before is published
     own = {
-        key.language: StoredFile.write(
-            folder, f"vocab/{key.language}", ".model", manifest.vocabulary(key.language).model
-        )
+        code: StoredFile.write(folder, f"vocab/{code}", ".model", manifest.vocabulary(code).model)
         for key in worker.network.modules
         if key.kind == "embedding" and _is_writer(worker, key)
+        for code in key.languages(worker.config.model)
+        if code in manifest.vocabularies
     }
     index = ModelIndex(
         shape=worker.config.model,
         coverage=manifest.coverage,
         max_tokens=max(manifest.longest_row, _inherited_limit(worker)),
         step=worker.progress.step,
+        average=average,
         vocabularies=_from_all_workers(worker, own),
-        modules=_write_weights(worker, folder),
+        modules=_write_weights(worker, folder, average),
     )
     if worker.team.rank == 0:
         index.publish(folder)
@@ -72,41 +84,3 @@ def save_checkpoint(worker: Worker) -> None:
     )
     if worker.team.rank == 0:
         checkpoints.publish(checkpoint, worker.config.train.keep_checkpoints)
-
-
-def resume(worker: Worker, monitor: Monitor) -> None:
-    """Load the newest checkpoint that every worker finds whole. A run with none starts from train.init_from."""
-    checkpoints = Checkpoints(worker.config.run_dir)
-    steps, faults = checkpoints.steps(), []
-    for step in steps:
-        if found := [fault for fault in worker.team.gather(_try_loading(worker, checkpoints, step)) if fault]:
-            faults.append(found[0])
-            continue
-        if faults and worker.team.rank == 0:
-            monitor.report(Notice(f"{' '.join(faults)} Going on from the checkpoint of step {step}."))
-            for damaged in steps[: len(faults)]:
-                checkpoints.remove(damaged)
-        return
-    if faults:
-        raise UserError(f"No checkpoint is whole. {faults[0]} Restore it, or delete the checkpoints to start again.")
-    if worker.config.train.init_from:
-        base = ModelFolder(worker.config.train.init_from)
-        for key in worker.network.modules:
-            if str(key) in base.index.modules:
-                worker.load(key, base.weights(key), {})
-
-
-def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int) -> str:
-    """What is wrong with this worker's part of the checkpoint, if anything."""
-    folder = checkpoints.folder(step)
-    try:
-        checkpoint = checkpoints.read(step)
-        checkpoint.require_fit(worker.config, worker.manifest)
-        for key in worker.network.modules:
-            state = checkpoint.optimizers.get(str(key))
-            weights = read_tensors(folder, checkpoint.modules[str(key)])
-            worker.load(key, weights, read_tensors(folder, state) if state else {})
-    except DamagedFileError as error:
-        return str(error)
-    worker.progress = checkpoint.progress
-    return ""

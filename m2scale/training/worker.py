@@ -1,6 +1,7 @@
 """One worker's modules and engines, and the step that updates them."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from m2scale.checkpoint import Progress
 from m2scale.data.order import derive_seed
 from m2scale.errors import RunError
 from m2scale.kernels.hardware import DTYPES, has_fast_bf16, keep_freed_memory
+from m2scale.keys import ModuleKey
 from m2scale.model.modules import build_module
 from m2scale.model.network import Network
 from m2scale.objectives.batches import Batch
@@ -16,9 +18,9 @@ from m2scale.parallel.engine import Engine, Tensors, start_deepspeed
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import choose_precision
 from m2scale.parallel.team import Team
-from m2scale.tasks import ModuleKey
 from m2scale.training.gradients import accumulate_gradients
 from m2scale.training.meter import Meter
+from m2scale.training.online import LiveTranslator
 from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
 
 
@@ -33,7 +35,8 @@ class Worker:
         self.precision = choose_precision(self.config, deepspeed_settings, fast_bf16)
         self._fp16 = deepspeed_settings.get("fp16", {}) if self.precision == "fp16" else None
         self.progress = Progress(loss_scale=1.0 if self._fp16 is None else initial_loss_scale(self._fp16))
-        self.network = Network({})
+        self.network = Network(self.config.model, {})
+        self.translator = LiveTranslator(self.network, self.manifest)
         self.engines: dict[ModuleKey, Engine] = {}
         self._frozen_weights: dict[ModuleKey, Tensors] = {}  # in fp32, as they are saved
         keep_freed_memory()
@@ -48,6 +51,10 @@ class Worker:
                 self._frozen_weights[key] = module.state_dict()
                 module.eval().requires_grad_(False).to(team.device, DTYPES[self.precision])
             self.network.modules[key] = module
+
+    def holders_of(self, keys: Iterable[ModuleKey]) -> list[int]:
+        """The workers that hold all of these modules."""
+        return sorted(set.intersection(*(set(self.placement.holders.get(key, ())) for key in keys)))
 
     def weights(self, key: ModuleKey) -> Tensors:
         return self.engines[key].weights() if key in self.engines else self._frozen_weights[key]
@@ -70,7 +77,8 @@ class Worker:
 
         started = time.thread_time()
         torch.manual_seed(derive_seed(self.config.seed, "dropout", step, own_slots[0]))
-        own_losses = accumulate_gradients(self.network, own_batches, train, loss_scale / tokens.sum().item())
+        own_batches = [self.translator.with_source(batch) for batch in own_batches]
+        own_losses = accumulate_gradients(self.network, own_batches, self.config, loss_scale / tokens.sum().item())
         trained = self.plan.schedule.trained_at(step)
         engines = {key: engine for key, engine in self.engines.items() if key in trained}
         gradients = [engine.collect_gradient() for engine in engines.values()]

@@ -1,57 +1,25 @@
 """Adds languages to a model. Each trains by itself against the frozen rest, and the results are merged."""
 
+from itertools import permutations
 from statistics import fmean
 from typing import Any
 
-from data_tools.corpora import Listed, list_sources
+from data_tools.additions import addition_configs
+from data_tools.corpora import list_sources
+from data_tools.sources import Source
 from m2scale import storage
 from m2scale.checkpoint import Checkpoints
-from m2scale.config import Config, schema
-from m2scale.data.prepared import store_of
-from m2scale.errors import RunError, UserError
+from m2scale.config import Config
+from m2scale.errors import RunError
 from m2scale.merging import merge_models
+from m2scale.model_card import write_card
 from m2scale.model_folder import ModelFolder
+from m2scale.tasks import Pair
 from m2scale.training.lease import Lease
 from ray_jobs.runtime.children import run_children, write_child_config
+from ray_jobs.runtime.evaluating import Scoring, evaluate_job
 from ray_jobs.runtime.preflight import outputs_of, require_lasting, require_lasting_store
 from ray_jobs.runtime.session import Session
-
-
-def addition_configs(config: Config, base: ModelFolder) -> dict[str, Config]:
-    """A training for each language that the base lacks. It sees only that language's corpora."""
-    sources = [listed for split in ("train", "valid", "test") for listed in list_sources(config, split)]
-    training = [listed.source.languages for listed in sources if listed.split == "train"]
-    new = sorted({code for languages in training for code in languages} - set(base.languages))
-    if not new:
-        raise UserError(f"The model already has every language of data.train: {', '.join(base.languages)}.")
-    configs = {}
-    for language in new:
-        known = {code for languages in training if language in languages for code in languages} & set(base.languages)
-        partners = sorted(known if config.tasks.directions == "all" else known & {*base.index.coverage.hubs} or known)
-        if not partners:
-            raise UserError(f"No corpus pairs {language} with a language of the model: {', '.join(base.languages)}.")
-        own = [listed for listed in sources if language in listed.source.languages]
-        settings = config.model_dump()
-        settings["run_dir"] = storage.join(config.run_dir, "languages", language)
-        settings["data"] |= {"prepared": store_of(config), "train": [], "valid": [], "test": []}
-        for listed in own:
-            settings["data"][listed.split].append(_as_corpus(listed, config))
-        directions = [name for code in partners for name in (f"{code}:{language}", f"{language}:{code}")]
-        settings["tasks"] |= {"hub": partners, "directions": directions}
-        settings["vocab"]["models"] = {code: path for code, path in config.vocab.models.items() if code == language}
-        bridge = [] if config.model.bridge.kind == "none" else ["bridge"]
-        settings["train"]["freeze"] = [*bridge, *(f"*.{code}" for code in partners)]
-        settings["cluster"]["address"] = None  # it joins the parent's cluster
-        settings["tracking"]["name"] = language
-        configs[language] = Config.model_validate(settings)
-    return configs
-
-
-def _as_corpus(listed: Listed, config: Config) -> schema.Corpus:
-    source, entry = listed.source, getattr(config.data, listed.split)[listed.corpus]
-    if source.format == "text":
-        return entry.model_copy(update={"each": None, "files": dict(zip(source.languages, source.files, strict=True))})
-    return entry.model_copy(update={"each": None, "file": source.files[0], "languages": list(source.languages)})
 
 
 def add_languages_job(config: Config) -> dict[str, Any]:
@@ -73,7 +41,12 @@ def add_languages_job(config: Config) -> dict[str, Any]:
             if failures := run_children(session, tracker.uri, jobs):
                 causes = " ".join(f"{language}: {cause}" for language, cause in failures.items())
                 raise RunError(f"Run the command again to redo only the languages that failed. {causes}")
-            merge_models([base, *(ModelFolder(child.run_dir) for child in configs.values())], out, prefer={})
+            packs = [ModelFolder(child.run_dir) for child in configs.values()]
+            merge_models([base, *packs], out, {}, new_bridge=packs[0] if config.addition.train_bridge else None)
+            write_card(out, [base, *packs])
+            report = _report(config, base, ModelFolder(out))
+            storage.write_json(storage.join(config.run_dir, "report.json"), report)
+            tracker.log_json("report.json", report)
             tracker.log_model(out)
             status = "FINISHED"
         finally:
@@ -90,4 +63,27 @@ def add_languages_job(config: Config) -> dict[str, Any]:
             code: {"pack": storage.join(configs[code].run_dir, "model"), "valid_loss": progress.best_loss}
             for code, progress in reached.items()
         },
+        "report": report,
     }
+
+
+def _report(config: Config, base: ModelFolder, grown: ModelFolder) -> dict[str, Any]:
+    """Which old files changed, and the new languages' scores on data.test, or else on data.valid."""
+    old, new = (model.index.modules | model.index.vocabularies for model in (base, grown))
+    changed = [name for name, file in old.items() if new[name].read(grown.location) != file.read(base.location)]
+    sources = [listed.source for listed in list_sources(config, "test") or list_sources(config, "valid")]
+    known = [[code for code in source.languages if code in grown.languages] for source in sources]
+    pairs = {pair for languages in known for pair in permutations(languages, 2)}
+    old_pairs = {pair for pair in pairs if set(pair) <= set(base.languages)}
+    report = {"changed_old_modules": changed, "new_directions": _scores(grown, sources, pairs - old_pairs)}
+    if changed:
+        report |= {
+            f"old_directions_{when}": _scores(model, sources, old_pairs)
+            for when, model in (("before", base), ("after", grown))
+        }
+    return report
+
+
+def _scores(model: ModelFolder, sources: list[Source], pairs: set[Pair]) -> dict[str, Any] | None:
+    directions = ",".join(map(":".join, sorted(pairs)))
+    return evaluate_job(Scoring(model.location), sources, directions, tracked=False) if pairs else None

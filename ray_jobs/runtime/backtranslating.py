@@ -2,10 +2,11 @@
 
 import json
 import logging
+import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from data_tools import synthetic
 from data_tools.backtranslation import Recipe, translate_shard, write_training_text
 from data_tools.parts import split_source
+from data_tools.readers import read_rows
 from data_tools.sources import Source
 from data_tools.store import Store, run_here
 from m2scale import storage
@@ -22,7 +24,6 @@ from m2scale.decoding.loaded import LoadedModel
 from m2scale.errors import RunError, UserError
 from m2scale.model_folder import ModelFolder
 from m2scale.training.lease import Lease
-from ray_jobs.runtime.evaluating import device_kind
 from ray_jobs.runtime.preflight import require_lasting, require_visible
 from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
 from ray_jobs.runtime.session import Session
@@ -30,6 +31,7 @@ from ray_jobs.runtime.session import Session
 log = logging.getLogger(__name__)
 
 SHARD_LINES = 2000
+_SAMPLE_LINES = 300
 _REPORT_EVERY_SECONDS = 10
 
 
@@ -39,6 +41,7 @@ class Job:
     recipe: Recipe
     out: str
     device: str
+    text_from: str | None = None  # the run whose training text stands in for files; by default the model's
 
 
 class _Actor:
@@ -56,9 +59,8 @@ class _Actor:
         return {"name": shard["name"]}
 
 
-def backtranslate_job(job: Job, sources: list[Source], workers: int) -> dict[str, Any]:
+def backtranslate_job(job: Job, sources: list[Source], cluster: schema.Cluster) -> dict[str, Any]:
     require_lasting({"--out": job.out})
-    cluster = schema.Cluster(workers=workers, min_workers=1, device=device_kind(job.device))
     with Lease(job.out), Session(cluster) as session:
         if session.is_private:
             require_local_gpus(cluster)
@@ -81,9 +83,32 @@ def backtranslate_job(job: Job, sources: list[Source], workers: int) -> dict[str
     return summary | {"out": job.out}
 
 
+def estimate(job: Job, sources: list[Source], workers: int) -> dict[str, Any]:
+    """From the line counts, and a timed sample of each language on one core or GPU. Nothing is written to `out`."""
+    torch.set_num_threads(1)
+    model = LoadedModel(ModelFolder(job.model), job.device, job.recipe.precision, max_languages=16)
+    rows, seconds = Counter[str](), 0.0
+    with tempfile.TemporaryDirectory() as scratch:
+        store, by_language = Store(scratch), defaultdict(list)
+        for source in sources or _training_text(replace(job, out=scratch)):
+            by_language[source.languages[0]].append(source)
+        for language, own in by_language.items():
+            counts = {source: sum(1 for _ in read_rows(source)) for source in own}
+            sample = replace(max(own, key=counts.__getitem__), lines=f":{_SAMPLE_LINES}")
+            for part in split_source(store, sample, [])["files"]:
+                for code in (language, *job.recipe.written_from(language)):
+                    model.network(code, code)  # loaded off the clock
+                started, scale = time.perf_counter(), sum(counts.values()) / len(store.table(part))
+                result = translate_shard(store, model, job.recipe, part, language, "")
+                seconds += (time.perf_counter() - started) * scale / workers
+                rows.update({name: round(found["kept"] * scale) for name, found in result["counts"].items()})
+    return {"rows": rows.total(), "directions": rows, "seconds": round(seconds, 1)}
+
+
 def _training_text(job: Job) -> list[Source]:
     folder = ModelFolder(job.model)
-    return [write_training_text(folder, code, job.out) for code in folder.languages if job.recipe.written_from(code)]
+    run_dir = job.text_from or storage.parent(folder.location)
+    return [write_training_text(run_dir, code, job.out) for code in folder.languages if job.recipe.written_from(code)]
 
 
 def _shards(job: Job, sources: list[Source]) -> list[dict[str, str]]:

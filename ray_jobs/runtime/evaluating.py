@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from data_tools.held_out import read_test_sets
+from data_tools.measures import wrong_language_share
 from data_tools.sources import Source
 from m2scale import storage
 from m2scale.config import schema
@@ -34,7 +35,12 @@ class Scoring:
 
 
 def evaluate_job(
-    scoring: Scoring, sources: list[Source], directions: str | None = None, out: str | None = None, workers: int = 1
+    scoring: Scoring,
+    sources: list[Source],
+    directions: str | None = None,
+    out: str | None = None,
+    workers: int = 1,
+    tracked: bool = True,
 ) -> dict[str, Any]:
     require_lasting({"--out": out})
     folder = ModelFolder(scoring.model)
@@ -56,8 +62,11 @@ def evaluate_job(
     }
     metrics = {f"{metric}/{name}": score[metric] for name, score in scored.items() for metric in ("bleu", "chrf")}
     if not directions:  # a mean over some directions would not compare with other runs'
-        metrics |= {name: value for name, value in result.items() if name.endswith("_bleu") and value is not None}
-    publish(folder, metrics, texts | {"scores.json": json.dumps(result, indent=1).encode()}, out)
+        metrics |= {
+            name: value for name, value in result.items() if name.endswith(("_bleu", "_language")) and value is not None
+        }
+    if tracked:
+        publish(folder, metrics, texts | {"scores.json": json.dumps(result, indent=1).encode()}, out)
     return result
 
 
@@ -96,6 +105,8 @@ def _score(scoring: Scoring, tests: Tests) -> tuple[dict[str, dict[str, Any]], d
     folder, resamples = ModelFolder(scoring.model), _RESAMPLES if scoring.intervals or scoring.against else 0
     translator = Translator.load(folder.location, scoring.device, scoring.precision)
     scored, hypotheses = scores.evaluate(translator, folder.index.coverage, tests, scoring.beam, resamples)
+    for pair, lines in hypotheses.items():
+        scored[":".join(pair)]["wrong_language"] = wrong_language_share(lines, tests[pair].references, pair[1])
     if scoring.against:
         other = Translator.load(scoring.against, scoring.device, scoring.precision)
         for pair, theirs in scores.translate_tests(other, tests, scoring.beam):

@@ -11,7 +11,7 @@ from m2scale.config import Config
 from m2scale.config.schema import flatten
 from m2scale.data.prepared import settings_digest
 from m2scale.tracking import Tracker
-from m2scale.training.events import Artifact, Event, Notice, Record, Started, clear_journal, read_journal
+from m2scale.training.events import Artifact, Event, Notice, Record, Samples, Started, clear_journal, read_journal
 
 log = logging.getLogger(__name__)
 
@@ -57,5 +57,7 @@ class RunLog:
                 self.tracker.log_json("plan.json", event.plan)
             case Artifact():
                 self.tracker.log_file(event.location, storage.parent(event.location).rpartition("/")[2])
+            case Samples():
+                self.tracker.log_json(f"samples/step-{event.step:08d}.json", event.translations)
             case Notice():
                 log.warning("%s", event.text)

@@ -21,9 +21,15 @@ _PRIVATE_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes 127.0.0.1 the node's address; read when Ray is imported
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    # Nothing reads these without a dashboard, and on a small machine they take a share of the workers' cores.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many clusters that starts
 _OBJECT_STORE_BYTES = 200 << 20  # data goes through files, not through Ray
 
 
@@ -78,7 +84,7 @@ class Session:
         return ray
 
     def _start_private(self) -> Any:
-        os.environ.update(_PRIVATE_SETTINGS, RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ.update(_PRIVATE_SETTINGS, RAY_AUTH_TOKEN=_TOKEN)
         import ray
 
         home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="m2scale-", ignore_cleanup_errors=True))

@@ -12,10 +12,11 @@ from m2scale import storage
 from m2scale.checkpoint import Checkpoints, Progress
 from m2scale.config import Config
 from m2scale.errors import RunError
+from m2scale.model_card import training_section, write_card
 from m2scale.model_folder import INDEX, ModelFolder
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
-from m2scale.training.events import Event
+from m2scale.training.events import Event, read_journal
 from m2scale.training.lease import Lease
 from ray_jobs.runtime.preflight import check_nodes, outputs_of, require_lasting, require_lasting_store
 from ray_jobs.runtime.preparing import run_preparation
@@ -78,16 +79,19 @@ def train_job(config: Config, show: Callable[[Event], None]) -> Outcome:
         if not _is_complete(progress, config, model) and stop.signal_number:
             status = "KILLED"
             return Outcome(model, progress, tracker.run_id, tracker.uri, stop.signal_number)
+        records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
+        section = training_section(config, report, records[0].metrics if records else {})
+        write_card(model, [ModelFolder(config.train.init_from)] if config.train.init_from else [], section)
         tracker.log_model(model)
         status = "FINISHED"
         return Outcome(model, progress, tracker.run_id, tracker.uri)
 
 
 def _is_complete(progress: Progress, config: Config, model: str) -> bool:
-    index = storage.join(model, INDEX)
-    return (
-        progress.is_finished(config) and storage.exists(index) and ModelFolder(model).index.step == progress.model_step
-    )
+    if not (progress.is_finished(config) and storage.exists(storage.join(model, INDEX))):
+        return False
+    index = ModelFolder(model).index
+    return (index.step, index.average) == (progress.model_step(config), config.train.average)
 
 
 def _run_attempts(

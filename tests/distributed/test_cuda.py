@@ -5,7 +5,6 @@ import torch
 
 from data_tools.generated import generate
 from m2scale import Translator
-from m2scale.config import schema
 from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
 from tests.distributed.test_invariants import EXACT, relative_error
@@ -35,7 +34,7 @@ def test_the_forward_and_backward_passes_never_wait_for_the_gpu(tmp_path):
         module.to("cuda", torch.bfloat16)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = accumulate_gradients(network, list(batches.values()), schema.Train(), 0.001)
+        losses = accumulate_gradients(network, list(batches.values()), plan.config, 0.001)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert losses.isfinite().all()

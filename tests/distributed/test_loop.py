@@ -9,12 +9,27 @@ from pathlib import Path
 import pytest
 import torch
 
+from data_tools.additions import addition_configs
+from data_tools.corpora import list_sources
+from data_tools.generated import generate
+from m2scale import Translator
+from m2scale.base_model import load_run_config
 from m2scale.checkpoint import Checkpoints
 from m2scale.errors import RunError, UserError
+from m2scale.keys import ModuleKey
 from m2scale.model_folder import ModelFolder
-from m2scale.tasks import ModuleKey
-from m2scale.training.events import Artifact, Notice, Record
-from tests.support.runs import Recorder, make_config, make_plan, run_to_end, saved_digests, saved_tensors, train_plainly
+from m2scale.training.events import Artifact, Notice, Record, Samples
+from ray_jobs.runtime.evaluating import Scoring, evaluate_job
+from tests.support.runs import (
+    Recorder,
+    make_config,
+    make_plan,
+    run_to_end,
+    saved_digests,
+    saved_tensors,
+    small_config_file,
+    train_plainly,
+)
 
 
 def records(events):
@@ -27,6 +42,62 @@ def test_validation_does_not_depend_on_the_workers(tmp_path):
     names = [name for name in one if name.startswith("valid_loss/")]
     assert len(names) == 4
     assert [three[name] for name in names] == pytest.approx([one[name] for name in names], rel=1e-5)
+
+
+def test_validation_bleu_covers_pairs_that_no_worker_holds_and_can_choose_the_model(model, tmp_path):
+    settings = [f"run_dir={tmp_path}", f"train.init_from={model}", "train.bleu_sentences=100", "train.best_by=bleu"]
+    config = load_run_config(str(Path(model).parents[1] / "config.yaml"), [*settings, "train.validate_every=2"])
+    events = train_plainly(config, 2)[0]
+    scored = {step: metrics for step, metrics in records(events).items() if "valid_bleu" in metrics}
+    best = max(scored, key=lambda step: scored[step]["valid_bleu"])
+    assert ModelFolder(config.run_dir).index.step == best
+    result = evaluate_job(Scoring(config.run_dir, beam=1), [listed.source for listed in list_sources(config, "valid")])
+    assert result["zero_shot_bleu"] > 0
+    for name, score in result["directions"].items():
+        assert scored[best][f"valid_bleu/{name}"] == pytest.approx(score["bleu"], abs=0.05)
+    samples = next(event for event in events if isinstance(event, Samples)).translations["qaa:qab"]
+    assert samples[0]["reference"] == Path(model).parents[1].joinpath("valid.qab").read_text().splitlines()[0]
+
+
+def test_the_model_can_be_the_mean_of_the_last_checkpoints(tmp_path):
+    config = make_config(tmp_path, "train.checkpoint_every=2", "train.average=2")
+    train_plainly(config, 2)
+    key = ModuleKey("decoder", "qab")
+    before, last = (saved_tensors(config.run_dir, step)[str(key)] for step in (4, 6))
+    torch.testing.assert_close(ModelFolder(config.run_dir).weights(key), {n: (before[n] + last[n]) / 2 for n in last})
+
+
+def test_one_model_for_all_languages_has_one_vocabulary_and_writes_the_language_asked_for(tmp_path):
+    group = "model.groups.all.languages=[en, qaa, qab]"
+    config = make_config(tmp_path, group, "model.bridge.kind=none", "tasks.denoise=none", "train.steps=60")
+    train_plainly(config, 2)
+    index = ModelFolder(config.run_dir).index
+    assert list(index.modules) == ["decoder.+all", "embedding.+all", "encoder.+all"]
+    assert len({file.digest for file in index.vocabularies.values()}) == 1
+    text = generate(200, seed=1)
+    for code in ("qaa", "qab"):
+        words = " ".join(Translator.load(config.run_dir).translate(text["en"][:20], "en", code, beam=1)).split()
+        assert sum(word in " ".join(text[code]).split() for word in words) > 0.7 * len(words)
+
+
+def starting_weights(worker):
+    from m2scale.training.starting import resume
+
+    resume(worker, Recorder())
+    return {str(key): worker.weights(key) for key in worker.engines}, worker.manifest.vocabulary("qac").spellings
+
+
+def test_a_new_language_can_start_from_a_related_one(model, tmp_path):
+    file, base = small_config_file(tmp_path, ("qac",)), ModelFolder(model)
+    config = load_run_config(file, [f"train.init_from={model}", "addition={related: {qac: qab}, adapter: 4}"])
+    ((weights, spellings),) = train_plainly(addition_configs(config, base)["qac"], body=starting_weights)
+    assert sorted(weights) == ["decoder.qac", "embedding.qac", "encoder.qac"]
+    own = {name: tensor for name, tensor in weights["encoder.qac"].items() if not name.startswith("adapter")}
+    assert len(own) < len(weights["encoder.qac"])
+    torch.testing.assert_close(own, base.weights(ModuleKey("encoder", "qab")))
+    theirs, table = base.vocabulary("qab").spellings, base.weights(ModuleKey("embedding", "qab"))["weight"]
+    carried = [(table == row).all(1).nonzero().flatten().tolist() for row in weights["embedding.qac"]["weight"]]
+    assert carried == [[theirs.index(piece)] if piece in theirs else [] for piece in spellings]
 
 
 def test_the_best_model_is_kept_and_training_stops_early(tmp_path):

@@ -64,6 +64,35 @@ def test_languages_added_together_or_apart_give_one_model_and_change_nothing_old
         m2scale("add-language", tmp_path / "first", config, f"run_dir={tmp_path}/apart", "--json").finish()
     )
     assert ModelFolder(apart["model"]).index == ModelFolder(together["model"]).index
+    assert together["report"]["changed_old_modules"] == []
+    assert {"qab:qac", "qac:qaa", "en:qab"} < set(together["report"]["new_directions"]["directions"])
+
+
+def test_an_addition_that_trains_the_bridge_reports_the_change_and_merges_with_nothing(model, tmp_path, cli):
+    arguments = [model, small_config_file(tmp_path, ("qac",)), "addition={train_bridge: true, adapter: 4}", "--json"]
+    texts = generate(20, seed=3)
+    for code in ("en", "qaa", "qac"):
+        (tmp_path / f"own.{code}").write_text("\n".join(texts[code]))
+    test = "data.test=[{files: {en: own.en, qaa: own.qaa, qac: own.qac}}]"
+    result = last_json(m2scale("add-language", *arguments, test).finish())
+    assert result["report"]["changed_old_modules"] == ["bridge"]
+    assert list(result["report"]["old_directions_after"]["directions"]) == ["en:qaa", "qaa:en"]
+    assert "another bridge" in cli("merge", model, result["model"], "--out", tmp_path / "merged")[2]
+
+
+def test_rounds_resume_and_link_each_data_set_to_its_model(model, tmp_path):
+    arguments = ["train", small_config_file(tmp_path), f"train.init_from={model}", "backtranslate.rounds=2", "--json"]
+    with m2scale(*arguments) as job:
+        job.wait_for(lambda: "Round 2" in job.stderr)
+    first = ModelFolder(str(tmp_path / "run/round-1")).digest
+    result = last_json(m2scale(*arguments).finish())
+    assert ModelFolder(result["model"]).digest == ModelFolder(str(tmp_path / "run/round-2")).digest != first
+    client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    second, before = client.search_runs(["1"], f"tags.mlflow.parentRunId = '{result['mlflow_run_id']}'")
+    assert (second.data.tags["synthetic.model"], second.data.tags["synthetic.model_run"]) == (first, before.info.run_id)
+    assert "test/zero_shot_bleu" in second.data.metrics
+    card = Path(result["model"], "README.md").read_text()
+    assert (card.count("## Training"), "valid_loss" in card, str(tmp_path) in card) == (2, True, False)
 
 
 def test_a_sweep_is_ranked_and_skips_what_is_finished(tmp_path, cli):
@@ -76,7 +105,8 @@ def test_a_sweep_is_ranked_and_skips_what_is_finished(tmp_path, cli):
         "DAE + TAB, seed 1": "dae",
     }
     assert runs[0]["scores"]["zero-shot"] >= runs[1]["scores"]["zero-shot"]
-    assert all(score is not None for run in runs for score in run["scores"].values())
+    assert all(run["scores"][name] is not None for run in runs for name in ("supervised", "pivot", "retrieval"))
+    assert (tmp_path / "sweep/runs/report.html").read_text().count("<img") == 3
     status, out, err = cli("sweep", sweep)
     assert (status, err) == (0, "")
     assert re.search(r"JM2M, seed 1 .*model\.bridge\.kind=none", out)

@@ -35,7 +35,7 @@ def test_the_prepared_data_gives_the_same_rows(config):
 
 def test_the_checkpoint_resumes(config):
     longer = config.model_copy(update={"train": config.train.model_copy(update={"steps": 301})})
-    started, record = train_plainly(longer)[0]
+    started, _, record = train_plainly(longer)[0]
     assert isinstance(record, Record)
     assert (started.step, record.step) == (300, 301)
     assert record.metrics["valid_loss"] == pytest.approx(1.25, abs=0.05)

@@ -90,8 +90,8 @@ class Process:
     def wait_for_checkpoint(self, run_dir, past=0):
         return self.wait_for(lambda: next((step for step in Checkpoints(str(run_dir)).steps() if step > past), 0))
 
-    def finish(self, status=0):
-        assert self.popen.wait(600) == status, self.stderr + self.stdout
+    def finish(self, status=0, seconds=600):
+        assert self.popen.wait(seconds) == status, self.stderr + self.stdout
         return self.stdout
 
     def kill(self):

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from m2scale.keys import BRIDGE
 from m2scale.model.modules import build_module
 from m2scale.model.network import Network
-from m2scale.tasks import BRIDGE, ModuleKey
 from m2scale.training.feed import Feed
 from m2scale.training.rates import learning_rate
 from m2scale.vocab import END, PAD, START
@@ -23,10 +23,16 @@ def _padded(rows):
     return nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], padding_value=PAD)  # [length, batch]
 
 
-def _embed(embedding, tokens):
+def _embed(network, language, tokens):
+    embedding = network.module("embedding", language)
+    table = embedding.weight
+    if embedding.tags is not None:
+        table = table.index_add(
+            0, torch.tensor([START, END]), embedding.tags[[embedding.languages.index(language)] * 2]
+        )
     width = embedding.weight.shape[1]
     angles = torch.tensor([[p / 10000 ** (2 * i / width) for i in range(width // 2)] for p in range(len(tokens))])
-    return embedding.weight[tokens] * math.sqrt(width) + torch.cat([angles.sin(), angles.cos()], 1)[:, None]
+    return table[tokens] * math.sqrt(width) + torch.cat([angles.sin(), angles.cos()], 1)[:, None]
 
 
 def _attention(block, x, memory, padding=None, causal=False):
@@ -43,24 +49,36 @@ def _attention(block, x, memory, padding=None, causal=False):
 
 
 def _feed_forward(block, x):
-    return block.norm(x + block.output(block.expand(x).relu()))
+    hidden = F.linear(x, block.expand.weight, block.expand.bias).relu()
+    return block.norm(x + F.linear(hidden, block.output.weight, block.output.bias))
+
+
+def _adapted(module, x):
+    adapter = module.adapter
+    return x + adapter.up(adapter.down(x).relu()) if hasattr(adapter, "up") else x
+
+
+def memory_of(network, source, rows):
+    """[positions, batch, width], and which positions are padding."""
+    tokens, encoder = _padded([[*row, END] for row in rows]), network.module("encoder", source)
+    memory, padding = _embed(network, source, tokens), (tokens == PAD).T
+    bridge = network.modules.get(BRIDGE)
+    shared_layers = [] if bridge is None or hasattr(bridge, "queries") else bridge.layers
+    for layer in [*encoder.layers, *shared_layers]:
+        memory = _feed_forward(layer.feed_forward, _attention(layer.self_attention, memory, memory, padding))
+    if hasattr(bridge, "queries"):
+        x = bridge.queries[:, None].expand(-1, len(rows), -1)
+        for layer in bridge.layers:
+            x = _feed_forward(layer.feed_forward, _attention(layer.cross_attention, x, memory, padding))
+        memory, padding = x, None
+    return _adapted(encoder, memory), padding
 
 
 def logits(network, source, target, source_rows, target_rows):
     """[length + 1, batch, vocabulary]"""
-    modules, tokens = network.modules, _padded([[*row, END] for row in source_rows])
-    memory, padding = _embed(modules[ModuleKey("embedding", source)], tokens), (tokens == PAD).T
-    bridge = modules.get(BRIDGE)
-    shared_layers = [] if bridge is None or hasattr(bridge, "queries") else bridge.layers
-    for layer in [*modules[ModuleKey("encoder", source)].layers, *shared_layers]:
-        memory = _feed_forward(layer.feed_forward, _attention(layer.self_attention, memory, memory, padding))
-    if hasattr(bridge, "queries"):
-        x = bridge.queries[:, None].expand(-1, len(source_rows), -1)
-        for layer in bridge.layers:
-            x = _feed_forward(layer.feed_forward, _attention(layer.cross_attention, x, memory, padding))
-        memory, padding = x, None
-    x = _embed(modules[ModuleKey("embedding", target)], _padded([[START, *row] for row in target_rows]))
-    for layer in modules[ModuleKey("decoder", target)].layers:
+    (memory, padding), decoder = memory_of(network, source, source_rows), network.module("decoder", target)
+    x, memory = _embed(network, target, _padded([[START, *row] for row in target_rows])), _adapted(decoder, memory)
+    for layer in decoder.layers:
         x = _attention(layer.self_attention, x, x, causal=True)
         x = _feed_forward(layer.feed_forward, _attention(layer.cross_attention, x, memory, padding))
     return x @ network.projection(target).T
@@ -76,7 +94,7 @@ def summed_loss(network, batch, smoothing):
 
 def initial_network(plan):
     config, sizes = plan.config, plan.manifest.vocabulary_sizes
-    return Network({key: build_module(key, config.model, sizes, config.seed) for key in plan.parameters})
+    return Network(config.model, {key: build_module(key, config.model, sizes, config.seed) for key in plan.parameters})
 
 
 def trained_weights(plan):

@@ -28,6 +28,7 @@ SMALL = {
         "warmup_steps": 2,
         "precision": "fp32",
         "log_every": 1,
+        "bleu_sentences": 0,
     },
     "cluster": {"device": "cpu", "cpus_per_worker": 1},
     "tracking": {"uri": "sqlite:///mlflow.db"},

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from data_tools import parts
 from m2scale.config import schema
 from m2scale.data.noise import add_noise
-from m2scale.data.order import Rota, shuffled
+from m2scale.data.order import Rota, Toss, shuffled
 from m2scale.data.sentences import Sentences
 from m2scale.training.feed import Feed
 from m2scale.vocab import MASK
@@ -22,7 +22,10 @@ def contents(batches):
     return {slot: (b.task.name, rows_of(b.source), rows_of(b.target)) for slot, b in batches.items()}
 
 
-@pytest.mark.parametrize("settings", [[], ["train.batches_per_step=4", "data.train.0.weight=3"]])
+@pytest.mark.parametrize(
+    "settings",
+    [[], ["train.batches_per_step=4", "data.train.0.weight=3"], ["tasks={pick: random, noise: {unit: word}}"]],
+)
 def test_the_batches_of_a_step_are_a_pure_function(tmp_path, settings):
     plan = make_plan(make_config(tmp_path / "a", *settings))
     in_order = Feed(plan, plan.place([""]).slots[0]).from_step(0)
@@ -115,3 +118,26 @@ def test_noise_has_the_published_rates_and_is_fresh_for_each_batch(tmp_path):
         assert {batch.task.name for batch in batches} == {"qaa:qaa"}
         sources = {tuple(batch.source.tokens) for batch in batches}
         assert len(sources) > 4 if denoise == "dae" else sources == {tuple(batches[0].target.tokens)}
+
+
+@pytest.mark.parametrize("unit", ["word", "span"])
+def test_word_and_span_noise_keep_their_units_whole(unit):
+    text, word_starts = Sentences(np.arange(30_000) + 9, np.full(1000, 30)), np.arange(30_009) % 3 == 0
+    noisy = add_noise(text, schema.Noise(unit=unit), np.random.default_rng(0), word_starts)
+    shown = noisy.tokens[noisy.tokens != MASK]
+    assert (len(shown), (noisy.tokens == MASK).sum()) == pytest.approx((21_000, 1000), rel=0.1)
+    if unit == "word":
+        assert (shown.reshape(-1, 3) - shown[::3, None] == [0, 1, 2]).all()
+    else:
+        assert 0.7 < np.mean(np.diff(shown) == 1) < 0.9
+
+
+@given(first=st.lists(st.floats(0.1, 10), min_size=1, max_size=3), seed=st.integers(0, 99))
+def test_a_toss_is_fair_random_and_counts_its_turns(first, seed):
+    toss, turns, sides = Toss(Rota(first), Rota([1, 2]), seed), Counter(), []
+    for turn in range(200):
+        assert [toss.turns_before(turn, member) for member in turns] == list(turns.values())
+        turns[toss.member_at(turn)] += 1
+        sides.append(toss.member_at(turn) < len(first))
+    assert sum(sides) == 100
+    assert 25 < sum(sides[::2]) < 75

@@ -128,6 +128,7 @@ def test_the_reference_lists_every_setting_with_its_default():
     config = schema.Config(run_dir="x", data={"train": [{"file": "x"}]})
     corpus = {(field.alias or name): field.default for name, field in schema.Corpus.model_fields.items()}
     defaults = config.flat() | corpus | {"vocab.models": None, "tracking.tags": None}
+    defaults |= dict.fromkeys(["model.groups", "model.adapters", "addition.related"])
     assert set(documented) == set(defaults)
     for key, value in defaults.items():
         if isinstance(value, str | int | float) and key != "run_dir":

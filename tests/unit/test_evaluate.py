@@ -5,9 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sacrebleu.metrics import BLEU
 
+from data_tools.measures import wrong_language_share
 from m2scale.decoding.loaded import LoadedModel
 from m2scale.evaluation import scores
+from m2scale.evaluation.ranking import rank
+from m2scale.evaluation.report import render
 from m2scale.evaluation.scores import bleu_for
 from m2scale.evaluation.space import compare_spaces
 from m2scale.model_folder import ModelFolder
@@ -71,9 +75,33 @@ def test_mistakes_exit_2(cli, model, files):
         assert message in err
 
 
-def test_scripts_without_spaces_are_split_before_scoring():
-    assert bleu_for("zho-CN").corpus_score(["他们今天早上去了市场"], [["他们今天早上去了学校"]]).score > 50
-    assert bleu_for("ja").corpus_score(["きょうはいちばへいった"], [["きょうはいちばへいく"]]).score > 50
+@pytest.mark.parametrize(
+    ("code", "theirs", "output", "wanted"),
+    [
+        ("zho-CN", "zh", "他们今天早上去了市场", "他们今天早上去了学校"),
+        ("jpn", "ja", "私は今朝、友達と市場へ行った。", "私は今朝、友達と学校へ行った。"),
+        ("ko", "ko", "나는 오늘 아침 친구와 시장에 갔다.", "나는 오늘 아침 친구와 학교에 갔다."),
+    ],
+)
+def test_chinese_japanese_and_korean_get_sacrebleus_own_choice_of_tokenizer(code, theirs, output, wanted):
+    ours, expected = (bleu.corpus_score([output], [[wanted]]).score for bleu in (bleu_for(code), BLEU(trg_lang=theirs)))
+    assert ours == expected > 40
+
+
+def test_the_share_of_output_in_the_wrong_language():
+    french, german = "Un homme joue de la guitare dans la rue.", "Ein Mann spielt auf der Straße Gitarre."
+    assert wrong_language_share([french, german, french, french], [french] * 4, "fr") == 0.25
+    assert wrong_language_share([french], [french], "qaa") is None
+
+
+def test_the_report_shows_names_as_text():
+    name = "<script>alert(1)</script> $\\frac$"
+    run = {"id": "1", "name": name, "status": "FINISHED", "minutes": 1, "metrics": {"test/bleu/de.fr": 12.34}}
+    runs = rank([run | {"settings": {"seed": name}}, run | {"settings": {"seed": "2"}}])
+    page = render(runs, lambda *_: [(1, 2.0), (2, 1.0)], lambda _: None)
+    assert "<script>" not in page
+    assert page.count("&lt;script&gt;") == 5
+    assert ">12.3<" in page
 
 
 def test_intervals_and_a_paired_bootstrap(cli, model, files):

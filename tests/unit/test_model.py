@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.kernels import compiler
+from m2scale.keys import BRIDGE, ModuleKey, all_modules
 from m2scale.model.modules import build_module
 from m2scale.model.network import Network
 from m2scale.model.sizes import count_parameters
 from m2scale.objectives.batches import Batch
-from m2scale.tasks import BRIDGE, ModuleKey, Task, all_modules
+from m2scale.tasks import Task
 from m2scale.training.gradients import accumulate_gradients, micro_batches
 from m2scale.training.rates import learning_rate
 from tests.support import reference
@@ -24,7 +25,7 @@ def shape_with(bridge, **settings):
 
 
 def network_of(shape):
-    return Network({key: build_module(key, shape, LANGUAGES) for key in all_modules(LANGUAGES, shape)})
+    return Network(shape, {key: build_module(key, shape, LANGUAGES) for key in all_modules(LANGUAGES, shape)})
 
 
 def random_batches(pairs, rows=5):
@@ -34,6 +35,10 @@ def random_batches(pairs, rows=5):
         return Sentences.of([random.integers(4, 50, random.integers(1, 20)) for _ in range(rows)])
 
     return [Batch(Task(source, target, frozenset(), frozenset()), text(), text()) for source, target in pairs]
+
+
+def settings(limit, **loss):
+    return schema.Config(run_dir="x", data={"train": [{"file": "x"}]}, train={"micro_batch_tokens": limit}, loss=loss)
 
 
 def gradients(network):
@@ -49,7 +54,7 @@ def test_packed_grouped_batches_equal_plain_padded_ones(monkeypatch, compiled, b
         monkeypatch.setattr(compiler, "library", lambda: None)
     batches = random_batches([("to", "train"), ("train", "to"), ("to", "keys"), ("keys", "keys")])
     ours, plain = (network_of(shape_with(bridge, tie_output=tied)) for _ in range(2))
-    losses = accumulate_gradients(ours, batches, schema.Train(micro_batch_tokens=limit), scale=0.01)
+    losses = accumulate_gradients(ours, batches, settings(limit), scale=0.01)
     expected = torch.stack([reference.summed_loss(plain, batch, 0.1) for batch in batches])
     (expected.sum() * 0.01).backward()
     torch.testing.assert_close(losses, expected)
@@ -63,7 +68,7 @@ def test_the_bridges_bf16_gradient_over_many_tasks_stays_close_to_fp32():
         network = network_of(shape_with("tab"))
         for module in network.modules.values():
             module.to(dtype)
-        accumulate_gradients(network, batches, schema.Train(micro_batch_tokens=40), scale=0.001)
+        accumulate_gradients(network, batches, settings(40), scale=0.001)
         sums.append(torch.cat([p.grad.float().flatten() for p in network.modules[BRIDGE].parameters()]))
     assert (sums[1] - sums[0]).norm() / sums[0].norm() < 0.05
 
@@ -80,14 +85,45 @@ def test_micro_batches_hold_every_row_once_within_the_limit(limit, rows):
         assert reference.rows_of(Sentences.join(pieces)) == reference.rows_of(batch.target)
 
 
-@pytest.mark.parametrize("tied", [True, False])
-@pytest.mark.parametrize("bridge", ["tab", "sel"])
-def test_counted_parameters_are_the_built_ones(bridge, tied):
-    shape = shape_with(bridge, tie_output=tied)
+ONE_FOR_ALL = {"groups": {"all": {"languages": list(LANGUAGES)}}}
+OPTIONS = [
+    {"bridge": {"kind": "sel"}, "tie_output": True},
+    {"bridge": {"learned_queries": False}},
+    {"adapters": {"to": 5}},
+    {"groups": {"pair": {"languages": ["to", "keys"], "share": ["encoder"]}}},
+    ONE_FOR_ALL,
+]
+
+
+@pytest.mark.parametrize("options", [{}, *OPTIONS], ids=str)
+def test_counted_parameters_are_the_built_ones(options):
+    shape = schema.Model(preset="tiny", **options)
     for key, module in network_of(shape).modules.items():
-        assert count_parameters(key, shape, LANGUAGES.get(key.language, 0)) == sum(
-            p.numel() for p in module.parameters()
-        )
+        assert count_parameters(key, shape, LANGUAGES) == sum(p.numel() for p in module.parameters())
+
+
+@pytest.mark.parametrize("options", OPTIONS[1:], ids=str)
+def test_each_option_equals_the_plain_model(options):
+    shape = schema.Model(preset="tiny", dropout=0.0, **options)
+    batches = random_batches([("to", "train"), ("train", "to"), ("keys", "to"), ("keys", "keys")])
+    ours, plain = network_of(shape), network_of(shape)
+    for network in (ours, plain):
+        for module in network.modules.values():
+            for name, weight in module.named_parameters():
+                if name == "adapter.up.weight":
+                    torch.nn.init.normal_(weight, generator=torch.Generator().manual_seed(0))
+    accumulate_gradients(ours, batches, settings(60, denoising=0.5), scale=0.01)
+    losses = [reference.summed_loss(plain, batch, 0.1) for batch in batches]
+    (0.01 * (sum(losses[:3]) + 0.5 * losses[3])).backward()
+    torch.testing.assert_close(gradients(ours), gradients(plain), rtol=1e-3, atol=1e-5)
+
+
+def test_a_frozen_encoder_costs_a_frozen_bridge_no_backward_pass():
+    network = network_of(shape_with("tab"))
+    for key, module in network.modules.items():
+        module.requires_grad_(key.owner == "keys")
+    text = random_batches([("to", "keys")])[0].source
+    assert [memory.states.requires_grad for memory in network.encode(["to", "keys"], [text, text])] == [False, True]
 
 
 def test_initial_weights_depend_on_the_seed_and_the_key_alone():

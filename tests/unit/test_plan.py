@@ -7,10 +7,13 @@ from hypothesis import strategies as st
 
 from m2scale.config import Config
 from m2scale.errors import UserError
+from m2scale.keys import BRIDGE, ModuleKey
+from m2scale.model_folder import ModelIndex
 from m2scale.parallel.placement import place
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.schedule import Schedule
-from m2scale.tasks import BRIDGE, ModuleKey, choose_coverage
+from m2scale.stored_file import StoredFile
+from m2scale.tasks import Coverage, choose_coverage
 from tests.support.runs import small_config_file, write_config
 
 
@@ -124,3 +127,19 @@ def test_placement_keeps_within_memory_or_refuses():
 def test_more_workers_than_slots_is_refused():
     with pytest.raises(UserError, match=r"train\.batches_per_step"):
         plan_for(2).place([""] * 4)
+
+
+@pytest.mark.parametrize(("train_bridge", "millions"), [("false", 19.3), ("true", 21.6)])
+def test_an_added_base_language_has_the_published_size(cli, tmp_path, train_bridge, millions):
+    unread = StoredFile(name="unread", digest="")
+    coverage, files = Coverage(["en"], [("de", "en"), ("en", "de")], ["de"]), {"de": unread, "en": unread}
+    index = ModelIndex(shape={}, coverage=coverage, max_tokens=9, step=1, vocabularies=files, modules={})
+    index.publish(str(tmp_path / "base"))
+    config = write_config(tmp_path, {"run_dir": "run", "data": {"train": [{"files": {"en": "a", "fr": "b"}}]}})
+    out = cli("plan", config, f"addition.train_bridge={train_bridge}", "--add-to", tmp_path / "base", "--json")[1]
+    assert round(json.loads(out)["trained_parameters"] / 1e6, 1) == millions
+
+
+def test_the_pivot_may_hand_text_between_two_copies_of_the_hub():
+    bilingual = Coverage(["en-1", "en-2", "zh"], [("de", "en-1"), ("en-2", "fr"), ("zh", "ja")], [])
+    assert (bilingual.pivot("de", "fr"), bilingual.pivot("de", "ja")) == (("en-1", "en-2"), None)

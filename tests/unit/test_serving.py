@@ -1,17 +1,21 @@
 import json
+import os
 import queue
 import re
+import shutil
 import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from libretranslatepy import LibreTranslateAPI
+from selenium import webdriver
 
 from m2scale import Translator
 from m2scale.serving.batcher import Batcher
-from tests.support.jobs import m2scale
+from tests.support.jobs import m2scale, wait_until
 from tests.unit.test_decoding import HARD_LINES, LINES
 
 
@@ -39,6 +43,30 @@ def test_32_libretranslate_clients_get_what_the_translator_gives(url, model):
     with ThreadPoolExecutor(32) as pool:
         answers = list(pool.map(lambda each: client.translate(each[0], "qaa", each[1]), asked))
     assert answers == [translator.translate([line], "qaa", target)[0] for line, target in asked]
+
+
+@pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and its driver")
+def test_the_page_translates_in_a_browser_and_markup_stays_text(url, model):
+    options, markup = webdriver.ChromeOptions(), "<img src=x onerror=alert(1)> &amp; </textarea>"
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    for flag in flags.split() + ["no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        browser.get(url)
+        find = partial(browser.find_element, "css selector")
+        wait_until(lambda: "qab" in find("[name=target]").text)
+
+        def answer():
+            find("button").click()
+            return wait_until(lambda: find("output").text.strip("…"))
+
+        find("textarea").send_keys(f"A dog. {markup}")
+        assert "api_key" in answer()
+        find("[name=api_key]").send_keys("key")
+        assert answer() == Translator.load(model).translate([f"A dog. {markup}"], "en", "qaa")[0]
+        browser.execute_script("document.querySelector('option').value = arguments[0]", markup)
+        assert "<img src=x" in answer()  # the refusal quotes the language
+        assert browser.find_elements("css selector", "img") == []
 
 
 def test_lines_and_lists_keep_their_shape(url, model):

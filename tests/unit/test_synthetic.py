@@ -1,12 +1,13 @@
 """Generating synthetic rows, and training on them."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from data_tools.backtranslation import Filters, Recipe, default_directions, translate_shard, write_training_text
+from data_tools.backtranslation import Filters, Recipe, translate_shard, write_training_text
 from data_tools.generated import generate as generated_text
 from data_tools.parts import split_source
 from data_tools.sources import Source
@@ -17,11 +18,12 @@ from m2scale.decoding.generating import Generation, generate
 from m2scale.decoding.loaded import LoadedModel
 from m2scale.errors import UserError
 from m2scale.model_folder import ModelFolder
+from m2scale.tasks import Coverage
 from m2scale.training.feed import Feed
 from m2scale.vocab import START
 from tests.support import reference
 from tests.support.corpora import stored_texts
-from tests.support.runs import make_plan, train_plainly
+from tests.support.runs import Recorder, make_plan, run_to_end, train_plainly
 
 LINES = generated_text(30, seed=77)["qaa"]
 
@@ -89,20 +91,47 @@ def test_every_line_is_kept_or_counted(loaded, tmp_path):
 
 
 def test_the_models_own_training_text_can_be_the_input(model, tmp_path):
-    (file,) = write_training_text(ModelFolder(model), "qaa", str(tmp_path)).files
+    (file,) = write_training_text(str(Path(model).parent), "qaa", str(tmp_path)).files
     assert Path(file).read_text().splitlines() == list(dict.fromkeys(generated_text(400, seed=2)["qaa"]))
 
 
 def test_default_directions_stay_within_small_blocks():
-    assert default_directions(["cs", "de", "en", "fr"], ["en"], [("de", "fr")]) == [
-        ("cs", "de"),
-        ("cs", "fr"),
-        ("de", "cs"),
-        ("fr", "cs"),
-        ("fr", "de"),
-    ]
-    sources = Counter(target for _, target in default_directions([f"x{n}" for n in range(100)], ["x0"], []))
+    unseen = Coverage(["en"], [("de", "fr"), ("en", "cs")], []).zero_shot_directions()
+    assert " ".join(map(":".join, unseen)) == "cs:de cs:fr de:cs fr:cs fr:de"
+    many = Coverage(["en"], [("en", f"x{n}") for n in range(99)], [])
+    sources = Counter(target for _, target in many.zero_shot_directions())
     assert (len(sources), set(sources.values())) == (99, {3, 4})
+
+
+def test_a_dry_run_estimates_the_rows_and_writes_nothing(cli, loaded, model, tmp_path):
+    kept = shard(loaded, tmp_path, ["", *LINES] * 12)[1]["kept"]
+    out = cli("backtranslate", model, f"qaa={tmp_path}/news.qaa", "--out", tmp_path / "dry", "--dry-run", "--json")[1]
+    assert json.loads(out)["directions"] == {"qab:qaa": pytest.approx(kept, rel=0.03)}
+    assert not (tmp_path / "dry").exists()
+
+
+def online_batch(worker):
+    from m2scale.training.starting import resume
+
+    resume(worker, Recorder())
+    batches = Feed(worker.plan, worker.placement.slots[worker.team.rank]).batches(0).values()
+    made = [worker.translator.with_source(batch) for batch in batches if batch.task.name == "qab:qaa:online"]
+    assert all(module.training for module in worker.network.modules.values())
+    run_to_end(worker)
+    return made
+
+
+@pytest.mark.parametrize(("online", "via"), [("direct", None), ("hub", "en")])
+def test_online_sources_are_the_models_own_greedy_translations(loaded, model, tmp_path, online, via):
+    settings = [f"run_dir={tmp_path}", f"train.init_from={model}", f"tasks.online={online}", "train.steps=2"]
+    config = load_run_config(str(Path(model).parents[1] / "config.yaml"), settings)
+    (batch,) = (batch for made in train_plainly(config, 2, online_batch) for batch in made)
+    real, sources = (
+        list(map(loaded.vocabulary(code).decode, reference.rows_of(text)))
+        for code, text in (("qaa", batch.target), ("qab", batch.source))
+    )
+    assert sources == Translator.load(model).translate(real, "qaa", "qab", via=via, beam=1)
+    assert "decoder.qab" in set(map(str, batch.task.modules - batch.task.trained))
 
 
 def test_synthetic_rows_train_one_direction_of_a_model_that_goes_on(loaded, model, tmp_path):

@@ -1,0 +1,43 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from m2scale import Translator
+from m2scale.decoding.glossary import Glossary
+from m2scale.vocab import normalize
+from tests.unit.test_decoding import LINES
+
+
+def test_terms_match_whole_words_in_any_case_and_the_longest_wins():
+    glossary = Glossary({"Hund": "dog", "roter Hund": "setter", "市场": "market", "C++": "C++"})
+    assert glossary.terms_for("Ein ROTER  Hund, Hunde, hund.") == ["setter", "dog"]
+    assert glossary.terms_for("Schäferhund") == []
+    assert glossary.terms_for("他们去了市场。C++!") == ["market", "C++"]
+
+
+@settings(max_examples=12)
+@given(
+    terms=st.lists(st.text("abcXY ü-🦉", min_size=1, max_size=12).filter(str.strip), min_size=2, max_size=2),
+    beam=st.sampled_from([1, 3]),
+    via=st.sampled_from([None, "en"]),
+)
+def test_every_term_appears_as_given_and_other_lines_stay_as_they_were(model, terms, beam, via):
+    words, translator = LINES[0].split()[1:3], Translator.load(model)
+    other = next(line for line in LINES if not any(word.lower() in line.lower() for word in words))
+    glossary = dict(zip(words, terms, strict=True))
+    found = translator.candidates([LINES[0], other], "qaa", ["qab"], n_best=beam, beam=beam, via=via, glossary=glossary)
+    assert all(normalize(term) in option.text for term in terms for option in found["qab"][0])
+    assert found["qab"][1][0].text == translator.translate([other], "qaa", "qab", beam=beam, via=via)[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [("\ufeff{word}\tAcme GmbH\r\n\r\n", "Acme GmbH"), ("a,b\n", "line 1: write"), ("a\tb\nA\tc\n", "line 2")],
+)
+def test_a_glossary_file(cli, model, tmp_path, content, expected):
+    (tmp_path / "terms.tsv").write_text(content.format(word=LINES[0].split()[1]))
+    (tmp_path / "in").write_text(LINES[0])
+    _, out, err = cli(
+        "translate", model, "--from=qaa", "--to=en", "-i", tmp_path / "in", "--glossary", tmp_path / "terms.tsv"
+    )
+    assert expected in out + err
