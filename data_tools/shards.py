@@ -22,7 +22,7 @@ def encode(store: Store, part: str, language: str, vocabulary_file: str) -> Resu
     """Every row is encoded, kept or not, so that a change to the cleaning rules does not redo this."""
     vocabulary, texts = Vocabulary(store.get(vocabulary_file)), normalized_text(store, part, language)
     dtype: type = np.uint16 if len(vocabulary) <= 1 << 16 else np.int32
-    lengths, tokens = [0], []
+    lengths, tokens = [0], list[np.ndarray]()
     for first in range(0, len(texts), _ENCODED_AT_ONCE):
         rows = vocabulary.piece_ids(texts[first : first + _ENCODED_AT_ONCE])
         lengths += map(len, rows)

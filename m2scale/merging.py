@@ -59,11 +59,6 @@ def merge_models(
     return index
 
 
-def require_empty(folder: str) -> None:
-    if storage.exists(folder) or storage.names_in(folder):
-        raise UserError(f"{folder} is not empty, and what it holds could be lost. Choose a new folder.")
-
-
 def _bridge(model: ModelFolder) -> StoredFile | None:
     return model.index.modules.get(str(BRIDGE))
 

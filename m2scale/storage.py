@@ -197,6 +197,11 @@ def copy(source: str, destination: str) -> None:
         shutil.copyfileobj(reader, writer, 1 << 22)
 
 
+def require_empty(folder: str) -> None:
+    if exists(folder) or names_in(folder):
+        raise UserError(f"{folder} is not empty, and what it holds could be lost. Choose a new folder.")
+
+
 def remove(location: str) -> None:
     """Delete a file, or a folder with all it holds. A missing one is fine."""
     filesystem, path = _locate(location)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import combinations, pairwise, permutations
 
@@ -27,6 +27,7 @@ class Task:
     trained: frozenset[ModuleKey]
     synthetic: bool = False  # a model wrote one side of its rows
     route: tuple[str, ...] = ()  # online back-translation: the languages that the target goes through to the source
+    guide: str | None = None  # the side whose memory the alignment loss pulls the other towards
 
     @property
     def name(self) -> str:
@@ -40,6 +41,13 @@ class Task:
     def is_parallel(self) -> bool:
         """Whether it reads real translations."""
         return not (self.denoises or self.synthetic)
+
+    def mirrors(self, weights: schema.Loss) -> bool:
+        """Whether it also encodes its target, to compare the two sides."""
+        return self.is_parallel and bool(weights.consistency or (weights.alignment and self.guide))
+
+    def trains_mirror(self, weights: schema.Loss) -> bool:
+        return self.mirrors(weights) and bool(weights.consistency or self.guide != self.target)
 
     @property
     def view(self) -> str:
@@ -137,11 +145,14 @@ def build_tasks(coverage: Coverage, config: schema.Config) -> list[Task]:
     frozen = _frozen_modules(config.train.freeze, all_modules(coverage.languages, model))
 
     def task(source: str, target: str, synthetic: bool = False, route: tuple[str, ...] = ()) -> Task:
+        hubs = [code for code in (source, target) if code in coverage.hubs]
+        guide = hubs[0] if len(hubs) == 1 and model.bridge.kind == "tab" else None
+        bare = Task(source, target, frozenset(), frozenset(), synthetic, route, guide)
         learning = {*encoding_modules(source, model), *decoding_modules(target, model)}
-        if (config.loss.alignment or config.loss.consistency) and not synthetic:
-            learning |= {*encoding_modules(target, model)}
-        writing = {key for a, b in pairwise(route) for key in encoding_modules(a, model) + decoding_modules(b, model)}
-        return Task(source, target, frozenset(learning | writing), frozenset(learning - frozen), synthetic, route)
+        running = {key for a, b in pairwise(route) for key in encoding_modules(a, model) + decoding_modules(b, model)}
+        if bare.mirrors(config.loss):
+            (learning if bare.trains_mirror(config.loss) else running).update(encoding_modules(target, model))
+        return replace(bare, modules=frozenset(learning | running), trained=frozenset(learning - frozen))
 
     tasks = [task(*pair) for pair in coverage.directions + [(code, code) for code in coverage.denoised]]
     tasks += [task(*pair, synthetic=True) for pair in coverage.synthetic]

@@ -1,4 +1,5 @@
-# Image captions in English, German, French and Czech (github.com/multi30k/dataset), with DAE + TAB.
+# Image captions in English, German, French and Czech (github.com/multi30k/dataset), with the default method.
+# For DAE + TAB as published, add: tasks.denoise_hub=false loss.alignment=0
 # Each third of the training lines serves one English pair, so no two other languages ever share a sentence.
 run_dir: ../runs/multi30k
 data:

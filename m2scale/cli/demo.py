@@ -25,19 +25,28 @@ SETTINGS: dict[str, Any] = {
     "cluster": {"workers": 2, "device": "cpu", "address": "local"},
     "tracking": {"uri": "sqlite:///mlflow.db", "experiment": "demo"},
 }
+_PAIRS = 4000
 _HEADER = "# Written by `m2scale demo`. The languages are generated, not real.\n"
 
 
-def demo(out: Annotated[Path, Option(help="The folder to work in.")] = Path("m2scale-demo")) -> None:
+def demo(
+    out: Annotated[Path, Option(help="The folder to work in.")] = Path("m2scale-demo"),
+    text_only: Annotated[bool, Option("--text-only", help="Only write the tutorial's generated corpora.")] = False,
+) -> None:
     """Train a tiny model on generated languages, and translate a pair that it never saw."""
     from data_tools.corpora import list_sources
-    from data_tools.generated import generate
-    from m2scale import Translator
+    from data_tools.generated import generate, write_corpora
+    from m2scale import Translator, storage
     from m2scale.cli.tables import print_scores
     from m2scale.cli.training import train_with_progress
     from m2scale.config import load_config
     from ray_jobs.runtime.evaluating import Scoring, evaluate_job
 
+    if text_only:
+        storage.require_empty(str(out))
+        write_corpora(out, [*LANGUAGES, "qac"], _PAIRS)
+        print(f"Wrote generated languages to {out}.")
+        return
     source, target = LANGUAGES
     print(
         f"The languages {source} and {target} are generated, each with its own words and word order.", file=sys.stderr
@@ -66,7 +75,7 @@ def write_demo(folder: Path) -> Path:
     config = folder / "demo.yaml"
     if config.exists() and not config.read_text().startswith(_HEADER):
         raise UserError(f"{config} is not the demo's, and would be overwritten. Choose another --out.")
-    data = {"root": "generated", **write_corpora(folder / "generated", LANGUAGES, pairs=4000)}
+    data = {"root": "generated", **write_corpora(folder / "generated", LANGUAGES, _PAIRS)}
     with config.open("w") as file:
         file.write(_HEADER)
         YAML().dump(SETTINGS | {"data": data}, file)

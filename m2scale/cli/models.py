@@ -27,7 +27,7 @@ def merge(
 ) -> None:
     """Join the languages of several models, or cut a model down to some."""
     from m2scale import storage
-    from m2scale.merging import merge_models, require_empty
+    from m2scale.merging import merge_models
     from m2scale.model_card import write_card
     from m2scale.model_folder import ModelFolder
 
@@ -39,7 +39,7 @@ def merge(
             raise UserError(f"--prefer takes a language and one of the merged models, as in de={models[-1]}.")
         winners[language] = folders[ModelFolder(name).location]
     out = storage.absolute(out)
-    require_empty(out)
+    storage.require_empty(out)
     index = merge_models(list(folders.values()), out, winners, set(languages.split(",")) if languages else ())
     write_card(out, list(folders.values()))
     print(f"Model: {out}\nLanguages: {', '.join(index.vocabularies)}")

@@ -100,7 +100,7 @@ class Tasks(Section):
     hub: Languages = []
     directions: Literal["hub", "all"] | Annotated[list[Direction], Field(min_length=1)] = "hub"
     denoise: Literal["dae", "rec", "none"] = "dae"
-    denoise_hub: bool = False
+    denoise_hub: bool = True
     noise: Noise = Noise()
     pick: Literal["quota", "random"] = "quota"
     temperature: Annotated[float, Field(ge=0.1)] | None = None
@@ -119,7 +119,7 @@ class Tasks(Section):
 class Loss(Section):
     denoising: Positive = 1.0
     synthetic: Positive = 1.0
-    alignment: Weight = 0.0
+    alignment: Weight = 0.5
     consistency: Weight = 0.0
 
 
@@ -153,7 +153,6 @@ class Model(Section):
     decoder_layers: Layers
     dropout: Probability = 0.1
     tie_output: bool = False
-    residual_drop: Layers | None = None
     bridge: Bridge
     groups: dict[Language, Group] = {}
     adapters: dict[Language, Size] = {}
@@ -173,8 +172,6 @@ class Model(Section):
     def _parts_fit(self) -> Self:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
-        if self.residual_drop and self.residual_drop > self.encoder_layers:
-            raise ValueError(f"residual_drop names a layer of the encoder, which has only {self.encoder_layers}")
         shared = [(kind, code) for group in self.groups.values() for kind in group.share for code in group.languages]
         for (kind, code), count in Counter(shared).items():
             if count > 1 or code in self.adapters:

@@ -44,15 +44,15 @@ class FeedForward(Sublayer):
 
 
 class SelfAttention(Sublayer):
-    def __init__(self, shape: schema.Model, causal: bool, residual: bool = True) -> None:
+    def __init__(self, shape: schema.Model, causal: bool) -> None:
         super().__init__(shape, shape.width)
-        self.causal, self.residual = causal, residual
+        self.causal = causal
         self.query_key_value = Linear(shape.width, 3 * shape.width)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         q, k, v = self.query_key_value(x).chunk(3, dim=1)
         mixed = kernels_for(x, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
-        return self.finish(x if self.residual else torch.zeros_like(x), mixed)
+        return self.finish(x, mixed)
 
     def step(self, x: Tensor, history: Tensor, ancestry: np.ndarray) -> Tensor:
         """Attend from each hypothesis's newest token. Its key and value go to the rows in ancestry's last column."""
@@ -97,9 +97,9 @@ class Adapter(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, shape: schema.Model, residual: bool) -> None:
+    def __init__(self, shape: schema.Model) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(shape, causal=False, residual=residual)
+        self.self_attention = SelfAttention(shape, causal=False)
         self.feed_forward = FeedForward(shape)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:

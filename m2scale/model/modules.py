@@ -52,9 +52,9 @@ class Embedding(nn.Module):
 class Encoder(nn.Module):
     """A language's encoder. Shared by all languages, it is the SEL bridge."""
 
-    def __init__(self, shape: schema.Model, layers: int, no_residual: int | None = None, adapter: int = 0) -> None:
+    def __init__(self, shape: schema.Model, layers: int, adapter: int = 0) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(EncoderLayer(shape, number != no_residual) for number in range(1, layers + 1))
+        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(layers))
         self.adapter = Adapter(shape.width, adapter) if adapter else None  # it runs after the bridge
 
     def forward(self, source: Packed) -> Packed:
@@ -112,7 +112,7 @@ def build_module(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[
             case "embedding":
                 return Embedding(shape, vocabulary_size(key, shape, vocabulary_sizes), languages)
             case "encoder":
-                return Encoder(shape, shape.encoder_layers, shape.residual_drop, adapter)
+                return Encoder(shape, shape.encoder_layers, adapter)
             case "decoder":
                 return Decoder(shape, vocabulary_size(key, shape, vocabulary_sizes), adapter)
             case "bridge":

@@ -139,7 +139,8 @@ class Plan:
         encoding += bridge_rows * self.parameters.get(BRIDGE, 0)
         projection = self.parameters[key_of("embedding", task.target, model)] if model.tie_output else 0
         decoding = target * (self.parameters[key_of("decoder", task.target, model)] + projection)
-        if task.is_parallel and (self.config.loss.alignment or self.config.loss.consistency):
-            encoding, decoding = 2 * encoding, decoding * (2 if self.config.loss.consistency else 1)
+        if task.mirrors(self.config.loss):
+            encoding *= 2 if task.trains_mirror(self.config.loss) else 4 / 3  # a forward pass is a third of the work
+            decoding *= 2 if self.config.loss.consistency else 1
         generating = _GENERATING_COST * len(task.route[1:])
         return (encoding + decoding) * (1 + generating) / self._epoch_batches[task]

@@ -106,7 +106,7 @@ def _aligned_parts(manifest: Manifest, source: str, target: str) -> list[_Part]:
 
 
 def _rows(manifest: Manifest, parts: list[_Part], side: int) -> Iterator[list[int]]:
-    for indexes, columns in parts:
+    for (first, second), columns in parts:
         offsets, tokens = token_column(manifest.store, columns[side])
-        for row in np.intersect1d(*(row_index(manifest.store, index) for index in indexes)):
+        for row in np.intersect1d(row_index(manifest.store, first), row_index(manifest.store, second)):
             yield tokens[offsets[row] : offsets[row + 1]].tolist()

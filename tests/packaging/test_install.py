@@ -1,6 +1,8 @@
 """The project as others install it."""
 
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -50,7 +52,7 @@ def test_imports_need_only_what_they_use(statement, absent):
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_demo_runs_in_a_new_environment(origin, request, tmp_path):
+def test_the_demo_and_the_tutorial_run_in_a_new_environment(origin, request, tmp_path):
     requirement = request.getfixturevalue("wheel") if origin == "wheel" else f"git+file://{ROOT}"
     venv.create(tmp_path / "environment", with_pip=True)
     programs = tmp_path / "environment/bin"
@@ -58,4 +60,11 @@ def test_the_demo_runs_in_a_new_environment(origin, request, tmp_path):
         subprocess.run([programs / "pip", "install", "--quiet", "-c", ROOT / "constraints.txt", wanted], check=True)
     output = subprocess.check_output([*ISOLATE, programs / "m2scale", "demo"], cwd=tmp_path, text=True)
     assert "zero-shot" in output
+
+    (folder := tmp_path / "tutorial").mkdir()
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text()))
+    environment = os.environ | {"PATH": f"{programs}:/usr/sbin:/usr/bin:/bin"}
+    output = subprocess.check_output([*ISOLATE, "bash", "-ec", script], cwd=folder, env=environment, text=True)
+    assert float(re.search(r"([\d.]+) zero-shot", output)[1]) > 50
+    assert json.loads(output.splitlines()[-1])["translatedText"] == (folder / "text/test.en").read_text().split("\n")[0]
     shutil.rmtree(tmp_path / "environment")

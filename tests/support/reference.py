@@ -92,6 +92,29 @@ def summed_loss(network, batch, smoothing):
     return F.cross_entropy(scores.flatten(0, 1), labels.flatten(), **options)
 
 
+def alignment_loss(network, batch):
+    task, sides = batch.task, {batch.task.source: batch.source, batch.task.target: batch.target}
+    memories = {
+        code: memory_of(network, code, rows_of(text))[0].transpose(0, 1).flatten(1) for code, text in sides.items()
+    }
+    guide, (follower,) = memories.pop(task.guide).detach(), memories.values()
+    total = 0
+    for first in range(0, len(guide), 16):
+        ours, theirs = (side[first : first + 16] - side[first : first + 16].mean(0) for side in (follower, guide))
+        scores, own = F.cosine_similarity(ours[:, None], theirs[None], dim=2) / 0.2, torch.arange(len(ours))
+        both_ways = F.cross_entropy(scores, own, reduction="none") + F.cross_entropy(scores.T, own, reduction="none")
+        total += (both_ways / 2 * torch.tensor(batch.target.lengths[first : first + 16] + 1)).sum()
+    return total
+
+
+def consistency_loss(network, batch):
+    targets, target = rows_of(batch.target), batch.task.target
+    translating = logits(network, batch.task.source, target, rows_of(batch.source), targets).log_softmax(2)
+    copying = logits(network, target, target, targets, targets).log_softmax(2)
+    real = _padded([[*row, END] for row in targets]) != PAD
+    return F.kl_div(copying[real], translating[real], log_target=True, reduction="sum")
+
+
 def initial_network(plan):
     config, sizes = plan.config, plan.manifest.vocabulary_sizes
     return Network(config.model, {key: build_module(key, config.model, sizes, config.seed) for key in plan.parameters})
@@ -105,6 +128,8 @@ def trained_weights(plan):
     for step in range(train.steps):
         batches = feed.batches(step).values()
         total = sum(summed_loss(network, batch, train.label_smoothing) for batch in batches)
+        aligned = [batch for batch in batches if batch.task.guide and batch.task.is_parallel]
+        total += plan.config.loss.alignment * sum(alignment_loss(network, batch) for batch in aligned)
         (total / sum(batch.target_tokens for batch in batches)).backward()
         for key in {key for batch in batches for key in batch.task.trained}:
             nn.utils.clip_grad_norm_(network.modules[key].parameters(), train.clip_norm)

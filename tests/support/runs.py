@@ -20,6 +20,7 @@ from m2scale.parallel.presets import deepspeed_settings
 SMALL = {
     "run_dir": "run",
     "vocab": {"size": 500},
+    "tasks": {"denoise_hub": False},
     "model": {"preset": "tiny", "width": 32, "heads": 2, "feed_forward": 64, "encoder_layers": 1, "decoder_layers": 1},
     "train": {
         "steps": 6,

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -116,6 +118,23 @@ def test_each_option_equals_the_plain_model(options):
     losses = [reference.summed_loss(plain, batch, 0.1) for batch in batches]
     (0.01 * (sum(losses[:3]) + 0.5 * losses[3])).backward()
     torch.testing.assert_close(gradients(ours), gradients(plain), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("limit", [40, 500, 9999])
+@pytest.mark.parametrize("consistency", [0, 0.25])
+def test_the_agreement_losses_equal_plain_ones_however_a_batch_is_cut(limit, consistency):
+    batches = [
+        replace(batch, task=replace(batch.task, guide="to"))
+        for batch in random_batches([("to", "train"), ("keys", "to")], rows=33)
+    ]
+    ours, plain = (network_of(shape_with("tab")) for _ in range(2))
+    accumulate_gradients(ours, batches, settings(limit, alignment=0.7, consistency=consistency), scale=0.01)
+    for batch in batches:
+        agreement = 0.7 * reference.alignment_loss(plain, batch) + consistency * reference.consistency_loss(
+            plain, batch
+        )
+        (0.01 * (reference.summed_loss(plain, batch, 0.1) + agreement)).backward()
+    torch.testing.assert_close(gradients(ours), gradients(plain), rtol=1e-3, atol=1e-4)
 
 
 def test_a_frozen_encoder_costs_a_frozen_bridge_no_backward_pass():
