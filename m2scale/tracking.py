@@ -1,5 +1,6 @@
 """One MLflow run per training. A server that is down never holds training up: its metrics wait, and arrive later."""
 
+import fcntl
 import json
 import logging
 import os
@@ -8,7 +9,8 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import requires
 from pathlib import Path
@@ -58,6 +60,16 @@ def metric_key(name: str) -> str:
     return name.replace(":", ".")
 
 
+@contextmanager
+def _alone_with(database: str | None) -> Iterator[None]:
+    """MLflow fails if two jobs create the tables of one SQLite store at once."""
+    with ExitStack() as stack:
+        if database:
+            Path(database).parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context(open(f"{database}.lock", "a")), fcntl.LOCK_EX)
+        yield
+
+
 class Tracker:
     """Opens the MLflow run of a run_dir: the one that an earlier attempt made, or a new one.
 
@@ -67,10 +79,9 @@ class Tracker:
     def __init__(self, config: Config, identity: str = "", resuming: bool = True) -> None:
         self.uri = tracking_uri(config.tracking.uri)
         try:
-            if database := sqlite_file(self.uri):
-                Path(database).parent.mkdir(parents=True, exist_ok=True)
-            self._client = mlflow.MlflowClient(self.uri)
-            self.run_id = self._open_run(config, identity, resuming)
+            with _alone_with(sqlite_file(self.uri)):
+                self._client = mlflow.MlflowClient(self.uri)
+                self.run_id = self._open_run(config, identity, resuming)
             history = self._client.get_metric_history(self.run_id, _LAST_METRIC)
         except (MlflowException, OSError) as error:
             raise UserError(f"Cannot start an MLflow run; check tracking.uri. {error!s:.400}") from None

@@ -1,5 +1,8 @@
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 
+from m2scale.tracking import Tracker, read_runs
 from m2scale.training.events import Record, write_journal
 from ray_jobs.runtime.run_log import RunLog
 from tests.support.runs import make_config
@@ -35,3 +38,15 @@ def test_a_run_has_each_step_once_and_other_settings_make_another_run(tmp_path):
 
     second, steps = attempt(make_config(tmp_path, "train.learning_rate=0.5"), False, [1])
     assert (second != first, steps) == (True, [1])
+
+
+def open_run(config):
+    return Tracker(config).run_id
+
+
+def test_jobs_that_start_together_share_one_new_sqlite_store(tmp_path):
+    configs = [make_config(tmp_path, f"run_dir={tmp_path}/run-{number}") for number in range(3)]
+    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
+        ids = set(pool.map(open_run, configs))
+    assert {run["id"] for run in read_runs(f"sqlite:///{tmp_path}/mlflow.db", None)} == ids
+    assert len(ids) == 3
