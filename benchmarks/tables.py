@@ -1,6 +1,5 @@
 """Writes the results between the markers in docs/performance.md."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -101,5 +100,6 @@ def rewrite_tables(page: Path, results: Results) -> None:
     text = page.read_text()
     for name, hardware in results["hardware"].items():
         section = f"{_SECTIONS[name](results)}\n\n`make bench ARGS={name}`, on {hardware}."
-        text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _, new=section: f"{new}\n", text)
+        start = text.index(marker := f"<!-- {name} -->\n") + len(marker)
+        text = f"{text[:start]}{section}\n{text[text.index('<!-- end -->', start) :]}"
     page.write_text(text)

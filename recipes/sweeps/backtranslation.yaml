@@ -1,0 +1,16 @@
+# m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/ablation/default-seed1
+# Ways to back-translate, each from the same model and for the same steps. docs/results.md has the scores.
+config: ../multi30k-bt.yaml
+run_dir: ../../runs/backtranslation
+settings:
+  train: {steps: 300, batch_tokens: 480, warmup_steps: 30, checkpoint_every: 300}
+  cluster.workers: 1
+  tracking.experiment: backtranslation
+variants:
+  beam: {backtranslate.rounds: 2}
+  no synthetic data: {backtranslate.rounds: 0}
+  direct: {backtranslate.generation.via: null}
+  sampling: {backtranslate.generation.method: nucleus}
+  filtered: {backtranslate.filters.min_round_trip: 35}
+  forward: {backtranslate.forward: true}
+  online: {backtranslate.rounds: 0, tasks.online: hub}
