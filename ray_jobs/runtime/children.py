@@ -49,6 +49,8 @@ def run_children(session: Session, tracking_uri: str, jobs: Mapping[str, list[li
     environment = os.environ | {
         "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
         "MLFLOW_TRACKING_URI": tracking_uri,
+        # Children that score a model do so here, and spinning threads that outnumber the cores are many times slower.
+        "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // at_once)),
     }
     failures, running = {}, list[_Child]()
     with ExitStack() as stack, StopRequest() as stop:

@@ -9,8 +9,6 @@ settings:
 variants:
   beam: {backtranslate.rounds: 2}
   no synthetic data: {backtranslate.rounds: 0}
-  direct: {backtranslate.generation.via: null}
   sampling: {backtranslate.generation.method: nucleus}
   filtered: {backtranslate.filters.min_round_trip: 35}
-  forward: {backtranslate.forward: true}
   online: {backtranslate.rounds: 0, tasks.online: hub}

@@ -146,7 +146,10 @@ def test_frozen_and_idle_modules_do_not_change(tmp_path):
     )
     idle_after_use = 0
     for step in range(1, 6):
-        used = {key for slot in plan.schedule.slots for key in slot.task_at(step).modules} - {frozen}
+        tasks = [slot.task_at(step) for slot in plan.schedule.slots]
+        used = {key for task in tasks for key in task.modules} - {frozen}
+        if all(task.source != "en" for task in tasks):
+            used -= {ModuleKey("encoder", "en")}  # it runs only as the alignment's guide, and must not move for that
         for key in plan.parameters:
             before, after = state(step, key), state(step + 1, key)
             if key in used:

@@ -79,7 +79,8 @@ def train_plainly(config, workers=1, body=run_to_end, device="cpu", before=None)
     """body(worker) on each of some real worker processes. Returns their results, by rank."""
     context = multiprocessing.get_context("forkserver" if device == "cpu" else "spawn")
     os.environ |= {"DS_ACCELERATOR": device, "GLOO_SOCKET_IFNAME": "lo"}
-    context.set_forkserver_preload(["m2scale.training.loop"])  # DeepSpeed takes seconds to import
+    # DeepSpeed takes seconds to import, and so does the compiler that PyTorch's first optimizer loads.
+    context.set_forkserver_preload(["m2scale.training.loop", "torch._dynamo"])
     plan = make_plan(config)
     with tempfile.TemporaryDirectory() as folder:
         arguments = [(plan, rank, workers, folder, body, device, before) for rank in range(workers)]

@@ -49,12 +49,13 @@ def test_the_tasks_of_each_setting():
     def names(**tasks):
         return {task.name.replace("x000", "") for task in plan_for(3, tasks=tasks).schedule.tasks}
 
-    assert names() == {"en:0", "0:en", "en:1", "1:en", "0:0", "1:1"}
+    assert names() == {"en:0", "0:en", "en:1", "1:en", "0:0", "1:1", "en:en"}
+    assert names(denoise_hub=False) == {"en:0", "0:en", "en:1", "1:en", "0:0", "1:1"}
     assert names(directions="all", denoise="none") == {"en:0", "0:en", "en:1", "1:en", "0:1", "1:0"}
     assert names(directions=["x0000:x0001"], denoise="none") == {"0:1"}
 
 
-@given(weights=st.lists(st.floats(0.05, 20), min_size=9, max_size=9), slots=st.integers(1, 14))
+@given(weights=st.lists(st.floats(0.05, 20), min_size=10, max_size=10), slots=st.integers(1, 14))
 def test_each_task_takes_its_batches_in_order_with_none_skipped(weights, slots):
     tasks = plan_for(4).schedule.tasks
     schedule, taken = Schedule(dict(zip(tasks, weights, strict=True)), ["en"], slots), Counter()
@@ -93,7 +94,7 @@ def test_traffic_does_not_grow_with_the_languages(slots):
 
 
 def test_a_heavy_language_is_split_over_workers_of_one_node():
-    tasks = plan_for(5).schedule.tasks
+    tasks = plan_for(5, tasks={"denoise_hub": False}).schedule.tasks
     schedule = Schedule({task: 3 if "x0001" in task.name else 1 for task in tasks}, ["en"], 18)
     nodes = ["a", "b", "a", "b", "c", "b"]
     holders = place(schedule, [1] * 18, nodes).holders
@@ -115,7 +116,7 @@ def test_all_pairs_are_cut_into_tiles():
 
 
 def test_placement_keeps_within_memory_or_refuses():
-    schedule = plan_for(7).schedule
+    schedule = plan_for(7, tasks={"denoise_hub": False}).schedule
     work = [5] * 3 + [1] * 15  # alone, balance would give one worker five languages
     assert max(map(len, place(schedule, work, ["", ""]).slots)) == 15
     placement = place(schedule, work, ["", ""], fits=lambda held: len(held) <= 4 + 3 * 3)
@@ -126,7 +127,7 @@ def test_placement_keeps_within_memory_or_refuses():
 
 def test_more_workers_than_slots_is_refused():
     with pytest.raises(UserError, match=r"train\.batches_per_step"):
-        plan_for(2).place([""] * 4)
+        plan_for(2).place([""] * 5)
 
 
 @pytest.mark.parametrize(("train_bridge", "millions"), [("false", 19.3), ("true", 21.6)])
