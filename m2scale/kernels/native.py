@@ -11,7 +11,7 @@ from m2scale.kernels.compiler import Argument, call
 from m2scale.kernels.layout import Layout
 from m2scale.kernels.portable import draw_seed
 
-LANES = 16  # widths must be multiples of this
+LANES = 16  # the most that any CPU has; widths must be multiples of this
 _NORM_BLOCK = 64
 
 

@@ -1,6 +1,7 @@
 """Each fast path against plain PyTorch, in its output and its gradients."""
 
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from m2scale.kernels import compiler, int8, native, portable
+from m2scale.kernels.hardware import cpu_flags
 from m2scale.kernels.layout import Layout, filled
 from m2scale.kernels.vocabulary import lookup, projected_loss
 
@@ -110,6 +112,25 @@ def test_attention(kernels, dtype, sizes, heads, causal):
         [torch.randn(filled(queries.tokens), 64), torch.randn(filled(shape[1].tokens), 128)],
         dtype,
     )
+
+
+@needs_compiler
+@pytest.mark.skipif("avx2" not in cpu_flags(), reason="no AVX2")
+@pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"], ids=["4 lanes", "8 lanes"])
+def test_the_kernels_of_older_cpus(monkeypatch, cpu):
+    monkeypatch.setattr(compiler, "_FLAGS", [*compiler._FLAGS, f"-march={cpu}"])
+    monkeypatch.setattr(compiler, "library", cache(compiler.library.__wrapped__))
+    assert compiler.library() is not None
+    layout = Layout.of(np.array([3, 37]))
+    for dtype in (torch.float32, torch.bfloat16):
+        test_relu_dropout_and_add_norm(native, dtype, 0.25)
+        test_projected_loss(dtype, 32)
+        assert_same_function(
+            lambda q, k, v: native.attend(q, k, v, layout, layout, 2, True, 0.0),
+            lambda q, k, v: plain_attention(q, k, v, layout, layout, 2, True),
+            list(torch.randn(3, filled(layout.tokens), 64)),
+            dtype,
+        )
 
 
 @needs_compiler

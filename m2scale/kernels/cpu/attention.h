@@ -30,16 +30,20 @@ template <class B, class C> void product(const float* a, Int down, Int across, R
     for (; i < m; i++) product_rows<1>(a + i * down, down, across, b, c.at(i, 0), k, n);
 }
 
-// Four rounds of interleaving transpose a 16 × 16 block.
+template <int First, int... Lane> Floats interleave(Floats a, Floats b, Lanes<Lane...>) {
+    return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * LANES)...);
+}
+
+// log2(LANES) rounds of interleaving transpose a square block.
 inline void transpose(Floats (&block)[LANES]) {
+    constexpr int HALF = LANES / 2, ROUNDS = __builtin_ctz(LANES);
 #pragma GCC unroll 4
-    for (int round = 0; round < 4; round++) {
+    for (int round = 0; round < ROUNDS; round++) {
         Floats next[LANES];
 #pragma GCC unroll 8
-        for (int i = 0; i < 8; i++) {
-            Floats a = block[i], b = block[i + 8];
-            next[2 * i] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-            next[2 * i + 1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+        for (int i = 0; i < HALF; i++) {
+            next[2 * i] = interleave<0>(block[i], block[i + HALF], EACH_LANE);
+            next[2 * i + 1] = interleave<HALF>(block[i], block[i + HALF], EACH_LANE);
         }
 #pragma GCC unroll 16
         for (int i = 0; i < LANES; i++) block[i] = next[i];

@@ -17,7 +17,7 @@ constexpr Int TILE_ROWS = 6, TILE_VECTORS = 4, PANEL = TILE_VECTORS * LANES, ROW
 
 // The instruction takes unsigned inputs, so they are stored plus 128. Returns the row's scale.
 inline float quantize(const float* row, Int width, int32_t* out) {
-    typedef uint8_t Bytes __attribute__((vector_size(16)));
+    typedef uint8_t Bytes __attribute__((vector_size(LANES)));
     Floats most = splat(1e-20f);
     for (Int i = 0; i < width; i += LANES) most = larger(most, larger(load(row + i), -load(row + i)));
     float scale = largest(most) / 127, inverse = 1 / scale;

@@ -1,20 +1,32 @@
-// Sixteen floats at a time, in GCC's and Clang's portable vector types.
+// One register of floats at a time, in GCC's and Clang's portable vector types.
 #pragma once
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 using Int = int64_t;
+// GCC compares and shuffles a vector wider than the registers one element at a time.
+#if defined(__AVX512F__)
 constexpr Int LANES = 16;
+#elif defined(__AVX2__)
+constexpr Int LANES = 8;
+#else
+constexpr Int LANES = 4;
+#endif
 constexpr float LOWEST = -1e30f;
-typedef float Floats __attribute__((vector_size(64)));
-typedef int32_t Ints __attribute__((vector_size(64)));
-typedef uint32_t Words __attribute__((vector_size(64)));
-typedef uint16_t Halves __attribute__((vector_size(32)));
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
 struct BFloat { uint16_t bits; };
-constexpr Ints LANE = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+template <int... Lane> using Lanes = std::integer_sequence<int, Lane...>;
+constexpr auto EACH_LANE = std::make_integer_sequence<int, LANES>{};
+template <int... Lane> constexpr Ints numbered(Lanes<Lane...>) { return Ints{Lane...}; }
+constexpr Ints LANE = numbered(EACH_LANE);
 
 // Calls kernel<float> or kernel<BFloat>.
 #define BY_TYPE(kernel, ...) (bf16 ? kernel<BFloat>(__VA_ARGS__) : kernel<float>(__VA_ARGS__))
@@ -64,16 +76,13 @@ template <class T> void store_row(const float* from, Int count, T* to) {
 
 inline Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 
-template <class Combine> float reduce(Floats v, Combine combine) {
-    v = combine(v, __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
-    v = combine(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11));
-    v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13));
-    v = combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14));
-    return v[0];
+template <int Distance, class Combine, int... Lane> float reduce(Floats v, Combine combine, Lanes<Lane...> lanes) {
+    if constexpr (Distance == 0) return v[0];
+    else return reduce<Distance / 2>(combine(v, __builtin_shufflevector(v, v, (Lane ^ Distance)...)), combine, lanes);
 }
 
-inline float sum(Floats v) { return reduce(v, [](Floats a, Floats b) { return a + b; }); }
-inline float largest(Floats v) { return reduce(v, larger); }
+inline float sum(Floats v) { return reduce<LANES / 2>(v, [](Floats a, Floats b) { return a + b; }, EACH_LANE); }
+inline float largest(Floats v) { return reduce<LANES / 2>(v, larger, EACH_LANE); }
 
 // e^x for x <= 0, as 2^n times a Taylor series. Below e^-60 it gives 0, which keeps slow denormals out.
 inline Floats exponential(Floats x) {
