@@ -1,5 +1,6 @@
 """Lines in and out, in bounded memory, answering as soon as the input pauses."""
 
+import csv
 import queue
 import sys
 import threading
@@ -67,7 +68,12 @@ def _with_pauses(lines: Iterator[str]) -> Iterator[str | None]:
 def read_glossary(location: str, encoding: str) -> dict[str, str]:
     entries: dict[str, str] = {}
     for number, line in enumerate(read_lines(storage.absolute(location), encoding, ENCODING_ADVICE), start=1):
-        terms = [normalize(term) for term in line.strip().split("\t")]
+        try:
+            terms = [normalize(term) for term in next(csv.reader([line.strip()], "excel-tab", strict=True))]
+        except csv.Error as error:
+            raise UserError(
+                f'{location}, line {number}: {error}. Quote a whole term, as in """Heavy"" metal".'
+            ) from None
         if number > _MAX_GLOSSARY_LINES:
             raise UserError(f"{location} has over {_MAX_GLOSSARY_LINES:,} lines, the limit for a glossary.")
         if any(terms) and len(terms) != 2:

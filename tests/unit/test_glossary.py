@@ -3,7 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from m2scale import Translator
+from m2scale.cli.streams import read_glossary
 from m2scale.decoding.glossary import Glossary
+from m2scale.errors import UserError
 from m2scale.vocab import normalize
 from tests.unit.test_decoding import LINES
 
@@ -41,3 +43,20 @@ def test_a_glossary_file(cli, model, tmp_path, content, expected):
         "translate", model, "--from=qaa", "--to=en", "-i", tmp_path / "in", "--glossary", tmp_path / "terms.tsv"
     )
     assert expected in out + err
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['Hund\tchien\n\nZoll\t1" large\n', '\ufeff"Hund"\t"chien"\r\n""\t""\r\n"Zoll"\t"1"" large"\r\n'],
+    ids=["typed", "from a spreadsheet"],
+)
+def test_a_glossary_file_gives_its_terms(tmp_path, text):
+    (file := tmp_path / "terms.tsv").write_bytes(text.encode())
+    assert read_glossary(str(file), "utf-8") == {"hund": "chien", "zoll": '1" large'}
+
+
+@pytest.mark.parametrize("line", ["Katze,chat", "hund\ttoutou", '"Heavy" Metal\tmétal'])
+def test_an_unclear_glossary_line_is_named(tmp_path, line):
+    (file := tmp_path / "terms.tsv").write_bytes(f"Hund\tchien\n{line}\n".encode())
+    with pytest.raises(UserError, match="line 2"):
+        read_glossary(str(file), "utf-8")
