@@ -112,5 +112,5 @@ def _run_attempts(
         if fault is None or stopping():
             return
         if restart > limit:
-            raise RunError(f"Training ended after {limit} restarts (cluster.max_restarts): {fault}.")
+            raise RunError(f"No restart is left (cluster.max_restarts is {limit}): {fault}.")
         log.warning("Restarting from the last checkpoint (%d of %d): %s.", restart, limit, fault)

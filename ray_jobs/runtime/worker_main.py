@@ -1,5 +1,6 @@
 """What Ray Train runs on each worker."""
 
+import mmap
 import os
 import socket
 import traceback
@@ -36,10 +37,20 @@ def run_worker(job: dict[str, Any]) -> None:
         reporter.pulse.error = error
         raise
     except Exception as error:
-        reporter.pulse.crash = traceback.format_exception_only(error)[0].strip()[:500]
+        cause = traceback.format_exception_only(error)[0].strip()[:500]
+        reporter.pulse.crash = cause if _has_memory_left() else f"no memory left ({cause})"
         raise
     finally:
         reporter.close()
+
+
+def _has_memory_left() -> bool:
+    """Some libraries do not say why they fail: oneDNN only "could not create a primitive"."""
+    try:
+        mmap.mmap(-1, 64 << 20).close()
+    except (OSError, MemoryError):
+        return False
+    return True
 
 
 def _train(plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], reporter: Reporter) -> None:
