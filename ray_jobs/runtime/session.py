@@ -26,6 +26,9 @@ _PRIVATE_SETTINGS = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_event_stats": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    # Workers' logs are not forwarded, yet Ray would list and read their files ten times a second.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "LOG_NAME_UPDATE_INTERVAL_S": "inf",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
