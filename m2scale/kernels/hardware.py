@@ -51,8 +51,9 @@ def choose_device(name: str) -> torch.device:
 @cache
 def keep_freed_memory() -> None:
     """Stop glibc from handing each large tensor back to the system, only to fault its pages in again."""
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 32 << 20)
         libc.mallopt(trim_threshold, 512 << 20)
+        libc.mallopt(top_pad, 64 << 20)  # keeps the 64 MB heaps of other threads; Ray Train runs us on one
