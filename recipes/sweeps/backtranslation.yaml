@@ -1,5 +1,5 @@
 # m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/ablation/default-seed1
-# Ways to back-translate, each from the same model and for the same steps. docs/results.md has the scores.
+# Ways to back-translate, each from the same model and for the same steps.
 config: ../multi30k-bt.yaml
 run_dir: ../../runs/backtranslation
 settings:
