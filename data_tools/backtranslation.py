@@ -1,19 +1,17 @@
 """One shard of a back-translation: generate, filter, and write a file for each direction."""
 
 from collections import Counter
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import pyarrow as pa
 from sacrebleu.metrics import CHRF
 
 from data_tools.measures import letters, normalized_text
-from data_tools.sources import Source
+from data_tools.parts import text_column
 from data_tools.store import Result, Store
 from data_tools.synthetic import SCHEMA
-from m2scale import storage
 from m2scale.config import schema
 from m2scale.config.schema import Filters, Generation
-from m2scale.data.prepared import Manifest, row_index, token_column
 from m2scale.decoding.generating import generate
 from m2scale.decoding.loaded import LoadedModel
 from m2scale.decoding.translator import Translation
@@ -55,33 +53,18 @@ def choose_directions(folder: ModelFolder, given: list[str], real: set[str], for
     return sorted(set(pairs))
 
 
-def write_training_text(run_dir: str, language: str, out: str) -> Source:
-    """The language's real training sentences, decoded from a run's prepared data."""
-    manifest = Manifest.load(run_dir)
-    if manifest is None or language not in manifest.vocabularies:
-        raise UserError(f"The model is not beside its prepared {language} data. Give the text as {language}=FILE.")
-    views = (
-        [language] if language in manifest.train else [view for view in manifest.train if language in view.split(":")]
-    )
-    vocabulary, location = manifest.vocabulary(language), storage.join(out, f"training.{language}")
-    with storage.open_write(location) as file:
-        for shard in (shard for view in views for shard in manifest.train[view]):
-            offsets, tokens = token_column(manifest.store, shard.columns[language])
-            for row in sorted(row_index(manifest.store, shard.index)):
-                file.write(f"{vocabulary.decode(tokens[offsets[row] : offsets[row + 1]].tolist())}\n".encode())
-    return Source("text", (location,), (language,))
-
-
 def translate_shard(store: Store, model: LoadedModel, recipe: Recipe, part: str, language: str, origin: str) -> Result:
     """Every input line is counted once for each direction: as kept, or under a reason."""
-    texts, lines = normalized_text(store, part, language), store.table(part)["line"].to_pylist()
+    table, via = store.table(part), recipe.generation.via
+    texts, lines = normalized_text(store, part, language), table["line"].to_pylist()
+    pivots = normalized_text(store, part, via) if via and text_column(via) in table.column_names else [""] * len(texts)
     sizes, limit = map(len, model.vocabulary(language).piece_ids(texts)), model.folder.index.max_tokens
     unfit = ["blank" if size == 0 else "too_long" if size > limit else "" for size in sizes]
-    real = [text for text, reason in zip(texts, unfit, strict=True) if not reason]
-    lines = [line for line, reason in zip(lines, unfit, strict=True) if not reason]
+    fit = [not reason for reason in unfit]
+    real, lines, pivots = list(compress(texts, fit)), list(compress(lines, fit)), list(compress(pivots, fit))
     keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.written_from(language)
     shards, counts = {}, {}
-    for other, made in generate(model, real, keys, language, list(directions), recipe.generation).items():
+    for other, made in generate(model, real, keys, language, list(directions), recipe.generation, pivots).items():
         reasons = [_fault(text, each, recipe.filters) for text, each in zip(real, made, strict=True)]
         if recipe.filters.min_round_trip is not None:
             back = generate(model, [each.text for each in made], keys, other, [language], Generation(method="greedy"))

@@ -20,8 +20,8 @@ backtranslate:
   rounds: 1
   generation: {method: beam, via: en}
 train:
-  steps: 800
-  batch_tokens: 800
+  steps: 600
+  batch_tokens: 640
   learning_rate: 0.002
   warmup_steps: 50
   schedule: linear

@@ -25,13 +25,26 @@ def _search(how: Generation) -> Search:
 
 @torch.inference_mode()
 def generate(
-    model: LoadedModel, texts: list[str], keys: list[str], source: str, targets: Sequence[str], how: Generation
+    model: LoadedModel,
+    texts: list[str],
+    keys: list[str],
+    source: str,
+    targets: Sequence[str],
+    how: Generation,
+    pivots: Sequence[str] = (),
 ) -> dict[str, list[Translation]]:
-    """Each text whole, in each target language, scored by mean log-probability. `keys` seed the rows' draws."""
+    """Each text whole, in each target language, scored by mean log-probability. `keys` seed the rows' draws.
+
+    `pivots` are real translations into `how.via`, blank where there is none. They spare a step, and its mistakes.
+    """
     if how.via and how.via != source:
-        found = generate(model, texts, keys, source, [how.via], Generation(method="beam", beam=_search(how).beam))
-        onward = [target for target in targets if target != how.via]
-        found |= generate(model, [pivot.text for pivot in found[how.via]], keys, how.via, onward, how)
+        pivots = list(pivots) if pivots else [""] * len(texts)
+        wanted = [row for row, pivot in enumerate(pivots) if not pivot or how.via in targets]
+        first = Generation(method="beam", beam=_search(how).beam)
+        found = generate(model, [texts[row] for row in wanted], [keys[row] for row in wanted], source, [how.via], first)
+        for row, made in zip(wanted, found[how.via], strict=True):
+            pivots[row] = pivots[row] or made.text
+        found |= generate(model, pivots, keys, how.via, [target for target in targets if target != how.via], how)
         return {target: found[target] for target in targets}
     rows = [model.vocabulary(source).encode(text) for text in texts]
     results = {target: [Translation("", 0.0)] * len(rows) for target in targets}

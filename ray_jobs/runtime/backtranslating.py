@@ -13,11 +13,12 @@ from typing import Any
 import torch
 
 from data_tools import synthetic
-from data_tools.backtranslation import Recipe, translate_shard, write_training_text
+from data_tools.backtranslation import Recipe, translate_shard
 from data_tools.parts import split_source
 from data_tools.readers import read_rows
 from data_tools.sources import Source
 from data_tools.store import Store, run_here
+from data_tools.training_text import write_training_text
 from m2scale import storage
 from m2scale.config import schema
 from m2scale.decoding.loaded import LoadedModel
@@ -108,12 +109,13 @@ def estimate(job: Job, sources: list[Source], workers: int) -> dict[str, Any]:
 def _training_text(job: Job) -> list[Source]:
     folder = ModelFolder(job.model)
     run_dir = job.text_from or storage.parent(folder.location)
-    return [write_training_text(run_dir, code, job.out) for code in folder.languages if job.recipe.written_from(code)]
+    languages = filter(job.recipe.written_from, folder.languages)
+    return [write_training_text(run_dir, code, job.out, job.recipe.generation.via) for code in languages]
 
 
 def _shards(job: Job, sources: list[Source]) -> list[dict[str, str]]:
     """Cut the input up, and refuse a folder that was begun with another model, setting or input."""
-    calls = [(source, [storage.stamp(source.files[0])], SHARD_LINES) for source in sources]
+    calls = [(source, list(map(storage.stamp, source.files)), SHARD_LINES) for source in sources]
     shards = [
         {"part": part, "language": source.languages[0], "origin": source.files[0].rpartition("/")[2]}
         for source, result in zip(sources, Store(job.out).run(run_here, split_source, calls), strict=True)

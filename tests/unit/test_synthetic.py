@@ -2,16 +2,18 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from data_tools.backtranslation import Filters, Recipe, translate_shard, write_training_text
+from data_tools.backtranslation import Filters, Recipe, translate_shard
 from data_tools.generated import generate as generated_text
 from data_tools.parts import split_source
 from data_tools.sources import Source
 from data_tools.store import Store
+from data_tools.training_text import write_training_text
 from m2scale import Translator, storage
 from m2scale.base_model import load_run_config
 from m2scale.decoding.generating import Generation, generate
@@ -93,6 +95,33 @@ def test_every_line_is_kept_or_counted(loaded, tmp_path):
 def test_the_models_own_training_text_can_be_the_input(model, tmp_path):
     (file,) = write_training_text(str(Path(model).parent), "qaa", str(tmp_path)).files
     assert Path(file).read_text().splitlines() == list(dict.fromkeys(generated_text(400, seed=2)["qaa"]))
+
+
+def test_training_text_goes_through_its_real_hub_side(loaded, model, tmp_path):
+    source, corpus = (
+        write_training_text(str(Path(model).parent), "qaa", str(tmp_path), "en"),
+        generated_text(400, seed=2),
+    )
+    own, hub = (Path(file).read_text().splitlines() for file in source.files)
+    assert set(zip(own, hub, strict=True)) <= set(zip(corpus["qaa"], corpus["en"], strict=True))
+
+    store, how = Store(str(tmp_path / "out")), Generation(via="en")
+    (part,) = split_source(store, replace(source, lines=":30"), [])["files"]
+    recipe = Recipe(
+        model="m", precision="fp32", directions=[("qab", "qaa")], forward=False, generation=how, filters=Filters()
+    )
+    rows = store.table(*translate_shard(store, loaded, recipe, part, "qaa", "")["files"]).to_pylist()
+    expected = Translator.load(model).translate([hub[row["line"] - 1] for row in rows], "en", "qab")
+    assert [row["source"] for row in rows] == expected
+
+
+def test_only_rows_with_no_real_hub_side_are_translated_into_the_hub(loaded, model):
+    translate, pivots = Translator.load(model).translate, generated_text(30, seed=78)["en"][:10] + [""] * 20
+    expected = translate(pivots[:10], "en", "qab") + translate(LINES[10:], "qaa", "qab", via="en")
+    for targets in (["qab"], ["qab", "en"]):
+        made = generate(loaded, LINES, LINES, "qaa", targets, Generation(via="en"), pivots)
+        assert [each.text for each in made["qab"]] == expected
+    assert [each.text for each in made["en"]] == translate(LINES, "qaa", "en")
 
 
 def test_default_directions_stay_within_small_blocks():
