@@ -17,7 +17,7 @@ from m2scale.training.events import Event
 from ray_jobs.runtime.mailbox import Mailbox, Pulse
 from ray_jobs.runtime.worker_main import OwnRendezvousConfig, run_worker
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 60
 
 

@@ -77,7 +77,7 @@ class Reporter:
         self._post()
 
     def _keep_posting(self) -> None:
-        while not self._closed.wait(0.5 if self.pulse.rank == 0 else 2.0):
+        while not self._closed.wait(1.0 if self.pulse.rank == 0 else 2.0):
             try:
                 self._post()
             except ray.exceptions.RayError:

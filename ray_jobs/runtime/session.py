@@ -6,7 +6,7 @@ import secrets
 import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -93,6 +93,9 @@ class Session:
         home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="m2scale-", ignore_cleanup_errors=True))
         self._cleanup.callback(ray.shutdown, wait_for_processes=True)
         cpus = max(len(os.sched_getaffinity(0)), self.cluster.workers * self.cpus_per_worker)
+        # Each of Ray's idle processes wakes 100 times a second. They inherit this, and then interrupt no worker.
+        with suppress(OSError):  # some sandboxes have only the default policy
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         with _stand_in_home(Path(home)):
             ray.init(
                 "local",
