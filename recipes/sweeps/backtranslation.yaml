@@ -9,6 +9,7 @@ settings:
 variants:
   beam: {backtranslate.rounds: 2}
   no synthetic data: {backtranslate.rounds: 0}
+  forward: {backtranslate.forward: true}
   sampling: {backtranslate.generation.method: nucleus}
   filtered: {backtranslate.filters.min_round_trip: 35}
   online: {backtranslate.rounds: 0, tasks.online: hub}
