@@ -9,15 +9,16 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt torch
-	DS_BUILD_OPS=0 $(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt torch
+	DS_BUILD_OPS=0 $(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true # on all cores, unlike pip; some files are for other Pythons
 	touch $@
 
 demo: install
 	$(RUN) $(BIN)/m2scale demo
 
 test: lint
-	$(RUN) $(BIN)/pytest
+	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -76,6 +76,7 @@ def test_outputs_inside_the_throwaway_working_directory_are_refused(submit, tmp_
     assert "tracking.uri is inside the job's copy" in submit("train", f"run_dir={tmp_path}/run").finish(1)
 
 
+@pytest.mark.slow
 def test_ray_job_stop_leaves_a_checkpoint(submit, ray_job, tmp_path):
     settings = ["train.steps=100000", "train.checkpoint_every=100000", "train.log_every=50"]
     with submit("train", *outputs(tmp_path), *settings, name=["--submission-id=long"]) as job:

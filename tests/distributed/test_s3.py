@@ -50,6 +50,7 @@ def bucket(tmp_path_factory):
         yield "s3://runs"
 
 
+@pytest.mark.slow
 def test_corpora_checkpoints_and_the_model_live_on_s3(bucket, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("M2SCALE_CACHE", str(tmp_path / "cache"))
     config = small_config_file(tmp_path / "project")
