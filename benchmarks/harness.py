@@ -65,16 +65,16 @@ def ratio(figures: dict[str, Figures], ours: str, *others: str) -> float:
     return round(figures[ours]["median"] / max(figures[name]["median"] for name in others), 3)
 
 
-def on_cores(count: int, *command: object) -> list[str]:
-    return ["taskset", "--cpu-list", ",".join(map(str, CORES[:count])), *map(str, command)]
+def on_cores(count: int, *command: object, first: int = 0) -> list[str]:
+    return ["taskset", "--cpu-list", ",".join(map(str, CORES[first : first + count])), *map(str, command)]
 
 
 class Contender:
     """A process on one core that sets up once, then measures a round whenever it is asked. See rounds.py."""
 
-    def __init__(self, command: Sequence[object], environment: dict[str, str] | None = None) -> None:
+    def __init__(self, command: Sequence[object], environment: dict[str, str] | None = None, core: int = 0) -> None:
         self._process = subprocess.Popen(
-            on_cores(1, *command),
+            on_cores(1, *command, first=core),
             start_new_session=True,
             stdout=subprocess.PIPE,
             text=True,

@@ -3,7 +3,9 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import call
 from typing import Any
 
 from benchmarks.harness import BATCH_TOKENS, CORES, SHAPE, Bench, on_cores, ratio
@@ -67,15 +69,26 @@ def two_workers(bench: Bench) -> dict[str, Any]:
     languages = {f"{text}-{number}": text for number, text in enumerate(["de", "fr", "cs"] * 2 + ["de"])}
     train = {
         "batch_tokens": BATCH_TOKENS,
-        "steps": 12,
-        "log_every": 6,
+        "steps": 18,
+        "log_every": 9,
         "batches_per_step": 6,
         "precision": bench.precisions[0],
     }
     config = _multi30k(bench, "scaling", languages, model={"preset": "small"}, train=train)
-    contenders = {f"{n} on {n}": partial(_speed, config, n, f"cluster.workers={n}") for n in (2, 1)}
-    figures = bench.alternate(dict(contenders))
-    return {"scaling": figures, "two_workers": ratio(figures, *figures)}
+    Preparation(load_config(config)).run()
+    apart = [ours(bench, "bare", name="scaling", core=core) for core in (0, 1)]
+
+    def both_apart() -> float:
+        """The most that a second core can give on this machine."""
+        with ThreadPoolExecutor(2) as pool:
+            return sum(pool.map(call, apart))
+
+    joined = {f"{n} on {n}": partial(_speed, config, n, f"cluster.workers={n}") for n in (2, 1)}
+    unconnected = {"2 unconnected bare steps": both_apart, "1 bare step": apart[0]}
+    figures = bench.alternate({**joined, **unconnected})
+    for contender in apart:
+        contender.close()
+    return {"scaling": figures, "two_workers": ratio(figures, *joined), "two_cores": ratio(figures, *unconnected)}
 
 
 def memory(bench: Bench) -> dict[str, Any]:

@@ -71,7 +71,9 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
     ),
     "stack": lambda r: _speeds(r["stack"], {"ratio": r["stack_vs_bare"]}),
     "workers": lambda r: (
-        _speeds(r["scaling"], {"ratio": r["two_workers"]}) if r["two_workers"] else "It needs two cores."
+        _speeds(r["scaling"], {"2 workers / 1": r["two_workers"], "2 unconnected / 1": r["two_cores"]})
+        if r["two_workers"]
+        else "It needs two cores."
     ),
     "memory": lambda r: _table(
         ["step", *r["peak_memory_mb_by_step"]], [["peak, MB", *r["peak_memory_mb_by_step"].values()]]

@@ -16,7 +16,9 @@ _BASE_PRESET = [
 ]
 
 
-def ours(bench: Bench, kind: str, *overrides: str, compiled: bool = True, name: str = "bilingual") -> Contender:
+def ours(
+    bench: Bench, kind: str, *overrides: str, compiled: bool = True, name: str = "bilingual", core: int = 0
+) -> Contender:
     command = [
         sys.executable,
         "-m",
@@ -26,7 +28,7 @@ def ours(bench: Bench, kind: str, *overrides: str, compiled: bool = True, name: 
         bench.device,
         *overrides,
     ]
-    return Contender(command, {"M2SCALE_COMPILE": str(int(compiled))})
+    return Contender(command, {"M2SCALE_COMPILE": str(int(compiled))}, core)
 
 
 def measure(bench: Bench) -> dict[str, Any]:
