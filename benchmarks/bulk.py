@@ -24,7 +24,8 @@ from ray_jobs.runtime.backtranslating import SHARD_LINES
 
 MODEL = ROOT / "tests/packaging/format-1/run/model"
 SIZES = (100_000, 1_000_000)
-_TIMED_LINES, _CLIENTS = 12 * SHARD_LINES, 32
+_TIMED_LINES, _CLIENTS = 30 * SHARD_LINES, 32
+_EDGE_SHARDS = 3  # at either end of a job, when an actor may be starting or have nothing left
 
 
 def _lines(count: int) -> list[str]:
@@ -37,17 +38,17 @@ def _file(bench: Bench, count: int) -> Path:
 
 
 def _backtranslate(bench: Bench, file: Path, workers: int, method: str) -> tuple[float, int]:
-    """Lines a second once every actor is at work, and the largest process's memory."""
+    """Lines a second while every actor is at work, and the largest process's memory."""
     shutil.rmtree(out := bench.scratch / "synthetic", ignore_errors=True)
     options = ["--directions=en:qaa", f"--out={out}", f"--workers={workers}", f"--method={method}"]
     peak = commands.peak_memory(commands.start("backtranslate", MODEL, f"qaa={file}", *options, cores=workers))
-    finished = sorted(shard.stat().st_mtime for shard in out.glob("finished/*"))[workers - 1 :]
+    finished = sorted(shard.stat().st_mtime for shard in out.glob("finished/*"))[_EDGE_SHARDS:-_EDGE_SHARDS]
     return SHARD_LINES * (len(finished) - 1) / (finished[-1] - finished[0]), peak
 
 
 def backtranslating(bench: Bench) -> dict[str, Any]:
     torch.set_num_threads(1)
-    translator, lines, file = Translator.load(MODEL, "cpu"), _lines(_TIMED_LINES // 2), _file(bench, _TIMED_LINES)
+    translator, lines, file = Translator.load(MODEL, "cpu"), _lines(_TIMED_LINES // 3), _file(bench, _TIMED_LINES)
 
     def alone() -> float:
         start = time.perf_counter()

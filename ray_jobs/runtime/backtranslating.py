@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -52,12 +53,12 @@ class _Actor:
         self._model = LoadedModel(ModelFolder(job.model), job.device, job.recipe.precision, max_languages=16)
 
     def __call__(self, shard: dict[str, Any]) -> dict[str, Any]:
-        job = self._job
+        job, started = self._job, time.monotonic()
         result = translate_shard(
             Store(job.out), self._model, job.recipe, shard["part"], shard["language"], shard["origin"]
         )
         storage.write_json(storage.join(job.out, "finished", shard["name"]), result)
-        return {"name": shard["name"]}
+        return {"seconds": time.monotonic() - started}
 
 
 def backtranslate_job(job: Job, sources: list[Source], cluster: schema.Cluster) -> dict[str, Any]:
@@ -132,7 +133,8 @@ def _shards(job: Job, sources: list[Source]) -> list[dict[str, str]]:
     return [shard | {"name": f"{number:08d}.json"} for number, shard in enumerate(shards)]
 
 
-def _translate(session: Session, job: Job, shards: list[dict[str, str]]) -> Iterator[Any]:
+def _translate(session: Session, job: Job, shards: list[dict[str, str]]) -> Iterator[float]:
+    """Yields what each finished shard cost the pool: its seconds over the number of actors."""
     ray, resources = session.start(), worker_resources(session)
     if not session.is_private:
         require_visible(session, {"--out": job.out})
@@ -149,17 +151,19 @@ def _translate(session: Session, job: Job, shards: list[dict[str, str]]) -> Iter
         num_gpus=resources.get("GPU", 0),
     )
     try:
-        yield from translated.iter_batches(batch_size=None, prefetch_batches=0)
+        for batch in translated.iter_batches(batch_size=None, prefetch_batches=0):
+            yield from (seconds / actors for seconds in batch["seconds"].tolist())
     except ray.exceptions.RayError as error:
         raise RunError(
             f"A worker failed; run the command again to go on. {str(error).strip().splitlines()[-1]}"
         ) from None
 
 
-def _report_progress(completions: Iterator[Any], done_before: int, total: int) -> None:
-    started = reported = time.monotonic()
-    for count, _ in enumerate(completions, start=1):
+def _report_progress(costs: Iterator[float], done_before: int, total: int) -> None:
+    """The estimate rests on the shards' own times, since the clock's would include starting the actors."""
+    reported = time.monotonic()
+    for count, spent in enumerate(accumulate(costs), start=1):
         if count == 1 or time.monotonic() - reported > _REPORT_EVERY_SECONDS:
             reported = time.monotonic()
-            left = timedelta(seconds=round((reported - started) / count * (total - done_before - count)))
+            left = timedelta(seconds=round(spent / count * (total - done_before - count)))
             log.info("%d of %d shards, %s left.", done_before + count, total, left)

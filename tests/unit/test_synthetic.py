@@ -23,6 +23,7 @@ from m2scale.model_folder import ModelFolder
 from m2scale.tasks import Coverage
 from m2scale.training.feed import Feed
 from m2scale.vocab import START
+from ray_jobs.runtime.backtranslating import _report_progress
 from tests.support import reference
 from tests.support.corpora import stored_texts
 from tests.support.runs import Recorder, make_plan, run_to_end, train_plainly
@@ -199,3 +200,9 @@ def test_synthetic_rows_train_one_direction_of_a_model_that_goes_on(loaded, mode
     assert new == pytest.approx(old, abs=0.05)
     with pytest.raises(UserError, match=r"model\.width is 32"):
         load_run_config(file, [*arguments, "model.width=64"])
+
+
+def test_the_time_left_comes_from_the_shards_own_times(caplog):
+    with caplog.at_level("INFO", "ray_jobs"):
+        _report_progress(iter([2.0]), done_before=9, total=40)
+    assert caplog.messages == ["10 of 40 shards, 0:01:00 left."]
