@@ -7,7 +7,8 @@ settings:
   cluster.workers: 1
   tracking.experiment: backtranslation
 variants:
-  beam: {backtranslate.rounds: 2}
+  beam: {}
+  tagged: {tasks.tag_synthetic: true, backtranslate.rounds: 2}
   no synthetic data: {backtranslate.rounds: 0}
   forward: {backtranslate.forward: true}
   sampling: {backtranslate.generation.method: nucleus}

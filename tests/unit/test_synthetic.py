@@ -1,6 +1,7 @@
 """Generating synthetic rows, and training on them."""
 
 import json
+import logging
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -202,7 +203,9 @@ def test_synthetic_rows_train_one_direction_of_a_model_that_goes_on(loaded, mode
         load_run_config(file, [*arguments, "model.width=64"])
 
 
-def test_the_time_left_comes_from_the_shards_own_times(caplog):
+def test_the_time_left_comes_from_the_shards_own_times(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ray_jobs"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("ray_jobs"), "propagate", False)  # as any earlier command leaves it
     with caplog.at_level("INFO", "ray_jobs"):
         _report_progress(iter([2.0]), done_before=9, total=40)
     assert caplog.messages == ["10 of 40 shards, 0:01:00 left."]
