@@ -8,7 +8,7 @@ settings:
   tracking.experiment: backtranslation
 variants:
   beam: {}
-  tagged: {tasks.tag_synthetic: true, backtranslate.rounds: 2}
+  tagged: {tasks.tag_synthetic: true}
   no synthetic data: {backtranslate.rounds: 0}
   forward: {backtranslate.forward: true}
   sampling: {backtranslate.generation.method: nucleus}
