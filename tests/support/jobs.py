@@ -1,5 +1,6 @@
 """The real command, a real Ray head and real servers, as processes on loopback."""
 
+import itertools
 import json
 import os
 import secrets
@@ -16,11 +17,14 @@ from m2scale.checkpoint import Checkpoints
 
 BIN = Path(sys.executable).parent
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo"}
+# Above Ray's worker ports, and below those that the kernel may hand to another process before our server starts.
+_PORTS = itertools.count(20_000 + os.getpid() % 100 * 100)
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(condition, seconds=240, pause=0.05):
