@@ -1,5 +1,6 @@
 """Faults, with real processes. Each run must end with the weights of an undisturbed one, and one whole loss curve."""
 
+import functools
 import os
 import random
 import shutil
@@ -21,9 +22,13 @@ SETTINGS = [f"train.steps={STEPS}", "train.checkpoint_every=10", "train.validate
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    config = make_config(tmp_path_factory.mktemp("undisturbed"), *SETTINGS)
-    train_plainly(config, 2)
-    return saved_digests(config.run_dir), Path(config.run_dir, "model/model.json").read_text()
+    @functools.cache
+    def result(steps):
+        config = make_config(tmp_path_factory.mktemp("undisturbed"), *SETTINGS, f"train.steps={steps}")
+        train_plainly(config, 2)
+        return saved_digests(config.run_dir), Path(config.run_dir, "model/model.json").read_text()
+
+    return result
 
 
 @pytest.fixture
@@ -34,9 +39,9 @@ def train(tmp_path):
 
 @pytest.fixture
 def assert_undisturbed(undisturbed, tmp_path):
-    def check(uri=f"sqlite:///{tmp_path}/mlflow.db"):
-        assert (saved_digests(tmp_path / "run"), (tmp_path / "run/model/model.json").read_text()) == undisturbed
-        assert logged_steps(uri) == ("FINISHED", list(range(1, STEPS + 1)))
+    def check(uri=f"sqlite:///{tmp_path}/mlflow.db", steps=STEPS):
+        assert (saved_digests(tmp_path / "run"), (tmp_path / "run/model/model.json").read_text()) == undisturbed(steps)
+        assert logged_steps(uri) == ("FINISHED", list(range(1, steps + 1)))
 
     return check
 
@@ -73,15 +78,15 @@ def test_a_killed_worker_a_killed_driver_and_ctrl_c_change_nothing(train, tmp_pa
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_ten_kills_at_random_moments(train, tmp_path, assert_undisturbed):
-    draw = random.Random(1)
-    with train() as job:
+    draw, steps = random.Random(1), 800  # enough to outlast the kills: a run makes dozens of steps between two
+    with train(f"train.steps={steps}") as job:
         for kill in range(10):
             job.wait_for(lambda kill=kill: job.stderr.count(" on 2 × ") > kill)
             time.sleep(draw.uniform(0, 0.6))
             draw.choice(job.workers()).kill()
         job.finish()
         assert job.stderr.count("Restarting") == 10
-    assert_undisturbed()
+    assert_undisturbed(steps=steps)
 
 
 @pytest.mark.slow
