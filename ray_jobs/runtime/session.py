@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import psutil
+
 from m2scale import storage
 from m2scale.config import schema
 from m2scale.errors import UserError
@@ -91,11 +93,12 @@ class Session:
         import ray
 
         home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="m2scale-", ignore_cleanup_errors=True))
-        self._cleanup.callback(ray.shutdown, wait_for_processes=True)
+        self._cleanup.callback(ray.shutdown, wait_for_processes=True)  # should the start fail halfway
         cpus = max(len(os.sched_getaffinity(0)), self.cluster.workers * self.cpus_per_worker)
         # Each of Ray's idle processes wakes 100 times a second. They inherit this, and then interrupt no worker.
         with suppress(OSError):  # some sandboxes have only the default policy
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        earlier_children = set(psutil.Process().children())
         with _stand_in_home(Path(home)):
             ray.init(
                 "local",
@@ -106,7 +109,20 @@ class Session:
                 log_to_driver=False,
                 _node_ip_address="127.0.0.1",
             )
+        self._cleanup.callback(_end_cluster, ray, set(psutil.Process().children()) - earlier_children)
         return ray
+
+
+def _end_cluster(ray: Any, daemons: set[psutil.Process]) -> None:
+    """An actor that is already exiting when Ray shuts down can hang there for ever, with no raylet left to kill it."""
+    workers = []
+    for daemon in daemons:
+        with suppress(psutil.NoSuchProcess):
+            workers += daemon.children(recursive=True)
+    ray.shutdown(wait_for_processes=True)
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
 
 
 def _call(job: Callable[[], T]) -> T:

@@ -1,0 +1,37 @@
+"""The private Ray cluster that a command starts for itself."""
+
+import sys
+
+import psutil
+
+from tests.support.jobs import Process, alive, wait_until
+
+_STUCK_WHILE_EXITING = """
+import atexit, os, subprocess, sys, time
+from m2scale.config.schema import Cluster
+from ray_jobs.runtime.session import Session
+
+class Stuck:
+    def hang_at_exit(self, marker):
+        atexit.register(lambda: (os.mkdir(marker), time.sleep(600)))
+        return os.getpid()
+
+bystander = subprocess.Popen(["sleep", "600"])
+with Session(Cluster()) as session:
+    ray = session.start()
+    actor = ray.remote(Stuck).remote()
+    stuck = ray.get(actor.hang_at_exit.remote(sys.argv[1]))
+    actor.__ray_terminate__.remote()
+    while not os.path.exists(sys.argv[1]):
+        time.sleep(0.05)
+print(stuck, bystander.pid, flush=True)
+time.sleep(600)
+"""
+
+
+def test_a_process_of_rays_that_hangs_while_exiting_ends_with_the_session(tmp_path):
+    with Process(sys.executable, "-c", _STUCK_WHILE_EXITING, tmp_path / "exiting") as job:
+        job.wait_for(lambda: job.descendants() and job.stdout.endswith("\n"))
+        stuck, bystander = map(int, job.stdout.split())
+        wait_until(lambda: stuck not in {process.pid for process in job.descendants()}, seconds=5)
+        assert alive(psutil.Process(bystander))
