@@ -16,7 +16,8 @@ class Stuck:
         atexit.register(lambda: (os.mkdir(marker), time.sleep(600)))
         return os.getpid()
 
-bystander = subprocess.Popen(["sleep", "600"])
+shell = subprocess.Popen("sleep 600 & echo $!; exec sleep 600", shell=True, stdout=subprocess.PIPE)
+bystander = int(shell.stdout.readline())  # a grandchild, as Ray's workers are
 with Session(Cluster()) as session:
     ray = session.start()
     actor = ray.remote(Stuck).remote()
@@ -24,7 +25,7 @@ with Session(Cluster()) as session:
     actor.__ray_terminate__.remote()
     while not os.path.exists(sys.argv[1]):
         time.sleep(0.05)
-print(stuck, bystander.pid, flush=True)
+print(stuck, bystander, flush=True)
 time.sleep(600)
 """
 
