@@ -18,9 +18,9 @@ import torch
 
 from benchmarks import commands
 from benchmarks.harness import ROOT, Bench, ratio
-from data_tools.generated import generate
+from data_tools.toy_languages import generate
 from m2scale import Translator
-from ray_jobs.runtime.backtranslating import SHARD_LINES
+from ray_jobs.workflows.backtranslate import SHARD_LINES
 
 MODEL = ROOT / "tests/packaging/format-1/run/model"
 SIZES = (100_000, 1_000_000)

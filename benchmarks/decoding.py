@@ -16,20 +16,20 @@ import torch
 from benchmarks.harness import SHAPE, Bench, Contender, compare, ratio
 from benchmarks.peers.install import python_of
 from benchmarks.rounds import answer
-from data_tools.prepare import Preparation
+from data_tools.prepare.pipeline import Preparation
 from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, write_tensors
 from m2scale.data.sentences import Sentences
-from m2scale.decoding.loaded import LoadedModel
-from m2scale.decoding.search import Search, beam_search
-from m2scale.decoding.stepper import IMPOSSIBLE
-from m2scale.decoding.translator import batches_by_length
+from m2scale.data.vocabulary import END
+from m2scale.inference.loaded import LoadedModel
+from m2scale.inference.translator import batches_by_length
 from m2scale.kernels import int8
-from m2scale.keys import all_modules
+from m2scale.model.keys import all_modules
 from m2scale.model.layers import sinusoids
-from m2scale.model.modules import build_module
-from m2scale.model_folder import ModelFolder, ModelIndex, write_tensors
-from m2scale.stored_file import StoredFile
-from m2scale.vocab import END
+from m2scale.model.specs import build_module
+from m2scale.search.beam import Search
+from m2scale.search.stepper import IMPOSSIBLE
+from m2scale.storage.stored_file import StoredFile
 
 LENGTH = 15  # about the mean of the German references
 
@@ -107,7 +107,7 @@ def _contend(folder: str, device: str, precision: str, beam: str) -> None:
         for numbers in batches_by_length(rows, model.device, search):
             batch = [rows[number] for number in numbers]
             (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
-            found = beam_search(model.speaker("de"), memory, np.full(len(batch), LENGTH), search)
+            found = model.speaker("de").write(memory, np.full(len(batch), LENGTH), search)
             best |= {row: hypotheses[0].tokens for row, hypotheses in zip(batch, found, strict=True)}
             tokens += sum(len(hypotheses[0].tokens) for hypotheses in found)
         return tokens / (time.perf_counter() - start), [best[row] for row in rows]

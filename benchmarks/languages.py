@@ -16,7 +16,7 @@ from benchmarks import commands
 from benchmarks.harness import CORES, ROOT, Bench
 from benchmarks.stack import run_training
 from m2scale import Translator
-from m2scale.training.events import read_journal
+from m2scale.training.journal import read_journal
 from tests.support.jobs import ray_head
 
 

@@ -11,9 +11,10 @@ from typing import Any
 from benchmarks.harness import BATCH_TOKENS, CORES, SHAPE, Bench, on_cores, ratio
 from benchmarks.rounds import WARMUP_STEPS
 from benchmarks.training import ours
-from data_tools.prepare import Preparation
+from data_tools.prepare.pipeline import Preparation
 from m2scale.config import load_config
-from m2scale.training.events import Record, read_journal
+from m2scale.training.events import Record
+from m2scale.training.journal import read_journal
 
 
 def run_training(config_file: str, cores: int, *overrides: str) -> list[Record]:

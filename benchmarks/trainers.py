@@ -14,16 +14,16 @@ from benchmarks.rounds import StepTimer
 from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
 from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END, PAD, START
 from m2scale.kernels.hardware import DTYPES, keep_freed_memory
 from m2scale.model.layers import sinusoids
-from m2scale.model.modules import build_module
 from m2scale.model.network import Network
-from m2scale.objectives.batches import Batch
+from m2scale.model.specs import build_module
 from m2scale.parallel.flat import FlatParameters
 from m2scale.parallel.plan import Plan
+from m2scale.tasks.task import Batch
 from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
-from m2scale.vocab import END, PAD, START
 
 Step = Callable[[dict[int, Batch]], None]
 
@@ -51,7 +51,7 @@ def bare(plan: Plan, device: torch.device) -> Step:
 
     def step(batches: dict[int, Batch]) -> None:
         own = list(batches.values())
-        accumulate_gradients(network, own, config, 1 / sum(batch.target_tokens for batch in own))
+        accumulate_gradients(network, own, config.train, 1 / sum(batch.target_tokens for batch in own))
         for flat, master in zip(flats, masters, strict=True):
             master.grad = flat.collect_gradient().float()
             nn.utils.clip_grad_norm_(master, config.train.clip_norm)

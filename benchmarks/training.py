@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks.harness import Bench, Contender, compare, ratio
 from benchmarks.peers.configs import eole_config, mammoth_config, write_pieces
 from benchmarks.peers.install import python_of
-from data_tools.prepare import Preparation
+from data_tools.prepare.pipeline import Preparation
 
 _BASE_PRESET = [
     "model.encoder_layers=6",

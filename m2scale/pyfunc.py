@@ -1,8 +1,11 @@
-"""A model folder as an MLflow pyfunc model: a table of text, source and target in, translations out."""
+"""A model folder as an MLflow pyfunc model: a table of text, source and target in, translations out.
+
+Logged models name this file, so it must never move.
+"""
 
 from typing import Any
 
-from m2scale.decoding.translator import Translator
+from m2scale.inference.translator import Translator
 
 
 class TableTranslator:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from m2scale.cli import backtranslating, demo, evaluating, experiments, models, serving, starting, training, translating
+from m2scale.cli import backtranslate, demo, evaluate, experiments, init, models, serve, train, translate
 from m2scale.errors import RunError, UserError
 
 app = typer.Typer(
@@ -18,21 +18,21 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    starting.init,
-    training.prepare,
-    training.plan,
-    training.train,
-    translating.translate,
-    translating.score,
-    evaluating.evaluate,
-    evaluating.analyze,
+    init.init,
+    train.prepare,
+    train.plan,
+    train.train,
+    translate.translate,
+    translate.score,
+    evaluate.evaluate,
+    evaluate.analyze,
     experiments.sweep,
     experiments.compare,
-    backtranslating.backtranslate,
+    backtranslate.backtranslate,
     models.add_language,
     models.merge,
     models.info,
-    serving.serve,
+    serve.serve,
 ):
     app.command()(command)
 

@@ -34,13 +34,14 @@ def demo(
     text_only: Annotated[bool, Option("--text-only", help="Only write the tutorial's generated corpora.")] = False,
 ) -> None:
     """Train a tiny model on generated languages, and translate a pair that it never saw."""
-    from data_tools.corpora import list_sources
-    from data_tools.generated import generate, write_corpora
+    from data_tools.corpora.listing import list_sources
+    from data_tools.toy_languages import generate, write_corpora
     from m2scale import Translator, storage
     from m2scale.cli.tables import print_scores
-    from m2scale.cli.training import train_with_progress
+    from m2scale.cli.train import train_with_progress
     from m2scale.config import load_config
-    from ray_jobs.runtime.evaluating import Scoring, evaluate_job
+    from m2scale.evaluation.scoring import Scoring
+    from ray_jobs.workflows.evaluate import evaluate_job
 
     if text_only:
         storage.require_empty(str(out))
@@ -70,7 +71,7 @@ def write_demo(folder: Path) -> Path:
     """Write the corpora and the config, and return the config's path."""
     from ruamel.yaml import YAML
 
-    from data_tools.generated import write_corpora
+    from data_tools.toy_languages import write_corpora
 
     config = folder / "demo.yaml"
     if config.exists() and not config.read_text().startswith(_HEADER):

@@ -14,8 +14,8 @@ def sweep(
     sweep_file: Annotated[str, Argument(metavar="SWEEP_FILE")], overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
     """Train and score variants of a config side by side. Finished runs are skipped."""
-    from m2scale.tracking import tracking_uri
-    from ray_jobs.runtime.sweeping import sweep_configs, sweep_job
+    from m2scale.tracking.address import tracking_uri
+    from ray_jobs.workflows.sweep import sweep_configs, sweep_job
 
     folder, configs = sweep_configs(sweep_file, overrides or [])
     sweep_job(folder, configs)
@@ -30,17 +30,18 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Rank the runs in MLflow, with the settings in which they differ."""
-    from m2scale import storage, tracking
+    from m2scale import storage
     from m2scale.cli.tables import print_table
     from m2scale.evaluation.ranking import COLUMNS, rank
+    from m2scale.tracking import address, queries
 
-    uri = tracking.tracking_uri(tracking_uri)
-    ranked = rank(tracking.read_runs(uri, experiment))
+    uri = address.tracking_uri(tracking_uri)
+    ranked = rank(queries.read_runs(uri, experiment))
     if out:
         from m2scale.evaluation.report import render
 
         page = render(
-            ranked, partial(tracking.read_curve, uri), partial(tracking.read_artifact, uri, name="scores/space.png")
+            ranked, partial(queries.read_curve, uri), partial(queries.read_artifact, uri, name="scores/space.png")
         )
         storage.write_bytes(storage.absolute(out), page.encode())
     if as_json:

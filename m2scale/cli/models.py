@@ -11,9 +11,9 @@ from m2scale.errors import UserError
 
 def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train the config's new languages, in parallel, without changing the model's own."""
-    from m2scale.base_model import load_run_config
+    from m2scale.artifacts.base_model import load_run_config
     from m2scale.cli.tables import print_addition
-    from ray_jobs.runtime.adding import add_languages_job
+    from ray_jobs.workflows.add_languages import add_languages_job
 
     result = add_languages_job(load_run_config(config, [*(overrides or []), f"train.init_from={model}"]))
     print(json.dumps(result)) if as_json else print_addition(result)
@@ -27,9 +27,9 @@ def merge(
 ) -> None:
     """Join the languages of several models, or cut a model down to some."""
     from m2scale import storage
-    from m2scale.merging import merge_models
-    from m2scale.model_card import write_card
-    from m2scale.model_folder import ModelFolder
+    from m2scale.artifacts.card import write_card
+    from m2scale.artifacts.merge import merge_models
+    from m2scale.artifacts.model_folder import ModelFolder
 
     folders = {folder.location: folder for folder in map(ModelFolder, models)}
     winners = {}
@@ -47,8 +47,8 @@ def merge(
 
 def info(model: Model, as_json: AsJson = False) -> None:
     """Describe a model: its languages, directions and size."""
-    from m2scale.model_card import describe
-    from m2scale.model_folder import ModelFolder
+    from m2scale.artifacts.card import describe
+    from m2scale.artifacts.model_folder import ModelFolder
 
     facts = describe(ModelFolder(model))
     lines = (

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from data_tools.lines import read_lines, split_lines
+from data_tools.corpora.lines import read_lines, split_lines
 from m2scale import storage
+from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
-from m2scale.vocab import normalize
 
 _CHUNK_LINES, _CHUNK_CHARACTERS = 4096, 1 << 20
 _PAUSE_SECONDS = 0.02

@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from m2scale.languages.direction import Direction
+
 _MAX_ROWS = 40
 _MAX_MATRIX = 12  # languages; more would not fit a terminal
 
@@ -78,7 +80,7 @@ def _bootstrap_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
 
 def print_scores(result: dict[str, Any]) -> None:
     directions = result["directions"]
-    languages = sorted({code for name in directions for code in name.split(":")})
+    languages = sorted({code for name in directions for code in Direction.parse(name)})
 
     def cell(name: str, metric: str) -> str:
         score = directions.get(name)
@@ -87,9 +89,10 @@ def print_scores(result: dict[str, Any]) -> None:
     if len(languages) > _MAX_MATRIX:
         rows = ([name, cell(name, "bleu"), cell(name, "chrf")] for name in directions)
         print_table("Scores (* is zero-shot)", ["", "BLEU", "chrF"], rows, limit=None)
-    for metric, title in (("bleu", "BLEU"), ("chrf", "chrF")) if len(languages) <= _MAX_MATRIX else ():
-        matrix = ([source, *(cell(f"{source}:{target}", metric) for target in languages)] for source in languages)
-        print_table(f"{title} from row to column (* is zero-shot)", ["", *languages], matrix)
+    else:
+        for metric, title in (("bleu", "BLEU"), ("chrf", "chrF")):
+            matrix = ([a, *(cell(str(Direction(a, b)), metric) for b in languages)] for a in languages)
+            print_table(f"{title} from row to column (* is zero-shot)", ["", *languages], matrix)
     if any("bleu_interval" in score for score in directions.values()):
         print_table(
             "Bootstrap", ["", "BLEU", "95% interval", "other model", "p"], map(_bootstrap_row, directions.items()), None

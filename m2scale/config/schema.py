@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from m2scale.config.values import (
     Count,
-    Direction,
+    DirectionName,
     Encoding,
     Language,
     Languages,
@@ -98,7 +98,7 @@ class Noise(Section):
 
 class Tasks(Section):
     hub: Languages = []
-    directions: Literal["hub", "all"] | Annotated[list[Direction], Field(min_length=1)] = "hub"
+    directions: Literal["hub", "all"] | Annotated[list[DirectionName], Field(min_length=1)] = "hub"
     denoise: Literal["dae", "rec", "none"] = "dae"
     denoise_hub: bool = True
     noise: Noise = Noise()
@@ -232,7 +232,7 @@ class Filters(Section):
 
 class Backtranslate(Section):
     rounds: Annotated[int, Field(ge=0, le=100)] = 0
-    directions: list[Direction] = []
+    directions: list[DirectionName] = []
     forward: bool = False
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     generation: Generation = Generation()

@@ -40,7 +40,7 @@ def _as_list(value: Any) -> Any:
 
 
 Language = Annotated[str, AfterValidator(require_code)]
-Direction = Annotated[str, AfterValidator(_direction)]
+DirectionName = Annotated[str, AfterValidator(_direction)]
 Languages = Annotated[list[Language], BeforeValidator(_as_list)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 LineSlice = Annotated[str, AfterValidator(_line_slice)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
-from m2scale.vocab import MASK
+from m2scale.data.vocabulary import MASK
 
 _MEAN_SPAN = 3
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.tasks import Coverage
-from m2scale.vocab import Vocabulary
+from m2scale.data.vocabulary import Vocabulary
+from m2scale.languages.coverage import Coverage
 
 FORMAT = 1
 
@@ -43,7 +43,7 @@ class Manifest(BaseModel):
     settings: str  # a hash of the settings that shaped it
     coverage: Coverage
     vocabularies: dict[str, VocabularyEntry]
-    train: dict[str, list[Shard]]  # by tasks.view_name
+    train: dict[str, list[Shard]]  # by view
     valid: dict[str, list[Shard]]
 
     @property

@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from m2scale.evaluation.ranking import COLUMNS, Ranked
+from m2scale.languages.direction import Direction
 
 DETAILED_RUNS = 20  # the best ones get curves, a heat map and a plot
 _CURVES = {
@@ -61,13 +62,13 @@ def _ranking(runs: list[Ranked]) -> str:
 
 
 def _heat_map(bleu: dict[str, float], top: float) -> str:
-    def cell(direction: str) -> str:
-        if (score := bleu.get(direction)) is None:
+    def cell(direction: Direction) -> str:
+        if (score := bleu.get(str(direction))) is None:
             return "<td></td>"
         return f'<td style="background: hsl(210 70% {97 - 42 * score / top:.0f}%)">{score:.1f}</td>'
 
-    languages = sorted({code for direction in bleu for code in direction.split(":")})
-    rows = [_row(source, (cell(f"{source}:{target}") for target in languages)) for source in languages]
+    languages = sorted({code for direction in bleu for code in Direction.parse(direction)})
+    rows = [_row(source, (cell(Direction(source, target)) for target in languages)) for source in languages]
     return f"<table>{_row('', (f'<th>{escape(code)}</th>' for code in languages))}{''.join(rows)}</table>"
 
 

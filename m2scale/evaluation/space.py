@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from m2scale.data.sentences import Sentences
-from m2scale.decoding.loaded import LoadedModel
+from m2scale.inference.loaded import LoadedModel
+from m2scale.languages.direction import Direction
 
 MAX_SENTENCES = 5000  # retrieval compares every sentence with every other
 _BATCH_SENTENCES, _PLOTTED_SENTENCES = 128, 150
@@ -33,7 +34,7 @@ def compare_spaces(vectors: dict[str, np.ndarray]) -> dict[str, Any]:
     for first, second in combinations(vectors, 2):
         cosines = vectors[first] @ vectors[second].T
         count = len(cosines)
-        pairs[f"{first}:{second}"] = {
+        pairs[str(Direction(first, second))] = {
             "cosine": float(cosines.trace() / count),
             "unrelated_cosine": float((cosines.sum() - cosines.trace()) / max(1, count * (count - 1))),
             "retrieval": float(np.mean([cosines.argmax(axis) == np.arange(count) for axis in (0, 1)])),

@@ -9,5 +9,9 @@ from m2scale.kernels import compiler, native, portable
 
 def kernels_for(x: torch.Tensor, heads: int = 1) -> ModuleType:
     """The fastest kernels that can take `x`, a [rows, width] matrix split into `heads`."""
-    fits = x.is_cpu and x.dtype in (torch.float32, torch.bfloat16) and x.shape[1] % (heads * native.LANES) == 0
-    return native if fits and compiler.library() else portable
+    return kernels_for_logits(x) if x.shape[1] % (heads * native.LANES) == 0 else portable
+
+
+def kernels_for_logits(x: torch.Tensor) -> ModuleType:
+    """The kernels over a vocabulary take any width."""
+    return native if x.is_cpu and x.dtype in (torch.float32, torch.bfloat16) and compiler.library() else portable

@@ -58,6 +58,11 @@ class Layout:
         """Each token's position in its sentence."""
         return np.arange(self.tokens) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
 
+    def sums(self, values: Tensor) -> Tensor:
+        """[rows] → [sentences], for sentences that lie back to back."""
+        owners = to_device(np.repeat(np.arange(len(self)), self.lengths), values.device)
+        return values.new_zeros(len(self)).index_add_(0, owners, values[: self.tokens])
+
     def padding(self, device: torch.device) -> Padding:
         if device not in self._paddings:
             columns = np.arange(self.lengths.max())

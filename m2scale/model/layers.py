@@ -1,5 +1,7 @@
 """Post-norm Transformer layers. States are [rows, width], and a Layout says which rows form a sentence."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -43,22 +45,28 @@ class FeedForward(Sublayer):
         return self.finish(x, kernels_for(hidden).relu_dropout(hidden, self.dropout))
 
 
+class History(NamedTuple):
+    """What one self-attention has seen so far in a search."""
+
+    key_values: Tensor  # [capacity, 2 × width]
+    ancestry: np.ndarray  # [hypotheses, steps]: the rows that each has written, the last of them in this step
+
+
 class SelfAttention(Sublayer):
     def __init__(self, shape: schema.Model, causal: bool) -> None:
         super().__init__(shape, shape.width)
         self.causal = causal
         self.query_key_value = Linear(shape.width, 3 * shape.width)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        q, k, v = self.query_key_value(x).chunk(3, dim=1)
-        mixed = kernels_for(x, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
-        return self.finish(x, mixed)
-
-    def step(self, x: Tensor, history: Tensor, ancestry: np.ndarray) -> Tensor:
-        """Attend from each hypothesis's newest token. Its key and value go to the rows in ancestry's last column."""
+    def forward(self, x: Tensor, seen: Layout | History) -> Tensor:
+        """Within whole sentences; or from each hypothesis's newest token, whose key and value join its history."""
+        kernels = kernels_for(x, self.heads)
+        if isinstance(seen, Layout):
+            q, k, v = self.query_key_value(x).chunk(3, dim=1)
+            return self.finish(x, kernels.attend(q, k, v, seen, seen, self.heads, self.causal, self.dropout))
         q, key_value = self.query_key_value(x).tensor_split([x.shape[1]], dim=1)
-        history[ancestry[0, -1] : ancestry[-1, -1] + 1] = key_value[: len(ancestry)]
-        return self.finish(x, kernels_for(x, self.heads).attend_history(q, history, ancestry, self.heads))
+        seen.key_values[seen.ancestry[0, -1] : seen.ancestry[-1, -1] + 1] = key_value[: len(seen.ancestry)]
+        return self.finish(x, kernels.attend_history(q, seen.key_values, seen.ancestry, self.heads))
 
 
 class CrossAttention(Sublayer):
@@ -124,6 +132,5 @@ class DecoderLayer(nn.Module):
         self.cross_attention.start_by_position(sharpness=1)
         self.feed_forward = FeedForward(shape)
 
-    def forward(self, x: Tensor, layout: Layout, memory: Tensor, keys: Layout) -> Tensor:
-        x = self.self_attention(x, layout)
-        return self.feed_forward(self.cross_attention(x, layout, self.cross_attention.key_value(memory), keys))
+    def forward(self, x: Tensor, layout: Layout, seen: Layout | History, key_value: Tensor, keys: Layout) -> Tensor:
+        return self.feed_forward(self.cross_attention(self.self_attention(x, seen), layout, key_value, keys))

@@ -3,17 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
 
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END, Vocabulary
 from m2scale.kernels.layout import Layout
-from m2scale.keys import BRIDGE, ModuleKey, key_of
+from m2scale.model.decoders.decoder import Decoder, Speaker, Taught, Voice
+from m2scale.model.keys import BRIDGE, ModuleKey, key_of
 from m2scale.model.packed import Memory, Packed
-from m2scale.vocab import END, START
 
 
 def by_language(languages: Iterable[str]) -> dict[str, list[int]]:
@@ -30,7 +33,7 @@ class Network:
     def __init__(self, shape: schema.Model, modules: dict[ModuleKey, Any]) -> None:
         self.shape, self.modules = shape, modules
 
-    def module(self, kind: schema.Kind, language: str) -> Any:
+    def module(self, kind: str, language: str) -> Any:
         return self.modules[key_of(kind, language, self.shape)]
 
     def encode(self, languages: Sequence[str], texts: Sequence[Sentences]) -> list[Memory]:
@@ -48,14 +51,25 @@ class Network:
                 memories.update(zip(order, memory.split([len(texts[place]) for place in order]), strict=True))
         return [self._adapted(language, memories[place]) for place, language in enumerate(languages)]
 
-    def decode(self, language: str, target: Sentences, memory: Memory) -> Packed:
-        """The states that predict each of the target's tokens, and then its end."""
-        return self.module("decoder", language)(self._embed(language, target.preceded_by(START)), memory)
+    def teach(
+        self,
+        language: str,
+        target: Sentences,
+        memory: Memory,
+        weights: float | np.ndarray = 1.0,
+        smoothing: float = 0.0,
+    ) -> Taught:
+        """The decoder's loss on `target`, with one weight, or one for each sentence."""
+        decoder: Decoder = self.module("decoder", language)
+        return decoder.teach(target, memory, self.voice(language), np.broadcast_to(weights, len(target)), smoothing)
 
-    def projection(self, language: str) -> Tensor:
-        """[vocabulary, width]"""
-        own = self.module("decoder", language).projection
-        return self.module("embedding", language).weight if own is None else own
+    def voice(self, language: str) -> Voice:
+        embedding, own = self.module("embedding", language), self.module("decoder", language).projection
+        projection = embedding.weight if own is None else own
+        return Voice(partial(embedding, language=language), projection, partial(F.linear, weight=projection))
+
+    def speaker(self, language: str, vocabulary: Vocabulary, in_int8: bool = False) -> Speaker:
+        return Speaker(self.module("decoder", language), self.voice(language).for_search(vocabulary, in_int8))
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

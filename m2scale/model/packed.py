@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from m2scale.kernels.layout import Layout, filled
@@ -31,6 +32,10 @@ class Packed:
         layouts = [Layout.of(part) for part in np.split(self.layout.lengths, np.cumsum(sentence_counts)[:-1])]
         rows = [layout.tokens for layout in layouts]
         return list(map(Packed, self.states.split([*rows, len(self.states) - sum(rows)]), layouts))
+
+    def zero_filled(self) -> Tensor:
+        """The real states, then rows of zeros up to one of the few sizes that kernels are compiled for."""
+        return F.pad(self.real_states(), (0, 0, 0, filled(self.layout.tokens) - self.layout.tokens))
 
     def real_states(self) -> Tensor:
         return self.states if len(self.states) == self.layout.tokens else self.states[: self.layout.tokens]

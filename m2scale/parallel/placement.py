@@ -5,9 +5,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from m2scale.errors import UserError
-from m2scale.keys import ModuleKey
+from m2scale.model.keys import ModuleKey
 from m2scale.parallel.schedule import Schedule
 
 _SPLIT_ABOVE = 1.1  # a language is spread over several workers when it carries this much of one worker's share
@@ -88,21 +90,12 @@ def _languages(schedule: Schedule, slots: Slots) -> set[str]:
 
 def _linked(members: Sequence[Collection[str]]) -> list[list[int]]:
     """Groups of members that share a language, directly or through others."""
-    leader = list(range(len(members)))
-
-    def root(member: int) -> int:
-        while leader[member] != member:
-            leader[member] = leader[leader[member]]
-            member = leader[member]
-        return member
-
     first_with: dict[str, int] = {}
-    for member, languages in enumerate(members):
-        for language in languages:
-            leader[root(member)] = root(first_with.setdefault(language, member))
+    links = [(member, first_with.setdefault(code, member)) for member, own in enumerate(members) for code in own]
+    graph = coo_array((np.ones(len(links)), np.array(links, int).reshape(-1, 2).T), (len(members), len(members)))
     groups = defaultdict(list)
-    for member in range(len(members)):
-        groups[root(member)].append(member)
+    for member, group in enumerate(connected_components(graph, directed=False)[1]):
+        groups[group].append(member)
     return list(groups.values())
 
 

@@ -1,5 +1,6 @@
 """From a config to a schedule and a placement, with estimates of what each worker will need."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -9,19 +10,22 @@ from m2scale.config import Config
 from m2scale.data.order import derive_seed
 from m2scale.data.prepared import Manifest
 from m2scale.data.stream import Stream
-from m2scale.keys import BRIDGE, ModuleKey, key_of
-from m2scale.model.sizes import count_parameters
+from m2scale.data.vocabulary import SPECIAL_TOKENS
+from m2scale.languages.coverage import Coverage
+from m2scale.model.keys import BRIDGE, ModuleKey, key_of
+from m2scale.model.specs import spec_for
 from m2scale.parallel.placement import Placement, place
 from m2scale.parallel.schedule import Schedule
-from m2scale.tasks import Coverage, Task, build_tasks
-from m2scale.vocab import SPECIAL_TOKENS
+from m2scale.tasks.choice import build_tasks
+from m2scale.tasks.task import Mirror, Task
 
 _RUNTIME_BYTES = 700 << 20  # Python, PyTorch, Ray and DeepSpeed, as measured on CPUs
 _TRAINED_BYTES = 20  # per parameter: weights, master weights, two Adam moments, and gradients twice
 _FROZEN_BYTES = 4
 _ASSUMED_LENGTH = 25  # tokens per sentence, before the data is prepared
 _SAMPLED_STEPS = 120
-_GENERATING_COST = 0.7  # of greedy search, against training on the same batch
+_SEARCH_COST = 0.7  # of greedy search, against training on the same batch
+_MIRROR_COST = {Mirror.NONE: 0, Mirror.FIXED: 1 / 3, Mirror.LEARNING: 1}  # a forward pass is a third of the work
 
 
 class Plan:
@@ -33,7 +37,9 @@ class Plan:
         self.trained = {key for task in tasks for key in task.trained}
         full = dict.fromkeys(coverage.languages, config.vocab.size + SPECIAL_TOKENS)
         sizes = manifest.vocabulary_sizes if manifest else full
-        self.parameters = {key: count_parameters(key, config.model, sizes) for task in tasks for key in task.modules}
+        self.parameters = {
+            key: spec_for(key, config.model, sizes).parameters() for task in tasks for key in task.modules
+        }
         toss_seed = config.seed if config.tasks.pick == "random" else None
         self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step, toss_seed)
 
@@ -97,12 +103,12 @@ class Plan:
 
     def _weights(self, tasks: list[Task]) -> dict[Task, float]:
         settings, weights = self.config.tasks, {task: self._weight(task) for task in tasks}
-        real = sum(weight for task, weight in weights.items() if task.is_parallel)
-        synthetic = sum(weight for task, weight in weights.items() if task.synthetic)
+        real = sum(weight for task, weight in weights.items() if task.kind == "translation")
+        synthetic = sum(weight for task, weight in weights.items() if task.is_synthetic)
         for task in tasks:
-            if task.denoises:
+            if task.kind == "denoising":
                 weights[task] *= settings.denoise_weight
-            elif task.synthetic and settings.synthetic_ratio and real:
+            elif task.is_synthetic and settings.synthetic_ratio and real:
                 weights[task] *= settings.synthetic_ratio * real / synthetic
         return weights
 
@@ -129,18 +135,14 @@ class Plan:
         """Multiply-adds in the forward pass of a mean batch."""
         if self.manifest is None:
             return 1.0
-        shards, model, noise = self.manifest.train[task.view], self.config.model, self.config.tasks.noise
+        shards, model, needs = self.manifest.train[task.view], self.config.model, task.needs
         rows = sum(shard.rows for shard in shards)
-        sides = task.target if task.route else task.source, task.target
-        source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in sides)
-        kept = 1 - noise.delete if task.denoises and self.config.tasks.denoise == "dae" else 1
+        source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in task.columns)
+        kept = math.prod(transform.source_share for transform in task.transforms)
         bridge_rows = rows * model.bridge.queries if model.bridge.kind == "tab" else source * kept
         encoding = source * kept * self.parameters[key_of("encoder", task.source, model)]
         encoding += bridge_rows * self.parameters.get(BRIDGE, 0)
         projection = self.parameters[key_of("embedding", task.target, model)] if model.tie_output else 0
         decoding = target * (self.parameters[key_of("decoder", task.target, model)] + projection)
-        if task.mirrors(self.config.loss):
-            encoding *= 2 if task.trains_mirror(self.config.loss) else 4 / 3  # a forward pass is a third of the work
-            decoding *= 2 if self.config.loss.consistency else 1
-        generating = _GENERATING_COST * len(task.route[1:])
-        return (encoding + decoding) * (1 + generating) / self._epoch_batches[task]
+        learning = encoding * (1 + _MIRROR_COST[needs.mirror]) + decoding * (1 + needs.decodings)
+        return learning * (1 + _SEARCH_COST * needs.searches) / self._epoch_batches[task]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from m2scale.data.order import Rota, Toss, derive_seed
-from m2scale.keys import ModuleKey
-from m2scale.tasks import Task
+from m2scale.model.keys import ModuleKey
+from m2scale.tasks.task import Task
 
 _SNAP = 0.15  # how far, in slots, a slot's edge may move so as not to cut through a language
 
@@ -37,9 +37,10 @@ class Schedule:
         self.hubs = frozenset(hubs)
         families = _families(weights, self.hubs)
         self.tasks = sorted(
-            weights, key=lambda task: (families[task], task.denoises, task.source not in hubs, task.name)
+            weights, key=lambda task: (families[task], task.kind == "denoising", task.source not in hubs, task.name)
         )
-        translating, denoising = ([task for task in self.tasks if task.denoises == side] for side in (False, True))
+        translating = [task for task in self.tasks if task.kind != "denoising"]
+        denoising = [task for task in self.tasks if task.kind == "denoising"]
         if toss_seed is None or not (translating and denoising):
             self.slots = [Slot(*each) for each in _cut(self.tasks, weights, families, slot_count or len(self.tasks))]
         else:
@@ -91,9 +92,14 @@ def _families(tasks: Collection[Task], hubs: frozenset[str]) -> dict[Task, int]:
     the language grid, so each of W workers needs about 1/√W of the languages.
     """
     languages = sorted({code for task in tasks for code in (task.source, task.target)} - hubs)
-    spread = {code: int(f"{rank:b}", 4) for rank, code in enumerate(languages, start=1)}
+    spread = {code: _spread_bits(rank) for rank, code in enumerate(languages, start=1)}
     families = {}
     for task in tasks:
         ranks = [spread[code] for code in (task.source, task.target) if code not in hubs] or [0]
         families[task] = 2 * min(ranks) + max(ranks)
     return families
+
+
+def _spread_bits(number: int) -> int:
+    """With a zero before each bit: 0b111 becomes 0b10101."""
+    return sum((number >> bit & 1) << 2 * bit for bit in range(number.bit_length()))

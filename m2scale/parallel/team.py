@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -43,6 +44,10 @@ class Team:
         values = [value] * self.size
         dist.all_gather_object(values, value)
         return values
+
+    def merge(self, own: dict[K, T]) -> dict[K, T]:
+        """Every worker's entries, in the order of their keys."""
+        return dict(sorted(item for theirs in self.gather(own) for item in theirs.items()))
 
     def broadcast(self, value: T, sender: int) -> T:
         self.meetings += 1

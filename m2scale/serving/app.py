@@ -13,8 +13,8 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, ValidationError
 
-from m2scale.decoding.translator import Translator
 from m2scale.errors import UserError
+from m2scale.inference.translator import Translator
 from m2scale.serving.batcher import Batcher
 
 
@@ -60,8 +60,8 @@ def build_app(translator: Translator, settings: Settings) -> FastAPI:
         query = await _read_query(request, settings.max_request_bytes)
         if settings.api_key and not secrets.compare_digest((query.api_key or "").encode(), settings.api_key.encode()):
             raise HTTPException(403, "The api_key is missing or wrong.")
-        for code in {query.source, query.target} - set(translator.languages):
-            raise HTTPException(400, f"{code!r:.40} is not supported. /languages lists those that are.")
+        if unknown := {query.source, query.target} - set(translator.languages):
+            raise HTTPException(400, f"{min(unknown)!r:.40} is not supported. /languages lists those that are.")
         texts = [text.split("\n") for text in ([query.q] if isinstance(query.q, str) else query.q)]
         try:
             answer = batcher.submit([line for lines in texts for line in lines], query.source, query.target)

@@ -6,12 +6,13 @@ from collections import defaultdict
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from m2scale.decoding.translator import Translator
+from m2scale.inference.translator import Translator
+from m2scale.languages.direction import Direction
 
 
 class _Request(NamedTuple):
     lines: list[str]
-    direction: tuple[str, str]
+    direction: Direction
     answer: Future[list[str]]
 
 
@@ -23,7 +24,7 @@ class Batcher:
 
     def submit(self, lines: list[str], source: str, target: str) -> Future[list[str]]:
         """Raises queue.Full when too many requests are waiting."""
-        request = _Request(lines, (source, target), Future())
+        request = _Request(lines, Direction(source, target), Future())
         self._waiting.put_nowait(request)
         return request.answer
 
@@ -37,7 +38,7 @@ class Batcher:
             for direction, requests in by_direction.items():
                 self._answer(direction, requests)
 
-    def _answer(self, direction: tuple[str, str], requests: list[_Request]) -> None:
+    def _answer(self, direction: Direction, requests: list[_Request]) -> None:
         try:
             lines = [line for request in requests for line in request.lines]
             translations = iter(self._translator.translate(lines, *direction, beam=self._beam))

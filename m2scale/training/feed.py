@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import count
 
 import numpy as np
 
 from m2scale.data.order import derive_seed
-from m2scale.objectives.batches import Batch, objective_for
 from m2scale.parallel.plan import Plan
+from m2scale.tasks.task import Batch
 
 
 class Feed:
@@ -18,7 +19,7 @@ class Feed:
         assert plan.manifest is not None
         self._config, self._schedule, self._slots = plan.config, plan.schedule, slots
         self._streams = {task: plan.stream(task) for slot in slots for task in plan.schedule.slots[slot].tasks}
-        self._objectives = {task: objective_for(task, plan.config.tasks, plan.manifest) for task in self._streams}
+        self._vocabulary = cache(plan.manifest.vocabulary)
 
     def batches(self, step: int) -> dict[int, Batch]:
         """By slot. A pure function of the seed, the step, the config and the data."""
@@ -26,7 +27,10 @@ class Feed:
         for slot in self._slots:
             task, number = self._schedule.slots[slot].task_at(step), self._schedule.batch_number(step, slot)
             random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
-            batches[slot] = self._objectives[task].batch(task, self._streams[task].batch(number), random)
+            rows = self._streams[task].batch(number)
+            batches[slot] = Batch(task, *(rows[language] for language in task.columns))
+            for transform in task.transforms:
+                batches[slot] = transform(batches[slot], random, self._vocabulary)
         return batches
 
     def from_step(self, first: int) -> Iterator[dict[int, Batch]]:

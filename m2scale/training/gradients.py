@@ -1,16 +1,15 @@
 """The forward and backward passes of one step, in pieces that fit in memory."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from m2scale.config import Config
+from m2scale.config import schema
 from m2scale.model.network import Network
-from m2scale.objectives.agreement import BLOCK_ROWS
-from m2scale.objectives.batches import Batch
-from m2scale.objectives.loss import total_loss
+from m2scale.tasks.loss import total_loss
+from m2scale.tasks.task import Batch
 
 
 def micro_batches(batches: Sequence[Batch], limit: int, block: int = 1) -> Iterator[list[tuple[int, Batch]]]:
@@ -35,14 +34,16 @@ def micro_batches(batches: Sequence[Batch], limit: int, block: int = 1) -> Itera
         yield group
 
 
-def accumulate_gradients(network: Network, batches: Sequence[Batch], config: Config, scale: float) -> Tensor:
-    """Add the gradient of `scale` × the summed loss to the modules. Returns each batch's summed loss."""
-    parts: list[list[Tensor]] = [[] for _ in batches]
-    for group in micro_batches(batches, config.train.micro_batch_tokens, BLOCK_ROWS if config.loss.alignment else 1):
-        pieces = [piece for _, piece in group]
-        loss, sums = total_loss(network, pieces, config.loss, config.train.label_smoothing, scale)
-        if loss.requires_grad:
-            loss.backward()
-        for (index, _), piece_sum in zip(group, sums, strict=True):
-            parts[index].append(piece_sum)
-    return torch.stack([torch.stack(pieces).sum() for pieces in parts])
+def accumulate_gradients(
+    network: Network, batches: Sequence[Batch], train: schema.Train, scale: float
+) -> list[dict[str, Tensor]]:
+    """Add the gradient of `scale` × the summed loss to the modules. Returns each batch's summed losses, by name."""
+    sums: list[dict[str, Tensor]] = [{} for _ in batches]
+    block = math.lcm(*(term.block_rows for batch in batches for term in batch.task.terms))
+    for group in micro_batches(batches, train.micro_batch_tokens, block):
+        total, parts = total_loss(network, [piece for _, piece in group], train.label_smoothing, scale)
+        if total.requires_grad:
+            total.backward()
+        for (index, _), part in zip(group, parts, strict=True):
+            sums[index] |= {name: loss + sums[index].get(name, 0) for name, loss in part.items()}
+    return sums

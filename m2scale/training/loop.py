@@ -1,18 +1,21 @@
 """The training loop. Every worker runs it, and they all take the same branches."""
 
 import time
+from collections import defaultdict
 
+import numpy as np
 import torch
 
-from m2scale.checkpoint import Progress
+from m2scale.artifacts.checkpoint import Progress
 from m2scale.kernels.hardware import device_name
-from m2scale.training.events import Monitor, Record, Samples, Started, write_journal
+from m2scale.training.events import Monitor, Record, Samples, Started
 from m2scale.training.feed import Feed
+from m2scale.training.journal import write_journal
 from m2scale.training.meter import Meter
 from m2scale.training.profiling import profiling
 from m2scale.training.rates import learning_rate
-from m2scale.training.saving import save_checkpoint, save_model
-from m2scale.training.starting import resume
+from m2scale.training.resume import resume
+from m2scale.training.save import save_checkpoint, save_model
 from m2scale.training.validation import validate
 from m2scale.training.worker import Worker
 
@@ -59,8 +62,12 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
 
 def _training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
     metrics = meter.metrics() | {"learning_rate": learning_rate(worker.progress.step, worker.config.train)}
-    for rank, usage in enumerate(worker.team.gather(meter.usage(worker.team.device))):
+    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for rank, (usage, terms) in enumerate(worker.team.gather((meter.usage(worker.team.device), meter.terms()))):
         metrics |= {f"{name}/worker-{rank}": value for name, value in usage.items()}
+        for name, sums in terms.items():
+            totals[name] += sums
+    metrics |= {f"loss/{name}": float(total / tokens) for name, (total, tokens) in totals.items()}
     return metrics | ({"loss_scale": worker.progress.loss_scale} if worker.precision == "fp16" else {})
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from m2scale.checkpoint import Progress
+from m2scale.artifacts.checkpoint import Progress
 from m2scale.config import schema
 
 _LINEAR_DECAY_SHARE = 0.6

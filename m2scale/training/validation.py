@@ -1,23 +1,19 @@
 """Validation loss and BLEU per direction, spread over the workers that hold each direction's modules."""
 
-from collections.abc import Iterator
-from itertools import islice
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from m2scale.config import schema
-from m2scale.data.prepared import Manifest, row_index, token_column
+from m2scale.data.aligned import AlignedRows
 from m2scale.data.sentences import Sentences
 from m2scale.data.stream import Epochs
-from m2scale.evaluation.scores import bleu_for
+from m2scale.evaluation.bleu import bleu_for
 from m2scale.kernels.layout import Layout
-from m2scale.keys import decoding_modules, encoding_modules
+from m2scale.languages.direction import Direction
+from m2scale.model.keys import decoding_modules, encoding_modules
 from m2scale.model.packed import Packed
-from m2scale.objectives.batches import Batch
-from m2scale.objectives.loss import total_loss
-from m2scale.tasks import Pair, view_name
 from m2scale.training.worker import Worker
 
 _SAMPLES = 3  # translations kept for each direction
@@ -25,12 +21,21 @@ _SAMPLES = 3  # translations kept for each direction
 Samples = dict[str, list[dict[str, str]]]
 
 
+class _Encoded(NamedTuple):
+    """Sources as they travel to the worker that has the decoder."""
+
+    states: torch.Tensor
+    lengths: np.ndarray
+    limits: np.ndarray
+    shown: list[str]
+
+
 def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
     with worker.network.evaluating():
         losses = _losses(worker)
         bleu, samples = _bleu(worker) if worker.config.train.bleu_sentences else ({}, {})
     metrics = {f"valid_loss/{name}": loss for name, loss in losses.items()}
-    metrics |= {f"valid_bleu/{':'.join(pair)}": score for pair, score in bleu.items()}
+    metrics |= {f"valid_bleu/{pair}": score for pair, score in bleu.items()}
     unseen = [score for pair, score in bleu.items() if pair not in worker.manifest.coverage.directions]
     groups = {"valid_loss": list(losses.values()), "valid_bleu": list(bleu.values()), "valid_zero_shot_bleu": unseen}
     return metrics | {name: fmean(values) for name, values in groups.items() if values}, samples
@@ -38,75 +43,57 @@ def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
 
 def _losses(worker: Worker) -> dict[str, float]:
     """Cross-entropy per token, without smoothing, for each trained direction that has validation data."""
-    manifest, train = worker.manifest, worker.config.train
-    tasks = [task for task in worker.plan.schedule.tasks if task.is_parallel and task.view in manifest.valid]
-    totals, plain = torch.zeros(len(tasks), 2, dtype=torch.float64), schema.Loss(alignment=0, consistency=0)
+    manifest, train, network = worker.manifest, worker.config.train, worker.network
+    tasks = [task for task in worker.plan.schedule.tasks if task.kind == "translation" and task.view in manifest.valid]
+    totals = torch.zeros(len(tasks), 2, dtype=torch.float64)
     for index, task in enumerate(tasks):
         if worker.team.rank not in (able := worker.holders_of(task.modules)):
             continue
         batches = Epochs(manifest.store, manifest.valid[task.view], min(train.micro_batch_tokens, 4096), seed=0)
         for number in range(able.index(worker.team.rank), len(batches), len(able)):
             rows = batches.batch(number)
-            batch = Batch(task, rows[task.source], rows[task.target])
-            loss, _ = total_loss(worker.network, [batch], plain, smoothing=0.0, scale=1.0)
-            totals[index] += torch.tensor([loss.item(), batch.target_tokens])
+            (memory,), target = network.encode([task.source], [rows[task.source]]), rows[task.target]
+            loss = network.teach(task.target, target, memory).total
+            totals[index] += torch.tensor([loss.item(), len(target.tokens) + len(target)])
     return {
         task.name: loss / tokens for task, (loss, tokens) in zip(tasks, worker.team.sum(totals).tolist(), strict=True)
     }
 
 
-def _bleu(worker: Worker) -> tuple[dict[Pair, float], Samples]:
-    """Greedy search. Where no worker has both the encoder and the decoder, the memory travels between two."""
-    manifest, model, team, translator = worker.manifest, worker.config.model, worker.team, worker.translator
-    count, own = worker.config.train.bleu_sentences, {}
-    for number, pair in enumerate(manifest.coverage.directions + manifest.coverage.zero_shot_directions()):
-        encoders = worker.holders_of(encoding_modules(pair[0], model))
-        decoders = worker.holders_of(decoding_modules(pair[1], model))
-        if not (encoders and decoders and (parts := _aligned_parts(manifest, *pair))):
-            continue
-        both = sorted(set(encoders) & set(decoders))
-        sender, receiver = ((both or able)[number % len(both or able)] for able in (encoders, decoders))
-        message = None
-        if team.rank == sender and (rows := list(islice(_rows(manifest, parts, 0), count))):
-            memory, limits = translator.encode(pair[0], Sentences.of(rows))
-            shown = [translator.vocabulary(pair[0]).decode(row) for row in rows[:_SAMPLES]]
-            message = memory.states.cpu(), memory.layout.lengths, limits, shown
-        if (message := message if both else team.broadcast(message, sender)) and team.rank == receiver:
-            own[pair] = parts, *message
+def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
+    """Greedy search. All sources are encoded first, so that the workers then search side by side."""
+    manifest, translator, count = worker.manifest, worker.translator, worker.config.train.bleu_sentences
+    directions = manifest.coverage.directions + manifest.coverage.zero_shot_directions()
+    received = {pair: encoded for turn, pair in enumerate(directions) if (encoded := _deliver(worker, pair, turn))}
     scores, samples = {}, {}
-    for pair, (parts, states, lengths, limits, shown) in own.items():
-        decode, memory = translator.vocabulary(pair[1]).decode, Packed(states.to(team.device), Layout.of(lengths))
-        written = [decode(row) for row in translator.write(pair[1], memory, limits)]
-        wanted = [decode(row) for row in islice(_rows(manifest, parts, 1), count)]
-        scores[pair] = bleu_for(pair[1]).corpus_score(written, [wanted]).score
-        samples[":".join(pair)] = [
-            {"source": a, "translation": b, "reference": c} for a, b, c in zip(shown, written, wanted, strict=False)
+    for pair, encoded in received.items():
+        decode = translator.vocabulary(pair.target).decode
+        memory = Packed(encoded.states.to(worker.team.device), Layout.of(encoded.lengths))
+        written = [decode(row) for row in translator.write(pair.target, memory, encoded.limits)]
+        wanted = [decode(row) for row in AlignedRows(manifest, pair).first(count, pair.target)]
+        scores[pair] = bleu_for(pair.target).corpus_score(written, [wanted]).score
+        samples[str(pair)] = [
+            {"source": source, "translation": translation, "reference": reference}
+            for source, translation, reference in zip(encoded.shown, written, wanted, strict=False)
         ]
-    gathered = team.gather((scores, samples))
-    return (
-        dict(sorted(item for theirs, _ in gathered for item in theirs.items())),
-        dict(sorted(item for _, theirs in gathered for item in theirs.items())),
-    )
+    return worker.team.merge(scores), worker.team.merge(samples)
 
 
-_Part = tuple[tuple[str, str], tuple[str, str]]  # two index files, and the source's and the target's token files
-
-
-def _aligned_parts(manifest: Manifest, source: str, target: str) -> list[_Part]:
-    """A zero-shot pair has no shards of its own, but two shards with the very same hub text have the same rows."""
-    if shards := manifest.valid.get(view_name(source, target)):
-        return [((each.index, each.index), (each.columns[source], each.columns[target])) for each in shards]
-    return [
-        ((first.index, second.index), (first.columns[source], second.columns[target]))
-        for hub in manifest.coverage.hubs
-        for first in manifest.valid.get(view_name(source, hub), [])
-        for second in manifest.valid.get(view_name(hub, target), [])
-        if first.columns[hub] == second.columns[hub]
-    ]
-
-
-def _rows(manifest: Manifest, parts: list[_Part], side: int) -> Iterator[list[int]]:
-    for (first, second), columns in parts:
-        offsets, tokens = token_column(manifest.store, columns[side])
-        for row in np.intersect1d(row_index(manifest.store, first), row_index(manifest.store, second)):
-            yield tokens[offsets[row] : offsets[row + 1]].tolist()
+def _deliver(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
+    """The encoded sources, on the one worker that is to translate them. Its holders take turns."""
+    team, shape, text = worker.team, worker.config.model, AlignedRows(worker.manifest, pair)
+    senders = worker.holders_of(encoding_modules(pair.source, shape))
+    receivers = worker.holders_of(decoding_modules(pair.target, shape))
+    if not (senders and receivers and text.exist):
+        return None
+    if both := sorted(set(senders) & set(receivers)):
+        senders = receivers = both
+    sender, receiver = senders[turn % len(senders)], receivers[turn % len(receivers)]
+    encoded = None
+    if team.rank == sender and (rows := text.first(worker.config.train.bleu_sentences, pair.source)):
+        memory, limits = worker.translator.encode(pair.source, Sentences.of(rows))
+        shown = [worker.translator.vocabulary(pair.source).decode(row) for row in rows[:_SAMPLES]]
+        encoded = _Encoded(memory.states.cpu(), memory.layout.lengths, limits, shown)
+    if sender != receiver:
+        encoded = team.broadcast(encoded, sender)
+    return encoded if team.rank == receiver else None

@@ -6,21 +6,21 @@ from typing import Any
 
 import torch
 
-from m2scale.checkpoint import Progress
+from m2scale.artifacts.checkpoint import Progress
 from m2scale.data.order import derive_seed
 from m2scale.errors import RunError
 from m2scale.kernels.hardware import DTYPES, has_fast_bf16, keep_freed_memory
-from m2scale.keys import ModuleKey
-from m2scale.model.modules import build_module
+from m2scale.model.keys import ModuleKey
 from m2scale.model.network import Network
-from m2scale.objectives.batches import Batch
+from m2scale.model.specs import build_module
 from m2scale.parallel.engine import Engine, Tensors, start_deepspeed
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import choose_precision
 from m2scale.parallel.team import Team
+from m2scale.tasks.live import LiveTranslator
+from m2scale.tasks.task import Batch
 from m2scale.training.gradients import accumulate_gradients
 from m2scale.training.meter import Meter
-from m2scale.training.online import LiveTranslator
 from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
 
 
@@ -66,6 +66,11 @@ class Worker:
             self._frozen_weights[key] = weights
             self.network.modules[key].load_state_dict(weights)
 
+    def prepared(self, batch: Batch) -> Batch:
+        for term in batch.task.terms:
+            batch = term.prepare(batch, self.translator)
+        return batch
+
     def step(self, batches: dict[int, Batch], meter: Meter) -> None:
         """One update of every module that a task of this step trains, on any worker; or of none, on all workers."""
         step, slots, train = self.progress.step, self.plan.schedule.slots, self.config.train
@@ -77,8 +82,9 @@ class Worker:
 
         started = time.thread_time()
         torch.manual_seed(derive_seed(self.config.seed, "dropout", step, own_slots[0]))
-        own_batches = [self.translator.with_source(batch) for batch in own_batches]
-        own_losses = accumulate_gradients(self.network, own_batches, self.config, loss_scale / tokens.sum().item())
+        own_batches = [self.prepared(batch) for batch in own_batches]
+        parts = accumulate_gradients(self.network, own_batches, train, loss_scale / tokens.sum().item())
+        own_losses = torch.stack([part[batch.task.kind] for batch, part in zip(own_batches, parts, strict=True)])
         trained = self.plan.schedule.trained_at(step)
         engines = {key: engine for key, engine in self.engines.items() if key in trained}
         gradients = [engine.collect_gradient() for engine in engines.values()]
@@ -108,6 +114,8 @@ class Worker:
         if not skipped:
             for slot, loss, count in zip(slots, losses.tolist(), tokens.tolist(), strict=True):
                 meter.add(slot.task_at(step).name, loss, int(count))
+            for batch, part in zip(own_batches, parts, strict=True):
+                meter.add_terms(part, batch.target_tokens)
         if self.progress.skipped_in_a_row >= train.max_skipped_steps:
             names = sorted({slots[slot].task_at(step).name for slot in suspects.nonzero()[:, 0].tolist()})
             raise RunError(

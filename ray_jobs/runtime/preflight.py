@@ -9,6 +9,7 @@ import m2scale
 from m2scale import storage
 from m2scale.config import Config
 from m2scale.errors import UserError
+from m2scale.tracking.address import sqlite_file, tracking_uri
 from ray_jobs.runtime.session import Session
 
 _PACKAGES = ("torch", "deepspeed", "sentencepiece", "pyarrow")
@@ -25,8 +26,6 @@ def require_lasting(locations: dict[str, str | None]) -> None:
 
 
 def require_lasting_store(config: Config) -> None:
-    from m2scale.tracking import sqlite_file, tracking_uri  # slow to import
-
     require_lasting({"tracking.uri": sqlite_file(tracking_uri(config.tracking.uri))})
 
 
@@ -93,12 +92,12 @@ def _inspect(expected: dict[str, str], folders: dict[str, str], probe: str, mlfl
 def _inspect_mlflow(uri: str, run_id: str) -> str:
     import ray
 
-    from m2scale import tracking
+    from m2scale.tracking.tracker import check_artifact_write  # slow to import
 
-    if (database := tracking.sqlite_file(uri)) and not os.path.exists(database):
+    if (database := sqlite_file(uri)) and not os.path.exists(database):
         return f"cannot see the SQLite store {database}. Set tracking.uri to an MLflow server, or to a shared folder."
     try:
-        tracking.check_artifact_write(uri, run_id, ray.get_runtime_context().get_node_id()[:12])
+        check_artifact_write(uri, run_id, ray.get_runtime_context().get_node_id()[:12])
     except Exception as error:  # each artifact store has its own exception types
         return f"cannot write an MLflow artifact. Check tracking.uri and the store's credentials there. {error!s:.300}"
     return ""

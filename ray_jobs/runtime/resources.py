@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 from m2scale.config import schema
 from m2scale.errors import UserError
@@ -76,3 +77,10 @@ def room_for(session: Session, resources: dict[str, float]) -> int:
     session.start()
     nodes = available_resources_per_node().values()
     return sum(min(int(free.get(name, 0) / amount) for name, amount in resources.items()) for free in nodes)
+
+
+def device_kind(device: str) -> Any:
+    kind = device.partition(":")[0]
+    if kind not in ("auto", "cpu", "cuda"):
+        raise UserError(f"'{device}' is not a device. Use auto, cpu or cuda.")
+    return kind

@@ -49,7 +49,11 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._cleanup.close()
+        self._ray = None
 
     @property
     def is_private(self) -> bool:

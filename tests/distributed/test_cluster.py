@@ -7,10 +7,10 @@ import mlflow
 import pandas as pd
 import pytest
 
-from data_tools.generated import generate
-from data_tools.prepare import Preparation
+from data_tools.prepare.pipeline import Preparation
+from data_tools.toy_languages import generate
 from m2scale import Translator
-from m2scale.checkpoint import Checkpoints
+from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
 from tests.support.jobs import last_json, logged_steps, ray_head
@@ -53,6 +53,7 @@ def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, tmp
     assert {"loss/en.qaa", "loss/qab.qab", "valid_loss/qab.en", "data/corpus.0.kept", "peak_memory_mb/worker-1"} < set(
         run.metrics
     )
+    assert {"loss/translation", "loss/denoising", "loss/alignment"} < set(run.metrics)
     assert {"plan.json", "config", "data", "nodes", "profile"} <= {item.path for item in client.list_artifacts(run_id)}
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)

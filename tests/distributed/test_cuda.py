@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from data_tools.generated import generate
+from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
@@ -34,10 +34,10 @@ def test_the_forward_and_backward_passes_never_wait_for_the_gpu(tmp_path):
         module.to("cuda", torch.bfloat16)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = accumulate_gradients(network, list(batches.values()), plan.config, 0.001)
+        losses = accumulate_gradients(network, list(batches.values()), plan.config.train, 0.001)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert losses.isfinite().all()
+    assert all(loss.isfinite() for parts in losses for loss in parts.values())
 
 
 @needs(1)

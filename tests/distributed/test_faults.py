@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from m2scale.checkpoint import Checkpoints
+from m2scale.artifacts.checkpoint import Checkpoints
 from tests.support.jobs import BIN, Process, answers, free_port, logged_steps, m2scale, wait_until
 from tests.support.runs import make_config, saved_digests, small_config_file, train_plainly
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 import torch
 
-from m2scale.keys import BRIDGE, ModuleKey
+from m2scale.model.keys import BRIDGE, ModuleKey
 from tests.support import reference
 from tests.support.runs import make_config, make_plan, run_to_end, saved_digests, saved_tensors, train_plainly
 

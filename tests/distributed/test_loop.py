@@ -9,17 +9,18 @@ from pathlib import Path
 import pytest
 import torch
 
-from data_tools.additions import addition_configs
-from data_tools.corpora import list_sources
-from data_tools.generated import generate
+from data_tools.corpora.listing import list_sources
+from data_tools.toy_languages import generate
 from m2scale import Translator
-from m2scale.base_model import load_run_config
-from m2scale.checkpoint import Checkpoints
+from m2scale.artifacts.base_model import load_run_config
+from m2scale.artifacts.checkpoint import Checkpoints
+from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.errors import RunError, UserError
-from m2scale.keys import ModuleKey
-from m2scale.model_folder import ModelFolder
+from m2scale.evaluation.scoring import Scoring
+from m2scale.model.keys import ModuleKey
 from m2scale.training.events import Artifact, Notice, Record, Samples
-from ray_jobs.runtime.evaluating import Scoring, evaluate_job
+from ray_jobs.workflows.addition_configs import addition_configs
+from ray_jobs.workflows.evaluate import evaluate_job
 from tests.support.runs import (
     Recorder,
     make_config,
@@ -81,7 +82,7 @@ def test_one_model_for_all_languages_has_one_vocabulary_and_writes_the_language_
 
 
 def starting_weights(worker):
-    from m2scale.training.starting import resume
+    from m2scale.training.resume import resume
 
     resume(worker, Recorder())
     return {str(key): worker.weights(key) for key in worker.engines}, worker.manifest.vocabulary("qac").spellings

@@ -8,9 +8,9 @@ import boto3
 import botocore.exceptions
 import pytest
 
-from data_tools.generated import generate
+from data_tools.toy_languages import generate
 from m2scale import Translator, storage
-from m2scale.checkpoint import Checkpoints
+from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
 from m2scale.training.feed import Feed

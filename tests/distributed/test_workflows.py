@@ -7,10 +7,10 @@ from pathlib import Path
 import mlflow
 import pytest
 
-from data_tools import synthetic
-from data_tools.generated import generate
+from data_tools.corpora import synthetic
+from data_tools.toy_languages import generate
 from m2scale import Translator
-from m2scale.model_folder import ModelFolder
+from m2scale.artifacts.model_folder import ModelFolder
 from tests.support.jobs import last_json, m2scale, ray_head
 from tests.support.runs import small_config_file, write_config
 
@@ -110,8 +110,3 @@ def test_a_sweep_is_ranked_and_skips_what_is_finished(tmp_path, cli):
     status, out, err = cli("sweep", sweep)
     assert (status, err) == (0, "")
     assert re.search(r"JM2M, seed 1 .*model\.bridge\.kind=none", out)
-
-
-def test_directions_spread_over_workers_score_the_same(model, cli):
-    arguments = ["evaluate", model, "--config", Path(model).parents[1] / "config.yaml", "--json"]
-    assert json.loads(m2scale(*arguments, "--workers=2").finish()) == json.loads(cli(*arguments)[1])

@@ -2,10 +2,11 @@
 
 import re
 
-from data_tools.corpora import list_sources
+from data_tools.corpora.listing import list_sources
 from m2scale.cli.demo import write_demo
 from m2scale.config import load_config
-from ray_jobs.runtime.evaluating import Scoring, evaluate_job
+from m2scale.evaluation.scoring import Scoring
+from ray_jobs.workflows.evaluate import evaluate_job
 from tests.support.jobs import m2scale
 from tests.support.runs import train_plainly
 

@@ -41,6 +41,7 @@ def test_the_wheel_holds_every_source_and_data_file(wheel):
     ("statement", "absent"),
     [
         ("import m2scale, m2scale.cli", "torch ray deepspeed mlflow pyarrow"),
+        ("import ray_jobs.workflows.train", "torch deepspeed mlflow"),
         ("import m2scale.training.loop, benchmarks.training, benchmarks.trainers, benchmarks.decoding", "ray mlflow"),
     ],
 )

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from data_tools.prepare import Preparation
-from data_tools.report import write_report
+from data_tools.prepare.pipeline import Preparation
+from data_tools.prepare.report import write_report
 from m2scale.config import load_config
 from m2scale.data.prepared import row_index, token_column
 from tests.support.runs import write_config

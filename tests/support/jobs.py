@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from m2scale.checkpoint import Checkpoints
+from m2scale.artifacts.checkpoint import Checkpoints
 
 BIN = Path(sys.executable).parent
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo"}

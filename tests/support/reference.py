@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from m2scale.keys import BRIDGE
-from m2scale.model.modules import build_module
+from m2scale.data.vocabulary import END, PAD, START
+from m2scale.model.keys import BRIDGE
 from m2scale.model.network import Network
+from m2scale.model.specs import build_module
 from m2scale.training.feed import Feed
 from m2scale.training.rates import learning_rate
-from m2scale.vocab import END, PAD, START
 
 
 def rows_of(sentences):
@@ -81,7 +81,7 @@ def logits(network, source, target, source_rows, target_rows):
     for layer in decoder.layers:
         x = _attention(layer.self_attention, x, x, causal=True)
         x = _feed_forward(layer.feed_forward, _attention(layer.cross_attention, x, memory, padding))
-    return x @ network.projection(target).T
+    return x @ network.voice(target).projection.T
 
 
 def summed_loss(network, batch, smoothing):
@@ -92,12 +92,12 @@ def summed_loss(network, batch, smoothing):
     return F.cross_entropy(scores.flatten(0, 1), labels.flatten(), **options)
 
 
-def alignment_loss(network, batch):
-    task, sides = batch.task, {batch.task.source: batch.source, batch.task.target: batch.target}
+def alignment_loss(network, batch, hub):
+    sides = {batch.task.source: batch.source, batch.task.target: batch.target}
     memories = {
         code: memory_of(network, code, rows_of(text))[0].transpose(0, 1).flatten(1) for code, text in sides.items()
     }
-    guide, (follower,) = memories.pop(task.guide).detach(), memories.values()
+    guide, (follower,) = memories.pop(hub).detach(), memories.values()
     total = 0
     for first in range(0, len(guide), 16):
         ours, theirs = (side[first : first + 16] - side[first : first + 16].mean(0) for side in (follower, guide))
@@ -128,8 +128,8 @@ def trained_weights(plan):
     for step in range(train.steps):
         batches = feed.batches(step).values()
         total = sum(summed_loss(network, batch, train.label_smoothing) for batch in batches)
-        aligned = [batch for batch in batches if batch.task.guide and batch.task.is_parallel]
-        total += plan.config.loss.alignment * sum(alignment_loss(network, batch) for batch in aligned)
+        aligned = [batch for batch in batches if batch.task.kind == "translation"]
+        total += plan.config.loss.alignment * sum(alignment_loss(network, batch, "en") for batch in aligned)
         (total / sum(batch.target_tokens for batch in batches)).backward()
         for key in {key for batch in batches for key in batch.task.trained}:
             nn.utils.clip_grad_norm_(network.modules[key].parameters(), train.clip_norm)

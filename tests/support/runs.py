@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from ruamel.yaml import YAML
 
-from data_tools.generated import write_corpora
-from data_tools.prepare import Preparation
-from m2scale.checkpoint import Checkpoints
+from data_tools.prepare.pipeline import Preparation
+from data_tools.toy_languages import write_corpora
+from m2scale.artifacts.checkpoint import Checkpoints
+from m2scale.artifacts.model_folder import read_tensors
 from m2scale.config import load_config
-from m2scale.model_folder import read_tensors
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
 

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools import parts
+from data_tools.prepare import parts
 from m2scale.config import schema
 from m2scale.data.noise import add_noise
 from m2scale.data.order import Rota, Toss, shuffled
 from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import MASK
 from m2scale.training.feed import Feed
-from m2scale.vocab import MASK
 from tests.support.reference import rows_of
 from tests.support.runs import make_config, make_plan
 

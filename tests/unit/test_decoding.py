@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 import torch
 
-from data_tools.generated import generate
+from data_tools.toy_languages import generate
 from m2scale import Translator, UserError
+from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.sentences import Sentences
-from m2scale.decoding.loaded import LoadedModel
-from m2scale.decoding.search import Search, beam_search
+from m2scale.data.vocabulary import END
+from m2scale.inference.loaded import LoadedModel
 from m2scale.kernels import compiler, int8
-from m2scale.model_folder import ModelFolder
-from m2scale.vocab import END
+from m2scale.search.beam import Search
 from tests.support import reference
 
 TEXT = generate(40, seed=99)
@@ -64,9 +64,7 @@ def test_the_search_equals_a_plain_one(model, beam):
     loaded = LoadedModel(ModelFolder(model), "cpu", "fp32", 4)
     rows, limits = [loaded.vocabulary("qaa").encode(line) for line in LINES[:6]], np.array([30, 2, 30, 4, 1, 30])
     (memory,) = loaded.network("qaa").encode(["qaa"], [Sentences.of(rows)])
-    for found, row, limit in zip(
-        beam_search(loaded.speaker("en"), memory, limits, Search(beam)), rows, limits, strict=True
-    ):
+    for found, row, limit in zip(loaded.speaker("en").write(memory, limits, Search(beam)), rows, limits, strict=True):
         scores, paths = zip(*plain_beam_search(loaded, row, limit, beam), strict=True)
         assert [hypothesis.tokens for hypothesis in found] == list(paths)
         assert [hypothesis.score for hypothesis in found] == pytest.approx(scores, abs=1e-4)

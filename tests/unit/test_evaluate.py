@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 from sacrebleu.metrics import BLEU
 
-from data_tools.measures import wrong_language_share
-from m2scale.decoding.loaded import LoadedModel
-from m2scale.evaluation import scores
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.data.vocabulary import END
+from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.ranking import rank
 from m2scale.evaluation.report import render
-from m2scale.evaluation.scores import bleu_for
 from m2scale.evaluation.space import compare_spaces
-from m2scale.model_folder import ModelFolder
-from m2scale.vocab import END
+from m2scale.inference.loaded import LoadedModel
+from m2scale.languages.identify import wrong_language_share
 from tests.support import reference
 
 
@@ -110,7 +109,7 @@ def test_intervals_and_a_paired_bootstrap(cli, model, files):
     assert score["bleu_interval"][0] < score["bleu"] < score["bleu_interval"][1]
     assert (score["other_bleu"], score["p_value"]) == (score["bleu"], 1)
     lines = files["en"].read_text().splitlines()
-    assert scores.paired_bootstrap(lines, lines[::-1], scores.TestSet((), tuple(lines)), "en", 200)["p_value"] < 0.02
+    assert bootstrap(lines, lines[::-1], lines, "en")["p_value"] < 0.02
 
 
 def test_analyze_tells_a_shared_space_from_a_collapsed_one(cli, model, files, tmp_path):

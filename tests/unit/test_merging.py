@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from m2scale.model_folder import ModelFolder, read_tensors, write_tensors
+from m2scale.artifacts.model_folder import ModelFolder, read_tensors, write_tensors
 
 
 def test_a_model_can_be_cut_down_and_joined_again(cli, model, tmp_path):

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.kernels import compiler
-from m2scale.keys import BRIDGE, ModuleKey, all_modules
-from m2scale.model.modules import build_module
+from m2scale.model.keys import BRIDGE, ModuleKey, all_modules
 from m2scale.model.network import Network
-from m2scale.model.sizes import count_parameters
-from m2scale.objectives.batches import Batch
-from m2scale.tasks import Task
+from m2scale.model.specs import build_module, spec_for
+from m2scale.tasks.choice import with_modules
+from m2scale.tasks.task import Batch, Task
+from m2scale.tasks.terms.alignment import Alignment
+from m2scale.tasks.terms.consistency import Consistency
 from m2scale.training.gradients import accumulate_gradients, micro_batches
 from m2scale.training.rates import learning_rate
 from tests.support import reference
@@ -36,11 +37,11 @@ def random_batches(pairs, rows=5):
     def text():
         return Sentences.of([random.integers(4, 50, random.integers(1, 20)) for _ in range(rows)])
 
-    return [Batch(Task(source, target, frozenset(), frozenset()), text(), text()) for source, target in pairs]
+    return [Batch(Task(source, target), text(), text()) for source, target in pairs]
 
 
-def settings(limit, **loss):
-    return schema.Config(run_dir="x", data={"train": [{"file": "x"}]}, train={"micro_batch_tokens": limit}, loss=loss)
+def settings(limit):
+    return schema.Train(micro_batch_tokens=limit)
 
 
 def gradients(network):
@@ -59,7 +60,7 @@ def test_packed_grouped_batches_equal_plain_padded_ones(monkeypatch, compiled, b
     losses = accumulate_gradients(ours, batches, settings(limit), scale=0.01)
     expected = torch.stack([reference.summed_loss(plain, batch, 0.1) for batch in batches])
     (expected.sum() * 0.01).backward()
-    torch.testing.assert_close(losses, expected)
+    torch.testing.assert_close(torch.stack([parts["translation"] for parts in losses]), expected)
     torch.testing.assert_close(gradients(ours), gradients(plain), rtol=1e-3, atol=1e-5)
 
 
@@ -101,7 +102,7 @@ OPTIONS = [
 def test_counted_parameters_are_the_built_ones(options):
     shape = schema.Model(preset="tiny", **options)
     for key, module in network_of(shape).modules.items():
-        assert count_parameters(key, shape, LANGUAGES) == sum(p.numel() for p in module.parameters())
+        assert spec_for(key, shape, LANGUAGES).parameters() == sum(p.numel() for p in module.parameters())
 
 
 @pytest.mark.parametrize("options", OPTIONS[1:], ids=str)
@@ -114,7 +115,8 @@ def test_each_option_equals_the_plain_model(options):
             for name, weight in module.named_parameters():
                 if name == "adapter.up.weight":
                     torch.nn.init.normal_(weight, generator=torch.Generator().manual_seed(0))
-    accumulate_gradients(ours, batches, settings(60, denoising=0.5), scale=0.01)
+    batches[3] = replace(batches[3], task=Task("keys", "keys", "denoising", weight=0.5))
+    accumulate_gradients(ours, batches, settings(60), scale=0.01)
     losses = [reference.summed_loss(plain, batch, 0.1) for batch in batches]
     (0.01 * (sum(losses[:3]) + 0.5 * losses[3])).backward()
     torch.testing.assert_close(gradients(ours), gradients(plain), rtol=1e-3, atol=1e-5)
@@ -123,16 +125,17 @@ def test_each_option_equals_the_plain_model(options):
 @pytest.mark.parametrize("limit", [40, 500, 9999])
 @pytest.mark.parametrize("consistency", [0, 0.25])
 def test_the_agreement_losses_equal_plain_ones_however_a_batch_is_cut(limit, consistency):
+    terms = (Alignment(0.7, hub="to"), *([Consistency(consistency)] if consistency else []))
     batches = [
-        replace(batch, task=replace(batch.task, guide="to"))
+        replace(batch, task=with_modules(replace(batch.task, terms=terms), shape_with("tab"), frozen=set()))
         for batch in random_batches([("to", "train"), ("keys", "to")], rows=33)
     ]
     ours, plain = (network_of(shape_with("tab")) for _ in range(2))
-    accumulate_gradients(ours, batches, settings(limit, alignment=0.7, consistency=consistency), scale=0.01)
-    for batch in batches:
-        agreement = 0.7 * reference.alignment_loss(plain, batch) + consistency * reference.consistency_loss(
-            plain, batch
-        )
+    logged = accumulate_gradients(ours, batches, settings(limit), scale=0.01)
+    for batch, parts in zip(batches, logged, strict=True):
+        agreement = 0.7 * reference.alignment_loss(plain, batch, "to")
+        assert parts["alignment"].item() == pytest.approx(agreement.item(), rel=1e-4)
+        agreement += consistency * reference.consistency_loss(plain, batch)
         (0.01 * (reference.summed_loss(plain, batch, 0.1) + agreement)).backward()
     torch.testing.assert_close(gradients(ours), gradients(plain), rtol=1e-3, atol=1e-4)
 

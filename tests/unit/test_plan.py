@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from m2scale.artifacts.model_folder import ModelIndex
 from m2scale.config import Config
 from m2scale.errors import UserError
-from m2scale.keys import BRIDGE, ModuleKey
-from m2scale.model_folder import ModelIndex
+from m2scale.languages.coverage import Coverage, choose_coverage
+from m2scale.model.keys import BRIDGE, ModuleKey
 from m2scale.parallel.placement import place
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.schedule import Schedule
-from m2scale.stored_file import StoredFile
-from m2scale.tasks import Coverage, choose_coverage
+from m2scale.storage.stored_file import StoredFile
 from tests.support.runs import small_config_file, write_config
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import sentencepiece
 
-from data_tools import cleaning, parts
-from data_tools.prepare import Preparation
-from data_tools.store import run_here
+from data_tools.prepare import cleaning, parts
+from data_tools.prepare.pipeline import Preparation
+from data_tools.prepare.store import run_here
 from m2scale.data.prepared import read_table
+from m2scale.data.vocabulary import SPECIAL_TOKENS
 from m2scale.errors import UserError
-from m2scale.vocab import SPECIAL_TOKENS
 from tests.support.corpora import SHARED, needs_shared, prepare, stored_pairs, stored_texts
 from tests.support.runs import make_config
 

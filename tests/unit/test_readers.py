@@ -17,9 +17,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools.lines import MAX_LINE_CHARACTERS
+from data_tools.corpora.lines import MAX_LINE_CHARACTERS
+from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
-from m2scale.vocab import normalize
 from tests.support.corpora import prepare, stored_pairs
 
 PAIRS = [

@@ -9,22 +9,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from data_tools.backtranslation import Filters, Recipe, translate_shard
-from data_tools.generated import generate as generated_text
-from data_tools.parts import split_source
-from data_tools.sources import Source
-from data_tools.store import Store
-from data_tools.training_text import write_training_text
+from data_tools.corpora.sources import Source
+from data_tools.prepare.parts import split_source
+from data_tools.prepare.store import Store
+from data_tools.synthetic.backtranslation import Filters, Recipe, translate_shard
+from data_tools.synthetic.training_text import write_training_text
+from data_tools.toy_languages import generate as generated_text
 from m2scale import Translator, storage
-from m2scale.base_model import load_run_config
-from m2scale.decoding.generating import Generation, generate
-from m2scale.decoding.loaded import LoadedModel
+from m2scale.artifacts.base_model import load_run_config
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.data.vocabulary import START
 from m2scale.errors import UserError
-from m2scale.model_folder import ModelFolder
-from m2scale.tasks import Coverage
+from m2scale.inference.generate import Generation, generate
+from m2scale.inference.loaded import LoadedModel
+from m2scale.languages.coverage import Coverage
+from m2scale.languages.direction import Direction
 from m2scale.training.feed import Feed
-from m2scale.vocab import START
-from ray_jobs.runtime.backtranslating import _report_progress
+from ray_jobs.workflows.backtranslate import _report_progress
 from tests.support import reference
 from tests.support.corpora import stored_texts
 from tests.support.runs import Recorder, make_plan, run_to_end, train_plainly
@@ -127,7 +128,7 @@ def test_only_rows_with_no_real_hub_side_are_translated_into_the_hub(loaded, mod
 
 
 def test_default_directions_stay_within_small_blocks():
-    unseen = Coverage(["en"], [("de", "fr"), ("en", "cs")], []).zero_shot_directions()
+    unseen = Coverage(["en"], [Direction("de", "fr"), Direction("en", "cs")], []).zero_shot_directions()
     assert " ".join(map(":".join, unseen)) == "cs:de cs:fr de:cs fr:cs fr:de"
     many = Coverage(["en"], [("en", f"x{n}") for n in range(99)], [])
     sources = Counter(target for _, target in many.zero_shot_directions())
@@ -142,11 +143,11 @@ def test_a_dry_run_estimates_the_rows_and_writes_nothing(cli, loaded, model, tmp
 
 
 def online_batch(worker):
-    from m2scale.training.starting import resume
+    from m2scale.training.resume import resume
 
     resume(worker, Recorder())
     batches = Feed(worker.plan, worker.placement.slots[worker.team.rank]).batches(0).values()
-    made = [worker.translator.with_source(batch) for batch in batches if batch.task.name == "qab:qaa:online"]
+    made = [worker.prepared(batch) for batch in batches if batch.task.name == "qab:qaa:online"]
     assert all(module.training for module in worker.network.modules.values())
     run_to_end(worker)
     return made
@@ -190,7 +191,7 @@ def test_synthetic_rows_train_one_direction_of_a_model_that_goes_on(loaded, mode
     assert stored_texts(plan.manifest, "qab>qaa", "qaa") == [row["target"] for row in rows]
     assert {shard.corpus for shard in plan.manifest.train["qab"]} == {1}
     for batch in Feed(plan, range(7)).batches(0).values():
-        assert (START in batch.source.tokens) == batch.task.synthetic
+        assert (START in batch.source.tokens) == batch.task.is_synthetic
 
     train_plainly(config)
     before, after = ModelFolder(model), ModelFolder(config.run_dir)

@@ -2,9 +2,11 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from m2scale.tracking import Tracker, read_runs
-from m2scale.training.events import Record, write_journal
-from ray_jobs.runtime.run_log import RunLog
+from m2scale.tracking.queries import read_runs
+from m2scale.tracking.tracker import Tracker
+from m2scale.training.events import Record
+from m2scale.training.journal import write_journal
+from ray_jobs.workflows.run_log import RunLog
 from tests.support.runs import make_config
 
 REPORT = {"corpora": [], "directions": {"pt-BR:zh_Hant": {"rows": 5}}, "languages": {}}
@@ -18,7 +20,7 @@ def record(step):
 
 def attempt(config, resuming, steps):
     """Returns the run's id and the steps of its loss curve."""
-    log = RunLog(config, resuming, show=lambda event: None)
+    log = RunLog(config, resuming, Tracker, show=lambda event: None)
     log.begin(REPORT)
     for step in steps:
         log.on_event(record(step))

@@ -1,0 +1,1 @@
+"""Finds the corpus files that a config names, and reads their rows."""

@@ -1,0 +1,28 @@
+"""Reads held-out text for scoring. Nothing is cleaned, so the scores are those of the files as they are."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from itertools import permutations
+
+from data_tools.corpora.readers import read_rows
+from data_tools.corpora.sources import Source
+from m2scale.errors import UserError
+from m2scale.languages.direction import Direction
+
+
+def read_test_sets(
+    sources: Iterable[Source], languages: Collection[str]
+) -> dict[Direction, tuple[list[str], list[str]]]:
+    """(sources, references) for every direction among `languages` that some source has."""
+    texts: dict[Direction, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for source in sources:
+        rows = list(read_rows(source))
+        if not rows:
+            raise UserError(f"{source.files[0]} has no lines to score.")
+        if malformed := [row.line for row in rows if row.malformed is not None]:
+            raise UserError(f"{source.files[0]}, line {malformed[0]}: this does not have one text for each language.")
+        known = [(place, code) for place, code in enumerate(source.languages) if code in languages]
+        for (first, from_code), (second, to_code) in permutations(known, 2):
+            texts[Direction(from_code, to_code)][0].extend(row.texts[first] for row in rows)
+            texts[Direction(from_code, to_code)][1].extend(row.texts[second] for row in rows)
+    return dict(texts)

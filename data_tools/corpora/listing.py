@@ -1,0 +1,46 @@
+"""The corpora of a config, as sources with known languages."""
+
+from dataclasses import dataclass, replace
+
+from data_tools.corpora.readers import with_languages
+from data_tools.corpora.sources import Source, find_files, templates
+from m2scale.config import Config
+from m2scale.errors import UserError, suggestion
+from m2scale.languages.coverage import Coverage, choose_coverage
+from m2scale.languages.direction import Direction
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A source, and the entry of the config that it comes from."""
+
+    split: str
+    corpus: int
+    source: Source
+
+
+def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Listed]:
+    """Without `must_exist`, a file is opened only if the config does not name its languages."""
+    listed = []
+    for number, corpus in enumerate(getattr(config.data, split)):
+        key = f"data.{split}.{number}"
+        for template in templates(corpus, config.data.root, key):
+            sources = find_files(template, key) if must_exist or not template.languages else [template]
+            listed += [Listed(split, number, with_languages(source)) for source in sources]
+    return listed
+
+
+def coverage_of(config: Config, training: list[Listed]) -> Coverage:
+    real = {listed.source.languages for listed in training if listed.source.format != "synthetic"}
+    synthetic = {listed.source.languages for listed in training if listed.source.format == "synthetic"}
+    if not real:
+        raise UserError("data.train has only synthetic data, on which a model forgets. Add the real corpora too.")
+    coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted(Direction(*pair) for pair in synthetic))
+    named = {"vocab.models": list(config.vocab.models)}
+    if not config.train.init_from:  # a starting model's groups can have more languages than this run
+        named["model.groups"] = [code for group in config.model.groups.values() for code in group.languages]
+        named["model.adapters"] = list(config.model.adapters)
+    for key, languages in named.items():
+        if code := min(set(languages) - set(coverage.languages), default=None):
+            raise UserError(f"{key} names '{code}', which no task uses. {suggestion(code, coverage.languages)}")
+    return coverage

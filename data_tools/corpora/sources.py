@@ -1,0 +1,86 @@
+"""Expands a config's corpora, with their globs and `for` templates, into the files to read."""
+
+import re
+from dataclasses import dataclass, replace
+
+from data_tools.corpora.lines import DECOMPRESSORS
+from data_tools.corpora.synthetic import read_index
+from m2scale import storage
+from m2scale.config import schema
+from m2scale.errors import UserError
+
+_FORMATS = {"tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "tmx": "tmx"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One set of line-aligned files, or one file with all its languages."""
+
+    format: str  # "text" for line-aligned files
+    files: tuple[str, ...]
+    languages: tuple[str, ...]  # empty until read from a file that names its own
+    lines: str = ":"
+    encoding: str = "utf-8"
+
+
+def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
+    """One source for each language of `for`, with globs and {pair} still in its paths. No corpus is read."""
+    if corpus.file and (index := read_index(storage.absolute(corpus.file, root))):
+        return [Source("synthetic", files, pair, corpus.lines) for pair, files in index.items()]
+    sources = []
+    for language in corpus.each or ["{lang}"]:
+        paths = list(corpus.files.values()) if corpus.files else [corpus.file or ""]
+        files = tuple(storage.absolute(path.replace("{lang}", language), root) for path in paths)
+        languages = tuple(code.replace("{lang}", language) for code in corpus.files or corpus.languages or ())
+        if len(set(languages)) < len(languages):
+            raise UserError(f"{key}: 'for' has {language}, which the corpus already names. Take it out of 'for'.")
+        file_format = "text" if corpus.files else corpus.format or _format_of(files[0], key)
+        sources.append(Source(file_format, files, languages, corpus.lines, corpus.encoding))
+    return sources
+
+
+def known_format(location: str) -> str | None:
+    *_, inner, outer = ["", *location.lower().split(".")]
+    return _FORMATS.get(inner if outer in DECOMPRESSORS else outer)
+
+
+def _format_of(location: str, key: str) -> str:
+    if found := known_format(location):
+        return found
+    raise UserError(
+        f"{key}: the name {location} does not say its format. Set 'format' to tsv, jsonl, parquet or tmx; "
+        "or, for plain text, write files: {LANGUAGE: PATH}. A folder must hold a finished back-translation."
+    )
+
+
+def find_files(template: Source, key: str) -> list[Source]:
+    """The template's real files. Line-aligned files belong together when their wildcards match the same text."""
+    if template.format == "synthetic":
+        return [template]
+    spellings = [template.files]
+    if any("{pair}" in file for file in template.files):
+        if len(template.languages) != 2:
+            raise UserError(f"{key}: {{pair}} needs a corpus that names exactly two languages.")
+        pairs = ("-".join(template.languages), "-".join(reversed(template.languages)))
+        spellings = [tuple(file.replace("{pair}", pair) for file in template.files) for pair in pairs]
+    sources = [replace(template, files=files) for patterns in spellings for files in _matching_sets(patterns, key)]
+    if not sources:
+        raise UserError(f"{key}: there is no file {template.files[0]}. Check the path, and data.root.")
+    return sources
+
+
+def _matching_sets(patterns: tuple[str, ...], key: str) -> list[tuple[str, ...]]:
+    sides = [{_wildcard_text(pattern, file): file for file in storage.glob(pattern)} for pattern in patterns]
+    found = {text: file for side in sides for text, file in side.items()}
+    for pattern, side in zip(patterns, sides, strict=True):
+        if missing := found.keys() - side.keys():
+            raise UserError(f"{key}: there is no file {pattern} to go with {found[min(missing)]}. Check the path.")
+    return [tuple(side[text] for side in sides) for text in sorted(found)]
+
+
+def _wildcard_text(pattern: str, file: str) -> tuple[str, ...]:
+    if file == pattern:
+        return ()
+    literal_parts = re.split(r"\*|\?|\[[^\]]+\]", pattern)
+    match = re.fullmatch("([^/]*)".join(map(re.escape, literal_parts)), file)
+    return match.groups() if match else (file,)

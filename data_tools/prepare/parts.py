@@ -1,0 +1,44 @@
+"""Cuts a source into parts of text, which the later stages take in parallel."""
+
+from itertools import islice
+
+import pyarrow as pa
+
+from data_tools.corpora.readers import Row, read_rows
+from data_tools.corpora.sources import Source
+from data_tools.prepare.store import Result, Store
+
+PART_ROWS = 100_000
+_PART_CHARACTERS = 32_000_000
+_CHUNK_ROWS = 20  # rows between two looks at the part's size
+
+
+def text_column(language: str) -> str:
+    return f"text.{language}"
+
+
+def split_source(store: Store, source: Source, stamps: list[str], part_rows: int | None = None) -> Result:
+    """`stamps` is not read: as an argument, it makes a changed file a new job."""
+    rows, files = read_rows(source), []
+    part: list[Row] = []
+    characters = 0
+    while chunk := list(islice(rows, _CHUNK_ROWS)):
+        part += chunk
+        characters += sum([len(text) for row in chunk for text in row.texts]) + sum(
+            len(r.malformed or "") for r in chunk
+        )
+        if len(part) >= (part_rows or PART_ROWS) or characters >= _PART_CHARACTERS:
+            files.append(_write(store, source, part))
+            part, characters = [], 0
+    return {"files": [*files, _write(store, source, part)] if part else files}
+
+
+def _write(store: Store, source: Source, rows: list[Row]) -> str:
+    columns = {
+        "line": pa.array([row.line for row in rows], pa.int64()),
+        "document": pa.array([row.document for row in rows], pa.string()),
+        "malformed": pa.array([row.malformed for row in rows], pa.string()),
+    }
+    for place, language in enumerate(source.languages):
+        columns[text_column(language)] = pa.array([row.texts[place] for row in rows], pa.string())
+    return store.put_table("text", columns)

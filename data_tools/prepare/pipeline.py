@@ -1,0 +1,240 @@
+"""Preparation, stage by stage: split, measure, judge, train vocabularies, encode, index."""
+
+import logging
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import combinations
+
+from data_tools.corpora.listing import Listed, coverage_of, list_sources
+from data_tools.prepare import shards
+from data_tools.prepare.cleaning import Verdict, judge
+from data_tools.prepare.measures import measure
+from data_tools.prepare.parts import split_source
+from data_tools.prepare.slips import find_slip
+from data_tools.prepare.store import Result, Runner, Store, run_here
+from data_tools.prepare.vocabulary import import_vocabulary, train_vocabulary
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import Config, schema
+from m2scale.data.prepared import Manifest, Shard, VocabularyEntry, settings_digest, store_of
+from m2scale.data.views import is_real_pair, languages_of, synthetic_view, view_name
+from m2scale.errors import UserError, suggestion
+from m2scale.languages.identify import require_identifiable
+from m2scale.model.keys import key_of
+
+log = logging.getLogger(__name__)
+
+_VALIDATION_RULES = schema.Cleaning(max_ratio=None, duplicates=False, overlap=False)
+
+
+@dataclass
+class Part:
+    """Some rows of one source, and what each stage has made of them, by language or by view."""
+
+    listed: Listed
+    text: str
+    views: list[str]
+    languages: list[str]
+    measures: dict[str, str] = field(default_factory=dict)
+    verdicts: dict[str, str] = field(default_factory=dict)
+    encoded: dict[str, Result] = field(default_factory=dict)
+    indexed: Result = field(default_factory=dict)
+
+    @property
+    def real_languages(self) -> set[str]:
+        """Those whose text may be denoised and shape a vocabulary."""
+        return set() if self.listed.source.format == "synthetic" else set(self.languages)
+
+    def measures_of(self, view: str) -> list[str]:
+        return [self.measures[code] for code in languages_of(view)]
+
+    def columns(self) -> dict[str, str]:
+        return {code: result["files"][0] for code, result in self.encoded.items()}
+
+
+class Preparation:
+    """Creating one finds the files, and so fails at once if any is missing."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.store = config, Store(store_of(config))
+        training = list_sources(config, "train")
+        self.coverage = coverage_of(config, training)
+        self.sources = training + list_sources(config, "valid") + list_sources(config, "test")
+        self._views = {view_name(*pair) for pair in self.coverage.directions} | set(self.coverage.denoised)
+        self._views |= {synthetic_view(*pair) for pair in self.coverage.synthetic}
+        self._languages = set(self.coverage.languages)
+        self.parts: list[Part] = []
+        self.warnings: list[str] = []
+        if config.data.clean.wrong_language:
+            require_identifiable(self.coverage.languages)
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(storage.size(file) for listed in self.sources for file in listed.source.files)
+
+    def run(self, runner: Runner = run_here) -> Manifest:
+        self._run = partial(self.store.run, runner)
+        self._split()
+        self._measure()
+        # The length limit applies later, to tokens; left out here, a change to it redoes less.
+        self._judge("train", self.config.data.clean.model_copy(update={"max_tokens": 0}))
+        self._judge("valid", _VALIDATION_RULES)
+        self._look_for_slips()
+        vocabularies = self._make_vocabularies()
+        self._encode(vocabularies)
+        train, valid = self._index("train"), self._index("valid")
+        if view := max(sorted(self._views - set(train)), key=len, default=None):
+            raise self._nothing_left(view, sum((Counter(p.indexed["dropped"]) for p in self._with(view)), Counter()))
+        manifest = Manifest(
+            store=self.store.root,
+            settings=settings_digest(self.config),
+            coverage=self.coverage,
+            vocabularies=vocabularies,
+            train=train,
+            valid=valid,
+        )
+        manifest.save(self.config)
+        return manifest
+
+    def of(self, split: str) -> list[Part]:
+        return [part for part in self.parts if part.listed.split == split]
+
+    def _with(self, view: str) -> list[Part]:
+        return [part for part in self.of("train") if set(languages_of(view)) <= set(part.languages)]
+
+    def _views_of(self, listed: Listed) -> list[str]:
+        """The pairs that the source serves, and the denoised languages that it has in none of them."""
+        if listed.source.format == "synthetic":
+            return [synthetic_view(*listed.source.languages)]
+        languages = sorted(listed.source.languages)
+        pairs = [pair for pair in combinations(languages, 2) if view_name(*pair) in self._views]
+        unpaired = set(languages).difference(*pairs) if listed.split == "train" else set()
+        return [view_name(*pair) for pair in pairs] + sorted(unpaired & self._views)
+
+    def _split(self) -> None:
+        """Reading happens here and not on the cluster: only this process is sure to see the user's files."""
+        calls = [(listed.source, [storage.stamp(file) for file in listed.source.files]) for listed in self.sources]
+        for listed, result in zip(self.sources, self.store.run(run_here, split_source, calls), strict=True):
+            key, views = f"data.{listed.split}.{listed.corpus}", self._views_of(listed)
+            used = {code for view in views for code in languages_of(view)}
+            languages = sorted(used if listed.split == "train" else self._languages & set(listed.source.languages))
+            if not result["files"]:
+                self.warnings.append(f"{key}: {listed.source.files[0]} has no rows.")
+            if unused := sorted(set(listed.source.languages) - set(languages)):
+                hint = "" if unused[0] in self._languages else f" {suggestion(unused[0], self._languages)}"
+                self.warnings.append(f"{key}: no task uses its {', '.join(unused)} text.{hint}")
+            self.parts += [Part(listed, text, views, languages) for text in result["files"] if languages]
+
+    def _measure(self) -> None:
+        sides = [(part, code) for part in self.parts for code in part.languages]
+        identify = self.config.data.clean.wrong_language
+        calls = [(part.text, code, identify and part.listed.split == "train") for part, code in sides]
+        for (part, code), result in zip(sides, self._run(measure, calls), strict=True):
+            part.measures[code] = result["files"][0]
+
+    def _judge(self, split: str, rules: schema.Cleaning) -> None:
+        by_view, held_out = defaultdict(list), defaultdict(list)
+        for part in self.of(split):
+            for view in part.views:
+                by_view[view].append(part)
+        if rules.overlap:
+            for part in self.of("valid") + self.of("test"):
+                for code, file in part.measures.items():
+                    held_out[code].append(file)
+        calls = [
+            ([part.measures_of(view) for part in parts], [held_out[code] for code in languages_of(view)], rules)
+            for view, parts in by_view.items()
+        ]
+        for (view, parts), result in zip(by_view.items(), self._run(judge, calls), strict=True):
+            for part, file in zip(parts, result["files"], strict=True):
+                part.verdicts[view] = file
+            if split == "train" and is_real_pair(view) and not result["verdicts"].get(Verdict.kept.name):
+                raise self._nothing_left(view, Counter(result["verdicts"]))
+        covered = {name for view in by_view for name in (view, *languages_of(view))}
+        if split == "train" and (bare := self._views - covered):
+            raise self._nothing_left(max(sorted(bare), key=len), Counter())
+
+    def _nothing_left(self, view: str, dropped: Counter[str]) -> UserError:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())
+        cause = f"all were dropped ({reasons}). Check the files, and data.clean" if dropped else "its files are empty"
+        return UserError(f"data.train has no rows for {view.replace(':', '-')}: {cause}.")
+
+    def _look_for_slips(self) -> None:
+        pairs = defaultdict(list)
+        for part in self.of("train"):
+            for view in part.views:
+                if is_real_pair(view):
+                    pairs[part.listed.source, view].append(part)
+        calls = [([p.text for p in parts], [p.measures_of(view) for p in parts]) for (_, view), parts in pairs.items()]
+        for (source, view), result in zip(pairs, self._run(find_slip, calls), strict=True):
+            if result["line"]:
+                sides = [source.languages.index(code) for code in languages_of(view)]
+                files = (
+                    " and ".join(source.files[side] for side in sides) if source.format == "text" else source.files[0]
+                )
+                self.warnings.append(
+                    f"{files}: the lengths of the two sides stop correlating near line {result['line']}. "
+                    "A line may be missing or added there, so that the rest has slipped out of alignment."
+                )
+
+    def _make_vocabularies(self) -> dict[str, VocabularyEntry]:
+        settings, model = self.config.vocab, self.config.model
+        owners = {code: key_of("embedding", code, model).owner for code in sorted(self._languages)}
+        texts = defaultdict(list)
+        for part in self.of("train"):
+            for code in sorted(part.real_languages):
+                verdicts = [file for view, file in part.verdicts.items() if code in languages_of(view)]
+                texts[owners[code]].append((part.text, code, part.measures[code], verdicts))
+        given = self._inherited_vocabularies() | settings.models
+        locations = {owners[code]: location for code, location in given.items()}
+        trained = sorted(set(owners.values()) - set(locations))
+        if unreal := set(trained) - set(texts):
+            raise UserError(f"data.train has only synthetic {min(unreal)} text. Add real text, or set train.init_from.")
+        shared_settings = settings.model_copy(update={"models": {}})
+        results = self._run(train_vocabulary, [(texts[owner], shared_settings) for owner in trained])
+        if small := [
+            f"{code} ({r['size']})" for code, r in zip(trained, results, strict=True) if r["size"] < settings.size
+        ]:
+            listing = ", ".join(small[:10]) + (f" and {len(small) - 10} more" if len(small) > 10 else "")
+            log.info("The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing)
+        brought = [(location, storage.stamp(location)) for location in locations.values()]
+        results += self.store.run(run_here, import_vocabulary, brought)
+        entries = {
+            owner: VocabularyEntry(file=result["files"][0], digest=result["digest"], size=result["size"])
+            for owner, result in zip([*trained, *locations], results, strict=True)
+        }
+        return {code: entries[owner] for code, owner in owners.items()}
+
+    def _inherited_vocabularies(self) -> dict[str, str]:
+        if not self.config.train.init_from:
+            return {}
+        base = ModelFolder(self.config.train.init_from)
+        inherited = {code: file.name for code, file in base.index.vocabularies.items() if code in self._languages}
+        if both := set(inherited) & set(self.config.vocab.models):
+            raise UserError(
+                f"vocab.models names {min(both)}, but its weights in train.init_from need their own vocabulary."
+            )
+        return {code: storage.join(base.location, name) for code, name in inherited.items()}
+
+    def _encode(self, vocabularies: dict[str, VocabularyEntry]) -> None:
+        parts = self.of("train") + self.of("valid")
+        sides = [(part, code) for part in parts if part.views for code in part.languages]
+        calls = [(part.text, code, vocabularies[code].file) for part, code in sides]
+        for (part, code), result in zip(sides, self._run(shards.encode, calls), strict=True):
+            part.encoded[code] = result
+
+    def _index(self, split: str) -> dict[str, list[Shard]]:
+        parts, limit = [part for part in self.of(split) if part.views], self.config.data.clean.max_tokens
+        denoised = set(self.coverage.denoised) if split == "train" else set()
+        calls = [
+            (p.text, p.listed.source.files[0], p.columns(), p.verdicts, sorted(denoised & p.real_languages), limit)
+            for p in parts
+        ]
+        by_view = defaultdict(list)
+        for part, result in zip(parts, self._run(shards.index, calls), strict=True):
+            part.indexed, columns = result, part.columns()
+            for view, shard in result["shards"].items():
+                own_columns = {code: columns[code] for code in languages_of(view)}
+                by_view[view].append(Shard(corpus=part.listed.corpus, columns=own_columns, **shard))
+        return dict(sorted(by_view.items()))

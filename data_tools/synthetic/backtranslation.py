@@ -1,0 +1,112 @@
+"""One shard of a back-translation: generate, filter, and write a file for each direction."""
+
+from collections import Counter
+from itertools import compress, pairwise
+
+import pyarrow as pa
+from sacrebleu.metrics import CHRF
+
+from data_tools.corpora.synthetic import SCHEMA
+from data_tools.prepare.measures import normalized_text
+from data_tools.prepare.parts import text_column
+from data_tools.prepare.store import Result, Store
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import schema
+from m2scale.config.schema import Filters, Generation
+from m2scale.errors import UserError
+from m2scale.inference.generate import generate
+from m2scale.inference.loaded import LoadedModel
+from m2scale.inference.translator import Translation
+from m2scale.languages.direction import Direction
+from m2scale.languages.length import letters
+
+
+class Recipe(schema.Section):
+    """All that decides the rows, besides the input."""
+
+    model: str  # its hash
+    precision: str
+    directions: list[Direction]
+    forward: bool
+    generation: Generation
+    filters: Filters
+
+    def written_from(self, language: str) -> dict[str, str]:
+        """For real text in this language: the languages to generate, and the direction that each will train."""
+        real, written = (0, 1) if self.forward else (1, 0)
+        return {pair[written]: str(pair) for pair in self.directions if pair[real] == language}
+
+
+def choose_directions(folder: ModelFolder, given: list[Direction], real: set[str], forward: bool) -> list[Direction]:
+    """`real` has the languages of the input files, if there are any."""
+    side, role = (0, "source") if forward else (1, "target")
+    pairs = given or [pair for pair in folder.index.coverage.zero_shot_directions() if pair[side] in real or not real]
+    for code in sorted(real.union(*pairs)):
+        folder.require_language(code)
+    if real and (unfed := [pair for pair in pairs if pair[side] not in real]):
+        raise UserError(f"'{unfed[0]}' must be a direction whose {role} is the language of an input file.")
+    if unused := real - {pair[side] for pair in pairs}:
+        raise UserError(
+            f"No direction has {min(unused)} as its {role}. Name some with --directions, or leave its file out."
+        )
+    if not pairs:
+        raise UserError("The model has no zero-shot direction. Name some with --directions.")
+    return sorted(set(pairs))
+
+
+def translate_shard(store: Store, model: LoadedModel, recipe: Recipe, part: str, language: str, origin: str) -> Result:
+    """Every input line is counted once for each direction: as kept, or under a reason."""
+    table, via = store.table(part), recipe.generation.via
+    texts, lines = normalized_text(store, part, language), table["line"].to_pylist()
+    pivots = normalized_text(store, part, via) if via and text_column(via) in table.column_names else [""] * len(texts)
+    sizes, limit = map(len, model.vocabulary(language).piece_ids(texts)), model.folder.index.max_tokens
+    unfit = ["blank" if size == 0 else "too_long" if size > limit else "" for size in sizes]
+    fit = [not reason for reason in unfit]
+    real, lines, pivots = list(compress(texts, fit)), list(compress(lines, fit)), list(compress(pivots, fit))
+    keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.written_from(language)
+    shards, counts = {}, {}
+    for other, made in generate(model, real, keys, language, list(directions), recipe.generation, pivots).items():
+        reasons = [_fault(text, each, recipe.filters) for text, each in zip(real, made, strict=True)]
+        if recipe.filters.min_round_trip is not None:
+            back = generate(model, [each.text for each in made], keys, other, [language], Generation(method="greedy"))
+            for row, returned in enumerate(back[language]):
+                if (
+                    not reasons[row]
+                    and CHRF().sentence_score(returned.text, [real[row]]).score < recipe.filters.min_round_trip
+                ):
+                    reasons[row] = "round_trip"
+        sides = ("source", "target") if recipe.forward else ("target", "source")
+        kept = [
+            {
+                sides[0]: text,
+                sides[1]: each.text,
+                "origin": origin,
+                "line": line,
+                "score": each.score,
+                "model": recipe.model,
+            }
+            for text, each, line, reason in zip(real, made, lines, reasons, strict=True)
+            if not reason
+        ]
+        counts[directions[other]] = Counter(reason or "kept" for reason in reasons) + Counter(filter(None, unfit))
+        if kept:
+            batch = pa.RecordBatch.from_pylist(kept, SCHEMA)
+            shards[directions[other]] = store.put_table("shards", dict(zip(SCHEMA.names, batch.columns, strict=True)))
+    return {"files": list(shards.values()), "shards": shards, "counts": counts}
+
+
+def _fault(real: str, made: Translation, filters: Filters) -> str:
+    lengths = letters(real) + 10, letters(made.text) + 10
+    faults = {
+        "empty": not made.text,
+        "copy": made.text == real,
+        "repetition": _repeats(made.text) > max(2, 2 * _repeats(real)),
+        "ratio": max(lengths) / min(lengths) > filters.max_ratio,
+        "score": filters.min_score is not None and made.score < filters.min_score,
+    }
+    return next((name for name, found in faults.items() if found), "")
+
+
+def _repeats(text: str) -> int:
+    """How often the commonest pair of words occurs."""
+    return max(Counter(pairwise(text.split())).values(), default=0)

@@ -1,0 +1,28 @@
+"""A config that trains on from a model takes that model's shape."""
+
+from collections.abc import Sequence
+
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import Config, load_config
+from m2scale.config.schema import flatten
+from m2scale.errors import UserError
+
+
+def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
+    config = load_config(location, overrides)
+    if not config.train.init_from:
+        return config
+    base = ModelFolder(config.train.init_from)
+    if f"{base.location}/".startswith(f"{config.run_dir}/"):
+        raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
+    config = load_config(location, overrides, base.index.shape)
+    theirs, ours = (
+        flatten(shape.model_dump(exclude={"preset", "dropout"})) for shape in (base.index.shape, config.model)
+    )
+    # A language that the base lacks may bring an adapter.
+    keys = [key for key in theirs | ours if not key.startswith("adapters.") or key.partition(".")[2] in base.languages]
+    if differing := [f"model.{key} is {theirs.get(key)} there" for key in keys if ours.get(key) != theirs.get(key)]:
+        raise UserError(f"The config does not fit the starting model: {', '.join(differing)}. Leave 'model' out.")
+    for relative in config.addition.related.values():
+        base.require_language(relative)
+    return config

@@ -1,0 +1,71 @@
+"""README.md in a model folder: its languages, data, settings and scores."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import Config
+from m2scale.model.keys import all_modules
+from m2scale.model.specs import spec_for
+
+CARD = "README.md"
+_HISTORY = "\n## Training"  # where a card's account of its trainings starts
+
+
+def describe(folder: ModelFolder) -> dict[str, Any]:
+    index, sizes = folder.index, {code: len(folder.vocabulary(code)) for code in folder.languages}
+    return {
+        "languages": folder.languages,
+        "hubs": index.coverage.hubs,
+        "supervised": list(map(str, index.coverage.directions)),
+        "synthetic": list(map(str, index.coverage.synthetic)),
+        "vocabularies": sizes,
+        "parameters": sum(spec_for(key, index.shape, sizes).parameters() for key in all_modules(sizes, index.shape)),
+        "shape": index.shape.model_dump(exclude={"preset"}),
+        "step": index.step,
+        "max_tokens": index.max_tokens,
+    }
+
+
+def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping[str, float]) -> str:
+    """Folders, hosts and the queries of URLs are left out, since a model is passed on."""
+    corpora = [
+        {
+            "files": [name.partition("?")[0].rpartition("/")[2] for name in corpus["name"].split()],
+            "rows": corpus["kept"],
+        }
+        for corpus in report["corpora"]
+    ]
+    wanted = {"seed": True, "vocab": {"size", "kind"}, "tasks": True, "loss": True, "train": True}
+    settings = config.model_dump(mode="json", include=wanted, exclude={"train": {"init_from"}})  # type: ignore[arg-type]
+    scores = {name: round(value, 3) for name, value in metrics.items() if name.startswith("valid_")}
+    parts = {"Data": corpora, "Settings": settings, "Validation scores (BLEU is greedy, on a sample)": scores or None}
+    blocks = "".join(f"\n### {title}\n\n{_block(value)}" for title, value in parts.items())
+    return f"{_HISTORY} of {', '.join(report['languages'])}\n{blocks}"
+
+
+def write_card(location: str, sources: Sequence[ModelFolder], section: str = "") -> None:
+    """The card keeps the account of each model that this one was made from."""
+    cards = [storage.join(source.location, CARD) for source in sources]
+    earlier = [storage.read_bytes(card).decode(errors="replace") for card in cards if storage.exists(card)]
+    history = dict.fromkeys(_HISTORY + part for card in earlier for part in card.split(_HISTORY)[1:])
+    folder = ModelFolder(location)
+    source, target = folder.languages[0], folder.languages[-1]
+    text = (
+        "# An m2scale translation model\n\nIt translates between any two of its languages. A direction that is not "
+        "listed as supervised was never trained on real pairs, and is usually weaker.\n\n"
+        f"    m2scale translate THIS_FOLDER --from {source} --to {target}\n\n## Model\n\n{_block(describe(folder))}"
+    )
+    storage.write_bytes(storage.join(folder.location, CARD), "".join([text, *history, section]).encode())
+
+
+def _block(value: Any) -> str:
+    """YAML, indented as code, so that no file name is read as markup."""
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.dump(value, text)
+    return "".join(f"    {line}\n" for line in text.getvalue().splitlines() if line != "...")

@@ -1,0 +1,134 @@
+"""Checkpoints: each module's weights and optimizer state, whatever the placement. checkpoint.json is written last."""
+
+import math
+import re
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from m2scale import storage
+from m2scale.config import Config
+from m2scale.data.prepared import Manifest
+from m2scale.errors import DamagedFileError, UserError
+from m2scale.storage.stored_file import StoredFile
+
+FORMAT = 1
+_INDEX = "checkpoint.json"
+
+# These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
+_FREE_KEYS = re.compile(
+    r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate)\..*|train\.(init_from|steps|micro_batch_tokens|precision|log_every"
+    r"|checkpoint_every|keep_checkpoints|validate_every|patience|average|max_skipped_steps|profile)"
+)
+
+
+def may_change_on_resume(key: str) -> bool:
+    return bool(_FREE_KEYS.fullmatch(key))
+
+
+class Progress(BaseModel):
+    """All that a run must remember besides its tensors."""
+
+    step: int = 0
+    loss: float | None = None
+    best_loss: float | None = None
+    best_bleu: float | None = None
+    best_step: int | None = None
+    validations_since_best: int = 0
+    skipped_in_a_row: int = 0
+    loss_scale: float = 1.0
+    steps_at_this_scale: int = 0
+
+    def note_validation(self, metrics: dict[str, float], best_by: str) -> bool:
+        """Whether this step's model is the best so far."""
+        loss, bleu = metrics["valid_loss"], metrics.get("valid_bleu")
+        if best_by == "bleu" and bleu is not None:
+            better = self.best_bleu is None or bleu > self.best_bleu
+        else:
+            better = loss < (math.inf if self.best_loss is None else self.best_loss)
+        if better:
+            self.best_loss, self.best_bleu, self.best_step = loss, bleu, self.step
+        self.validations_since_best = 0 if better else self.validations_since_best + 1
+        return better
+
+    def model_step(self, config: Config) -> int:
+        """The step of a finished run's model: the best; or the last, when averaging or with no validation data."""
+        return self.best_step if self.best_step and config.train.average == 1 else self.step
+
+    def is_finished(self, config: Config) -> bool:
+        patience = config.train.patience
+        return self.step >= config.train.steps or bool(patience and self.validations_since_best >= patience)
+
+
+class Checkpoint(BaseModel):
+    format: int = FORMAT
+    progress: Progress
+    settings: dict[str, Any]
+    data: dict[str, str]
+    modules: dict[str, StoredFile]
+    optimizers: dict[str, StoredFile]
+
+    def require_fit(self, config: Config, manifest: Manifest | None = None) -> None:
+        now = settings_of(config)
+        changed = [key for key, value in now.items() if self.settings.get(key, value) != value]
+        details = [
+            f"{key} (was {self.settings[key]}, now {now[key]})" for key in changed if not may_change_on_resume(key)
+        ]
+        fingerprints = manifest.fingerprints() if manifest else {}
+        if content := [key for key, value in fingerprints.items() if self.data[key] != value]:
+            causes = [key for key in changed if key.startswith(("vocab.", "data.clean."))]
+            details.append(f"{', '.join(causes or content)} (the prepared data differs)")
+        if details:
+            raise UserError(
+                f"The config no longer fits the checkpoint in {config.run_dir}: {'; '.join(details)}. "
+                "Change it back, or choose a new run_dir."
+            )
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    weights = [corpus.weight for corpus in config.data.train]
+    return config.flat() | {"weights of data.train": weights}
+
+
+class Checkpoints:
+    def __init__(self, run_dir: str) -> None:
+        self._root = storage.join(run_dir, "checkpoints")
+
+    def folder(self, step: int) -> str:
+        return storage.join(self._root, f"step-{step:08d}")
+
+    def _begun(self) -> list[int]:
+        names = storage.names_in(self._root)
+        return sorted((int(name[5:]) for name in names if re.fullmatch(r"step-\d+", name)), reverse=True)
+
+    def steps(self) -> list[int]:
+        """The steps of the complete checkpoints, newest first."""
+        return [step for step in self._begun() if storage.exists(storage.join(self.folder(step), _INDEX))]
+
+    def read(self, step: int) -> Checkpoint:
+        location = storage.join(self.folder(step), _INDEX)
+        try:
+            return Checkpoint.model_validate(storage.read_versioned(location, FORMAT))
+        except ValidationError:
+            raise DamagedFileError(f"{location} is damaged.") from None
+
+    def newest(self) -> Checkpoint | None:
+        """The newest checkpoint with a sound index. Workers check its other files as they load them."""
+        for step in self.steps():
+            try:
+                return self.read(step)
+            except DamagedFileError:
+                continue
+        return None
+
+    def publish(self, checkpoint: Checkpoint, keep: int) -> None:
+        """Complete the checkpoint, then delete all but the newest `keep`, and any that was left unfinished."""
+        step = checkpoint.progress.step
+        storage.write_bytes(storage.join(self.folder(step), _INDEX), checkpoint.model_dump_json(indent=1).encode())
+        kept = self.steps()[:keep]
+        for old in set(self._begun()) - set(kept):
+            self.remove(old)
+
+    def remove(self, step: int) -> None:
+        storage.remove(storage.join(self.folder(step), _INDEX))  # first, so that a half-deleted one is not complete
+        storage.remove(self.folder(step))

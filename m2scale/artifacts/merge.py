@@ -1,0 +1,105 @@
+"""Joins models that share a base, and cuts a model down. Files are copied as they are, so no translation changes."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder, ModelIndex
+from m2scale.errors import UserError
+from m2scale.languages.coverage import Coverage
+from m2scale.languages.direction import Direction
+from m2scale.model.keys import all_modules
+from m2scale.storage.stored_file import StoredFile
+
+
+def merge_models(
+    models: Sequence[ModelFolder],
+    out: str,
+    prefer: Mapping[str, ModelFolder],
+    only: Collection[str] = (),
+    new_bridge: ModelFolder | None = None,
+) -> ModelIndex:
+    """`prefer` says whose version of a language wins. With `only`, other languages are left out.
+
+    `new_bridge` is a pack that retrained the bridge. Its bridge is taken, and so the old translations do change.
+    """
+    first = models[0]
+    for model in models:
+        if storage.absolute(out) == model.location:
+            raise UserError(f"{out} is one of the inputs. Merge into a new folder.")
+        if model is not new_bridge:
+            _require_same_base(first, model)
+    languages = sorted(only or {code for model in models for code in model.languages})
+    owners = {code: _owner(code, models, prefer) for code in languages}
+
+    def among_kept(pairs: set[Direction]) -> list[Direction]:
+        return sorted(pair for pair in pairs if set(pair) <= set(languages))
+
+    coverages = [model.index.coverage for model in models]
+    coverage = Coverage(
+        hubs=[code for code in first.index.coverage.hubs if code in languages],
+        directions=among_kept({pair for each in coverages for pair in each.directions}),
+        denoised=sorted({code for each in coverages for code in each.denoised} & set(languages)),
+        synthetic=among_kept({pair for each in coverages for pair in each.synthetic}),
+    )
+    files: dict[str, tuple[ModelFolder, StoredFile]] = {}
+    for code, model in owners.items():
+        for name, file in _modules(model, code).items():
+            if files.setdefault(name, (model, file))[1] != file:
+                raise UserError(f"The chosen languages share {name}, but have different versions of it.")
+    files |= {name: (new_bridge or first, file) for name, file in _common(new_bridge or first).items()}
+    adapters = {code: size for code, model in owners.items() if (size := model.index.shape.adapters.get(code))}
+    merged = {
+        "shape": first.index.shape.model_copy(update={"adapters": adapters}),
+        "coverage": coverage,
+        "vocabularies": {code: _copy(model, model.index.vocabularies[code], out) for code, model in owners.items()},
+        "modules": {name: _copy(*files[name], out) for name in sorted(files)},
+    }
+    index = first.index.model_copy(update=merged)
+    index.publish(out)
+    return index
+
+
+def _common(model: ModelFolder) -> dict[str, StoredFile]:
+    """The modules that belong to no language, such as the bridge."""
+    names = [str(key) for key in all_modules(model.languages, model.index.shape) if not key.owner]
+    return {name: model.index.modules[name] for name in names}
+
+
+def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
+    names = [str(key) for key in all_modules([language], model.index.shape) if key.owner]
+    return {name: model.index.modules[name] for name in names}
+
+
+def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:
+    """The fingerprint of a base is the hashes of its bridge and hubs. With no bridge, they must share a language."""
+    shared = set(first.languages) & set(other.languages)
+    hubs = shared & {*first.index.coverage.hubs}
+    same_hubs = all(_modules(first, code) == _modules(other, code) for code in hubs)
+    linked = _common(first) or any(_modules(first, code) == _modules(other, code) for code in shared)
+    if not (_common(first) == _common(other) and same_hubs and linked):
+        raise UserError(
+            f"{other.location} was trained against another bridge or hub than {first.location}, so their languages "
+            "would not understand each other. Add its languages to that model with add-language."
+        )
+
+
+def _owner(language: str, models: Sequence[ModelFolder], prefer: Mapping[str, ModelFolder]) -> ModelFolder:
+    if language in prefer:
+        prefer[language].require_language(language)
+        return prefer[language]
+    holders = [model for model in models if language in model.languages]
+    if not holders:
+        raise UserError(f"None of the models has the language '{language}'.")
+    for other in holders:
+        if _modules(other, language) != _modules(holders[0], language):
+            raise UserError(
+                f"{holders[0].location} and {other.location} have different versions of {language}. "
+                f"Say which wins with --prefer {language}=MODEL."
+            )
+    return holders[0]
+
+
+def _copy(model: ModelFolder, file: StoredFile, out: str) -> StoredFile:
+    if not storage.exists(storage.join(out, file.name)):
+        storage.write_bytes(storage.join(out, file.name), file.read(model.location))
+    return file

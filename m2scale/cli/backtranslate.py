@@ -1,0 +1,103 @@
+"""The backtranslate command."""
+
+import json
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from m2scale.cli.options import AsJson, Beam, Device, Model, Precision, Workers
+from m2scale.errors import UserError
+
+if TYPE_CHECKING:
+    from data_tools.corpora.sources import Source
+
+
+def backtranslate(
+    model: Model,
+    out: Annotated[str, Option(help="A folder that data.train can name.")],
+    files: Annotated[
+        list[str] | None, Argument(metavar="[LANG=FILE ...]", help="Real text; by default the model's training text.")
+    ] = None,
+    directions: Annotated[str | None, Option(help="The directions to be trained, as in fr:de,cs:de.")] = None,
+    method: Annotated[str, Option(help="beam, greedy, top-k, nucleus or noised-beam.")] = "beam",
+    beam: Beam = 4,
+    top_k: int = 10,
+    top_p: float = 0.9,
+    via: Annotated[str | None, Option(help="Generate through this language.")] = None,
+    forward: Annotated[bool, Option("--forward", help="Make the real text the source, not the target.")] = False,
+    seed: int = 1,
+    min_score: Annotated[float | None, Option(help="Drop rows with a lower mean log-probability.")] = None,
+    min_round_trip: Annotated[float | None, Option(help="Drop rows that translate back with a lower chrF.")] = None,
+    max_ratio: Annotated[float, Option(help="Drop rows whose lengths differ by more.")] = 3.0,
+    export: Annotated[Literal["tsv", "parquet"] | None, Option(help="Also write one such file a direction.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the rows and the time.")] = False,
+    encoding: str = "utf-8",
+    workers: Workers = 1,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Make synthetic training data from monolingual text."""
+    from data_tools.corpora import synthetic
+    from data_tools.synthetic.backtranslation import Recipe, choose_directions
+    from m2scale import storage
+    from m2scale.artifacts.model_folder import ModelFolder
+    from m2scale.cli.tables import print_table
+    from m2scale.config.loading import checked
+    from m2scale.config.schema import Cluster
+    from m2scale.inference.loaded import require_precision
+    from m2scale.languages.direction import parse_directions
+    from ray_jobs.runtime.resources import device_kind
+    from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job, estimate
+
+    require_precision(precision)
+    folder, sources = ModelFolder(model), [source for file in files or [] for source in _sources(file, encoding)]
+    settings = {
+        "model": folder.digest,
+        "precision": precision,
+        "directions": choose_directions(
+            folder, parse_directions(directions), {source.languages[0] for source in sources}, forward
+        ),
+        "forward": forward,
+        "generation": {"method": method, "beam": beam, "top_k": top_k, "top_p": top_p, "via": via, "seed": seed},
+        "filters": {"min_score": min_score, "min_round_trip": min_round_trip, "max_ratio": max_ratio},
+    }
+    if via:
+        folder.require_language(via)
+    work = Backtranslation(
+        storage.model_name(model), checked(Recipe, settings, "backtranslate"), storage.absolute(out), device
+    )
+    if dry_run:
+        expected = estimate(work, sources, workers)
+        time = timedelta(seconds=round(expected["seconds"]))
+        print(
+            json.dumps(expected)
+            if as_json
+            else f"About {expected['rows']:,} rows in {time} on {workers} workers like this machine."
+        )
+        return
+    result = backtranslate_job(work, sources, Cluster(workers=workers, min_workers=1, device=device_kind(device)))
+    if export:
+        synthetic.export(work.out, export)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        dropped = {name: ", ".join(f"{n:,} {why}" for why, n in own.items()) for name, own in result["dropped"].items()}
+        print_table(
+            "Synthetic rows",
+            ["", "kept", "dropped"],
+            ((name, n, dropped[name]) for name, n in result["directions"].items()),
+        )
+        print(f"To train on them, add to data.train: {{file: {work.out}}}")
+
+
+def _sources(argument: str, encoding: str) -> list["Source"]:
+    from data_tools.corpora.sources import Source, find_files, known_format
+    from m2scale import storage
+
+    language, _, pattern = argument.partition("=")
+    if not pattern:
+        raise UserError(f"'{argument}' does not name its language. Write LANG=FILE, as in de=news.de.")
+    template = Source(known_format(pattern) or "text", (storage.absolute(pattern),), (language,), encoding=encoding)
+    return find_files(template, argument)

@@ -1,0 +1,113 @@
+"""The evaluate and analyze commands."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from m2scale.cli.options import AsJson, Beam, Device, Model, Precision, Workers
+from m2scale.errors import UserError
+
+if TYPE_CHECKING:
+    from data_tools.corpora.sources import Source
+
+Files = Annotated[
+    list[str] | None, Argument(metavar="[LANG=FILE ...]", help="Line-aligned files; with --config, overrides.")
+]
+TestConfig = Annotated[str | None, Option("--config", help="Use this config's data.test instead of files.")]
+
+
+def evaluate(
+    model: Model,
+    files: Files = None,
+    config: TestConfig = None,
+    directions: Annotated[str | None, Option(help="Only these, as in de:fr,fr:de.")] = None,
+    beam: Beam = 4,
+    out: Annotated[str | None, Option(help="A folder for the hypotheses and the scores.")] = None,
+    intervals: Annotated[bool, Option("--intervals", help="Add 95% confidence intervals for BLEU.")] = False,
+    against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model by paired bootstrap.")] = None,
+    workers: Workers = 1,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Score every direction with sacreBLEU and chrF."""
+    from m2scale import storage
+    from m2scale.cli.tables import print_scores
+    from m2scale.evaluation.scoring import Scoring
+    from m2scale.languages.direction import parse_directions
+    from ray_jobs.workflows.evaluate import evaluate_job
+
+    scoring = Scoring(
+        storage.model_name(model), beam, device, precision, intervals, against and storage.model_name(against)
+    )
+    result = evaluate_job(
+        scoring,
+        _test_sources(files or [], config),
+        parse_directions(directions),
+        out and storage.absolute(out),
+        workers,
+    )
+    print(json.dumps(result)) if as_json else print_scores(result)
+
+
+def analyze(
+    model: Model,
+    files: Files = None,
+    config: TestConfig = None,
+    out: Annotated[str | None, Option(help="A folder for the figures and a t-SNE plot.")] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Measure how close parallel sentences lie in the model's shared space."""
+    from data_tools.corpora.readers import read_rows
+    from m2scale.artifacts.model_folder import ModelFolder
+    from m2scale.cli.tables import print_table
+    from m2scale.evaluation import space
+    from m2scale.evaluation.publish import publish
+    from m2scale.inference.loaded import LoadedModel
+
+    source = max(_test_sources(files or [], config), key=lambda source: len(source.languages))
+    distinct = dict.fromkeys(tuple(row.texts) for row in read_rows(source) if all(map(str.strip, row.texts)))
+    rows = list(distinct)[: space.MAX_SENTENCES]
+    if len(rows) < 2 or len(source.languages) < 2:
+        raise UserError(f"{source.files[0]} needs two or more lines that have text in two or more languages.")
+    loaded = LoadedModel(ModelFolder(model), device, precision, max_languages=1)
+    vectors = {
+        code: space.sentence_vectors(loaded, code, [row[n] for row in rows]) for n, code in enumerate(source.languages)
+    }
+    result = space.compare_spaces(vectors)
+    means = {name: value for name, value in result.items() if name != "pairs"}
+    plot = {"space.png": space.plot_space(vectors)} if out else {}
+    publish(loaded.folder, means, plot | {"analysis.json": json.dumps(result, indent=1).encode()}, out)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        table = (
+            [name, *(f"{value:.3f}" for value in each.values())]
+            for name, each in (result["pairs"] | {"mean": means}).items()
+        )
+        print_table("Mean-pooled encodings", ["", "cosine", "of unrelated sentences", "retrieval"], table, limit=None)
+
+
+def _test_sources(arguments: list[str], config: str | None) -> list["Source"]:
+    from data_tools.corpora.listing import list_sources
+    from m2scale.config import load_config
+
+    if not config:
+        return [aligned_files(arguments)]
+    if listed := list_sources(load_config(config, arguments), "test"):
+        return [each.source for each in listed]
+    raise UserError(f"{config} has no data.test. Add it, or give files as LANG=FILE.")
+
+
+def aligned_files(arguments: list[str]) -> "Source":
+    from data_tools.corpora.sources import Source
+    from m2scale import storage
+
+    named = [argument.partition("=") for argument in arguments]
+    languages = tuple(language for language, _, file in named if file)
+    if len(set(languages)) < max(2, len(named)):
+        raise UserError("Give line-aligned files in two or more different languages, as in en=test.en de=test.de.")
+    return Source("text", tuple(storage.absolute(file) for _, _, file in named), languages)

@@ -1,0 +1,100 @@
+"""The commands that take a config: prepare, plan and train."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from m2scale.cli.options import AsJson, ConfigFile, Overrides
+
+if TYPE_CHECKING:
+    from m2scale.config import Config
+    from ray_jobs.workflows.train import Outcome
+
+
+def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Clean the corpora, train the vocabularies and write the shards."""
+    from m2scale.artifacts.base_model import load_run_config
+    from m2scale.cli.tables import print_report
+    from ray_jobs.workflows.prepare import prepare_job
+
+    report = prepare_job(load_run_config(config, overrides or []))
+    print(json.dumps(report)) if as_json else print_report(report)
+
+
+def plan(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    add_to: Annotated[str | None, Option(metavar="MODEL", help="Plan add-language on this model.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show which worker would hold what, with memory, traffic and epochs."""
+    from m2scale.artifacts.base_model import load_run_config
+    from m2scale.artifacts.model_folder import ModelFolder
+    from m2scale.cli.tables import print_plan
+    from ray_jobs.workflows.addition_configs import addition_configs
+
+    if not add_to:
+        summary = _plan_summary(load_run_config(config, overrides or []))
+        print(json.dumps(summary)) if as_json else print_plan(summary)
+        return
+    settings = load_run_config(config, [*(overrides or []), f"train.init_from={add_to}"])
+    additions = addition_configs(settings, ModelFolder(add_to), must_exist=False)
+    plans = {language: _plan_summary(each) for language, each in additions.items()}
+    if as_json:
+        trained = sum(summary["trained_parameters"] for summary in plans.values())
+        print(json.dumps({"trained_parameters": trained, "languages": plans}))
+        return
+    for language, summary in plans.items():
+        print(f"Adding {language}")
+        print_plan(summary)
+
+
+def _plan_summary(config: "Config") -> dict[str, Any]:
+    import torch
+
+    from data_tools.corpora.listing import coverage_of, list_sources
+    from m2scale.data.prepared import Manifest
+    from m2scale.kernels.hardware import choose_device, has_fast_bf16
+    from m2scale.parallel.plan import Plan
+    from m2scale.parallel.presets import choose_precision, deepspeed_settings
+
+    coverage = coverage_of(config, list_sources(config, "train", must_exist=False))
+    manifest = Manifest.load(config.run_dir)
+    planned = Plan(config, coverage, manifest if manifest and manifest.was_made_for(config, coverage) else None)
+    here = torch.device("cpu") if config.cluster.device == "cpu" else choose_device("auto")
+    fast_bf16 = config.cluster.device == "cuda" or has_fast_bf16(here)
+    precision = choose_precision(config, deepspeed_settings(config), fast_bf16)
+    return planned.summary(planned.place([""] * config.cluster.workers), precision)
+
+
+def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Train a model. It prepares the data if needed, and resumes by itself."""
+    from m2scale.artifacts.base_model import load_run_config
+
+    settings = load_run_config(config, overrides or [])
+    if settings.backtranslate.rounds:
+        from ray_jobs.workflows.rounds import rounds_job
+
+        outcome = rounds_job(settings, train_with_progress)
+    else:
+        outcome = train_with_progress(settings)
+    progress = outcome.progress
+    if as_json:
+        figures = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}
+        print(json.dumps({"model": outcome.model, **figures, "mlflow_run_id": outcome.mlflow_run_id}))
+    else:
+        best = (
+            f" Its best validation loss, {progress.best_loss:.3f}, is from step {progress.best_step}."
+            if progress.best_step
+            else ""
+        )
+        print(f"Trained for {progress.step} steps.{best}\nModel: {outcome.model}\nMLflow run: {outcome.mlflow_run_id}")
+
+
+def train_with_progress(config: "Config") -> "Outcome":
+    from m2scale.cli.progress import TrainingProgress
+    from ray_jobs.workflows.train import train_job
+
+    with TrainingProgress(config.train.steps) as progress:
+        return train_job(config, progress.show)

@@ -1,0 +1,33 @@
+"""sacreBLEU as each language needs it, and how sure its scores are."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from sacrebleu.metrics import BLEU
+from sacrebleu.significance import PairedTest
+
+from m2scale.languages.codes import plain_language
+
+_RESAMPLES = 1000
+_CODES = {"zh": ("zh", "zho", "cmn", "yue"), "ja-mecab": ("ja", "jpn"), "ko-mecab": ("ko", "kor")}
+_TOKENIZERS = {code: tokenizer for tokenizer, codes in _CODES.items() for code in codes}
+
+
+def bleu_for(language: str) -> BLEU:
+    return BLEU(tokenize=_TOKENIZERS.get(plain_language(language), "13a"), force=True)
+
+
+def bootstrap(
+    ours: list[str], theirs: list[str] | None, references: Sequence[str], language: str
+) -> dict[str, float | list[float]]:
+    """Our 95% interval. With another system, also its BLEU, and the chance of so large a difference between equals."""
+    systems: list[tuple[str, Sequence[str]]] = [("ours", ours)]
+    if theirs is not None:
+        systems.append(("theirs", theirs))
+    _, results = PairedTest(systems, {"BLEU": bleu_for(language)}, [references], "bs", _RESAMPLES)()
+    own, *others = cast(list[Any], results["BLEU"])
+    figures: dict[str, float | list[float]] = {"bleu_interval": [float(own.mean - own.ci), float(own.mean + own.ci)]}
+    for other in others:
+        # sacreBLEU counts only larger differences, and so finds it significant when there is none at all.
+        figures |= {"other_bleu": other.score, "p_value": 1.0 if other.score == own.score else other.p_value}
+    return figures

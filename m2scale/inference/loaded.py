@@ -1,0 +1,62 @@
+"""The modules of a model folder, loaded when a language is first used."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.errors import UserError
+from m2scale.kernels import int8, native
+from m2scale.kernels.hardware import DTYPES, choose_device, has_fast_bf16, keep_freed_memory
+from m2scale.model.decoders.decoder import Speaker
+from m2scale.model.keys import ModuleKey, decoding_modules, encoding_modules
+from m2scale.model.network import Network
+from m2scale.model.specs import build_module
+
+
+def require_precision(precision: str) -> None:
+    if precision not in ("auto", *DTYPES, "int8"):
+        raise UserError(f"'{precision}' is not a precision. Use auto, fp32, bf16, fp16 or int8.")
+
+
+class LoadedModel:
+    """Keeps the modules of the `max_languages` most recently used languages."""
+
+    def __init__(self, folder: ModelFolder, device: str, precision: str, max_languages: int) -> None:
+        self.folder, self.device = folder, choose_device(device)
+        self.precision = self._settle(precision)
+        self._dtype = DTYPES.get(self.precision, torch.float32)
+        self.vocabulary = lru_cache(max_languages)(folder.vocabulary)
+        self.speaker = lru_cache(max_languages)(self._speaker)
+        self._module = lru_cache(3 * max_languages + 1)(self._load)
+        keep_freed_memory()
+
+    def _settle(self, precision: str) -> str:
+        require_precision(precision)
+        if precision == "auto":  # on a CPU, fp32 is what keeps a translation independent of its batch
+            return "bf16" if self.device.type == "cuda" and has_fast_bf16(self.device) else "fp32"
+        fits = self.device.type == "cpu" and self.folder.index.shape.width % native.LANES == 0
+        if precision == "int8" and not (fits and int8.available()):
+            raise UserError("int8 needs a CPU with AVX-512 VNNI, a C++ compiler, and a width that 16 divides.")
+        return precision
+
+    def network(self, source: str, target: str | None = None) -> Network:
+        shape = self.folder.index.shape
+        return self._network(encoding_modules(source, shape) + (decoding_modules(target, shape) if target else []))
+
+    def _network(self, keys: list[ModuleKey]) -> Network:
+        return Network(self.folder.index.shape, {key: self._module(key) for key in keys})
+
+    def _load(self, key: ModuleKey) -> Any:
+        owners = [code for code in key.languages(self.folder.index.shape) if code in self.folder.index.vocabularies]
+        module = build_module(key, self.folder.index.shape, {code: len(self.vocabulary(code)) for code in owners[:1]})
+        module.load_state_dict(self.folder.weights(key))
+        module.eval().requires_grad_(False).to(self.device, self._dtype)
+        if self.precision == "int8":
+            int8.quantize(module)
+        return module
+
+    def _speaker(self, language: str) -> Speaker:
+        network = self._network(decoding_modules(language, self.folder.index.shape))
+        return network.speaker(language, self.vocabulary(language), self.precision == "int8")

@@ -1,0 +1,1 @@
+"""Language codes, directions, and which of them a run covers."""

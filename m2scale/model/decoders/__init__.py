@@ -1,0 +1,1 @@
+"""Kinds of decoder, one to a file."""

@@ -1,0 +1,85 @@
+"""The ordinary decoder, which writes one token after another from left to right."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor, nn
+
+from m2scale.config import schema
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END, START
+from m2scale.kernels.layout import Layout, to_device
+from m2scale.kernels.vocabulary import projected_loss
+from m2scale.model.decoders.decoder import Decoder, Taught, Voice
+from m2scale.model.embedding import token_table
+from m2scale.model.layers import Adapter, DecoderLayer, History
+from m2scale.model.packed import Memory, Packed
+from m2scale.search.beam import Search, beam_search
+from m2scale.search.stepper import Hypothesis, Stepper, capacity_for
+
+
+class CausalDecoder(Decoder):
+    def __init__(self, shape: schema.Model, tokens: int, adapter: int = 0) -> None:
+        super().__init__()
+        layers = [DecoderLayer(shape) for _ in range(shape.decoder_layers)]
+        # With a tied output, a new decoder would otherwise predict its own input with near certainty.
+        layers[-1].feed_forward.norm.weight.data[::2] = -1
+        self.layers = nn.ModuleList(layers)
+        self.projection = None if shape.tie_output else token_table(tokens, shape.width)
+        self.adapter = Adapter(shape.width, adapter) if adapter else nn.Identity()
+
+    def read(self, memory: Memory) -> list[Tensor]:
+        """The keys and values that each layer attends to."""
+        adapted = self.adapter(memory.states)
+        return [layer.get_submodule("cross_attention.key_value")(adapted) for layer in self.layers]
+
+    def forward(
+        self, target: Packed, seen: Sequence[Layout | History], key_values: Sequence[Tensor], keys: Layout
+    ) -> Packed:
+        """`seen` and `key_values` have an entry for each layer."""
+        x = target.states
+        for layer, own, key_value in zip(self.layers, seen, key_values, strict=True):
+            x = layer(x, target.layout, own, key_value, keys)
+        return Packed(x, target.layout)
+
+    def teach(self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float) -> Taught:
+        """Each state predicts one of the target's tokens, and the last its end."""
+        given = target.preceded_by(START)
+        layout = Layout.of(given.lengths)
+        embedded = Packed(voice.embed(given.tokens, layout.positions()), layout)
+        output = self(embedded, [layout] * len(self.layers), self.read(memory), memory.layout)
+        filler, device = (0, len(output.states) - layout.tokens), output.states.device
+        labels = to_device(np.pad(target.followed_by(END).tokens, filler), device)
+        scales = to_device(np.pad(np.repeat(weights, layout.lengths), filler).astype(np.float32), device)
+        total, losses = projected_loss(output.states, voice.projection, labels, scales, smoothing)
+        return Taught(total, layout.sums(losses), output)
+
+    def write(self, memory: Memory, limits: np.ndarray, search: Search, voice: Voice) -> list[list[Hypothesis]]:
+        return beam_search(self.stepper(memory, capacity_for(limits, search.beam), voice), limits, search)
+
+    def stepper(self, memory: Memory, capacity: int, voice: Voice) -> Stepper:
+        return _CausalStepper(self, memory, capacity, voice)
+
+
+class _CausalStepper:
+    """Keys and values are written once and never moved: a hypothesis lists the rows that its ancestors wrote.
+
+    Cross-attention keys exist once per sentence, and all of its hypotheses read them in place.
+    """
+
+    def __init__(self, decoder: CausalDecoder, memory: Memory, capacity: int, voice: Voice) -> None:
+        self._decoder, self._voice, self._keys = decoder, voice, memory.layout
+        self._key_values = decoder.read(memory)
+        self._histories = [memory.states.new_empty(capacity, 2 * memory.states.shape[1]) for _ in decoder.layers]
+        self._ancestry = np.empty((len(memory.layout), 0), np.int64)  # [hypotheses, steps]
+        self._written = 0
+
+    def step(self, sentences: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+        count, position = len(tokens), self._ancestry.shape[1]
+        self._ancestry = np.column_stack([self._ancestry[parents], self._written + np.arange(count)])
+        self._written += count
+        layout = Layout.of(np.full(len(sentences), count // len(sentences)))
+        newest = Packed(self._voice.embed(tokens, np.full(count, position)), layout)
+        seen = [History(history, self._ancestry) for history in self._histories]
+        output = self._decoder(newest, seen, self._key_values, self._keys.select(sentences))
+        return self._voice.logits(output.states)[:count]

@@ -1,0 +1,72 @@
+"""What every kind of decoder offers: its loss and its search."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import Vocabulary
+from m2scale.errors import UserError
+from m2scale.kernels.int8 import Int8Linear
+from m2scale.model.packed import Memory, Packed
+from m2scale.search.beam import Search
+from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, Stepper
+
+
+@dataclass(frozen=True)
+class Voice:
+    """One language's way into a decoder and out of it. A group's decoder has several."""
+
+    embed: Callable[[np.ndarray, np.ndarray], Tensor]  # tokens and their positions → [rows, width]
+    projection: Tensor  # [vocabulary, width]
+    logits: Callable[[Tensor], Tensor]
+
+    def for_search(self, vocabulary: Vocabulary, in_int8: bool = False) -> "Voice":
+        """Its logits rule out the tokens that no translation holds."""
+        bias = self.projection.new_zeros(len(self.projection))
+        bias[vocabulary.unspeakable] = IMPOSSIBLE
+        if in_int8:
+            return replace(self, logits=Int8Linear(self.projection, bias))
+        return replace(self, logits=partial(F.linear, weight=self.projection, bias=bias))
+
+
+class Taught(NamedTuple):
+    total: Tensor  # []: the weighted sum to learn from
+    losses: Tensor  # [sentences]: each one's own loss, with no weight and no gradient
+    states: Packed  # the last layer's output
+
+
+class Decoder(nn.Module, ABC):
+    projection: Tensor | None  # with none, the language's embedding serves
+
+    @abstractmethod
+    def teach(self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float) -> Taught:
+        """The loss of writing `target`, with a weight for each sentence."""
+
+    @abstractmethod
+    def write(self, memory: Memory, limits: np.ndarray, search: Search, voice: Voice) -> list[list[Hypothesis]]:
+        """Each sentence's hypotheses, best first, of at most its limit of tokens."""
+
+    def stepper(self, memory: Memory, capacity: int, voice: Voice) -> Stepper:
+        """For searches that choose one token after another, and write at most `capacity` in all."""
+        raise UserError("This decoder does not write from left to right, so it cannot sample or follow a glossary.")
+
+
+@dataclass(frozen=True)
+class Speaker:
+    """A decoder that is ready to write one language."""
+
+    decoder: Decoder
+    voice: Voice
+
+    def write(self, memory: Memory, limits: np.ndarray, search: Search) -> list[list[Hypothesis]]:
+        return self.decoder.write(memory, limits, search, self.voice)
+
+    def stepper(self, memory: Memory, capacity: int) -> Stepper:
+        return self.decoder.stepper(memory, capacity, self.voice)

@@ -1,0 +1,22 @@
+"""A stack of encoder layers."""
+
+from torch import nn
+
+from m2scale.config import schema
+from m2scale.model.layers import Adapter, EncoderLayer
+from m2scale.model.packed import Packed
+
+
+class Encoder(nn.Module):
+    """A language's encoder. Shared by all languages, it is the SEL bridge."""
+
+    def __init__(self, shape: schema.Model, layers: int, adapter: int = 0) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(layers))
+        self.adapter = Adapter(shape.width, adapter) if adapter else None  # it runs after the bridge
+
+    def forward(self, source: Packed) -> Packed:
+        x = source.states
+        for layer in self.layers:
+            x = layer(x, source.layout)
+        return Packed(x, source.layout)

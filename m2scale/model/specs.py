@@ -1,0 +1,122 @@
+"""Each kind of module: how large it is, and how to build it. Only building loads PyTorch, so a driver can plan."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from m2scale.config import schema
+from m2scale.model.keys import ModuleKey
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class ModuleSpec(Protocol):
+    def parameters(self) -> int: ...
+
+    def build(self) -> "nn.Module": ...
+
+
+def spec_for(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str, int]) -> ModuleSpec:
+    languages, adapter = key.languages(shape), shape.adapters.get(key.owner, 0)
+    # Languages that share an embedding have one vocabulary, so any of them will do.
+    tokens = next((vocabulary_sizes[code] for code in languages if code in vocabulary_sizes), 0)
+    match key.kind:
+        case "embedding":
+            return EmbeddingSpec(shape, tokens, languages)
+        case "encoder":
+            return EncoderSpec(shape, shape.encoder_layers, adapter)
+        case "bridge" if shape.bridge.kind == "sel":
+            return EncoderSpec(shape, shape.bridge.layers, adapter=0)
+        case "bridge":
+            return AttentionBridgeSpec(shape)
+        case "decoder":
+            return CausalDecoderSpec(shape, tokens, adapter)
+    raise LookupError(key)
+
+
+def build_module(
+    key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str, int], seed: int = 0
+) -> "nn.Module":
+    """A new module whose weights depend on the seed and its key alone, not on what else a worker builds."""
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        own_seed = np.random.SeedSequence([seed, zlib.crc32(str(key).encode())]).generate_state(1)[0]
+        torch.default_generator.manual_seed(int(own_seed))
+        return spec_for(key, shape, vocabulary_sizes).build()
+
+
+@dataclass(frozen=True)
+class EmbeddingSpec:
+    shape: schema.Model
+    tokens: int
+    languages: list[str]
+
+    def parameters(self) -> int:
+        tags = len(self.languages) if len(self.languages) > 1 else 0
+        return (self.tokens + tags) * self.shape.width
+
+    def build(self) -> "nn.Module":
+        from m2scale.model.embedding import Embedding
+
+        return Embedding(self.shape, self.tokens, self.languages)
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    shape: schema.Model
+    layers: int
+    adapter: int
+
+    def parameters(self) -> int:
+        return self.layers * _layer(self.shape, attentions=1) + _adapter(self.shape, self.adapter)
+
+    def build(self) -> "nn.Module":
+        from m2scale.model.encoder import Encoder
+
+        return Encoder(self.shape, self.layers, self.adapter)
+
+
+@dataclass(frozen=True)
+class AttentionBridgeSpec:
+    shape: schema.Model
+
+    def parameters(self) -> int:
+        bridge = self.shape.bridge
+        queries = bridge.queries if bridge.learned_queries else 0
+        return bridge.layers * _layer(self.shape, attentions=1) + queries * self.shape.width
+
+    def build(self) -> "nn.Module":
+        from m2scale.model.bridge import AttentionBridge
+
+        return AttentionBridge(self.shape)
+
+
+@dataclass(frozen=True)
+class CausalDecoderSpec:
+    shape: schema.Model
+    tokens: int
+    adapter: int
+
+    def parameters(self) -> int:
+        shape = self.shape
+        projection = 0 if shape.tie_output else self.tokens * shape.width
+        return shape.decoder_layers * _layer(shape, attentions=2) + projection + _adapter(shape, self.adapter)
+
+    def build(self) -> "nn.Module":
+        from m2scale.model.decoders.causal import CausalDecoder
+
+        return CausalDecoder(self.shape, self.tokens, self.adapter)
+
+
+def _layer(shape: schema.Model, attentions: int) -> int:
+    width = shape.width
+    return attentions * (4 * width * width + 6 * width) + (2 * width + 1) * shape.feed_forward + 3 * width
+
+
+def _adapter(shape: schema.Model, inner_width: int) -> int:
+    return inner_width * (2 * shape.width + 1)

@@ -1,1 +1,0 @@
-"""What a task learns from its rows."""

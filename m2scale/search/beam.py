@@ -1,0 +1,79 @@
+"""Batched beam search. A beam of one is greedy search."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from m2scale.config.schema import MAX_BEAM
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END, START
+from m2scale.errors import UserError
+from m2scale.kernels import kernels_for_logits
+from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, Stepper
+
+
+@dataclass(frozen=True)
+class Search:
+    beam: int = 4
+    length_penalty: float = 0.6  # a hypothesis scores its log-probability / length^penalty
+    no_repeat: int = 0  # no n-gram of this many pieces occurs twice
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.beam <= MAX_BEAM:
+            raise UserError(f"The beam must be between 1 and {MAX_BEAM}, not {self.beam}.")
+        if self.no_repeat < 0 or not abs(self.length_penalty) <= 10:
+            raise UserError("The n-gram size cannot be negative, and the length penalty must be between -10 and 10.")
+
+
+def length_limits(source: Sentences) -> np.ndarray:
+    """The most tokens that each sentence's translation may have."""
+    return 3 * source.lengths + 10
+
+
+def beam_search(stepper: Stepper, limits: np.ndarray, search: Search) -> list[list[Hypothesis]]:
+    """Each sentence's hypotheses, best first, of at least one token and at most its own limit."""
+    beam = search.beam
+    finished: list[list[Hypothesis]] = [[] for _ in limits]
+    live = parents = np.arange(len(limits))
+    prefixes, scores = np.full((len(live), 1), START), np.zeros(len(live), np.float32)
+    while len(live):
+        length, width = prefixes.shape[1], len(prefixes) // len(live)
+        logits = stepper.step(live, parents, prefixes[:, -1])
+        if search.no_repeat:
+            forbid_repeats(logits, prefixes, search.no_repeat)
+        # One more than the beam, so that a full beam goes on even where the end is among the best.
+        log_probs, tokens = (part.cpu().numpy() for part in kernels_for_logits(logits).top_log_probs(logits, beam + 1))
+        if length == 1:
+            log_probs[tokens == END] = -np.inf
+        at_limit = limits[live] < length
+        if len(ending := np.flatnonzero(np.repeat(at_limit, width))):
+            tokens[ending], log_probs[ending] = END, -np.inf
+            log_probs[ending, 0] = logits[ending].log_softmax(1, dtype=torch.float32)[:, END].cpu().numpy()
+
+        totals = (scores[:, None] + log_probs).reshape(len(live), -1)
+        order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]
+        totals = np.take_along_axis(totals, order, 1)
+        tokens = np.take_along_axis(tokens.reshape(len(live), -1), order, 1)
+        origins = order // (beam + 1) + width * np.arange(len(live))[:, None]
+
+        ended = tokens == END
+        going_on = ~at_limit
+        for row, rank in zip(*np.nonzero(ended[:, :beam] & np.isfinite(totals[:, :beam])), strict=True):
+            score = float(totals[row, rank]) / length**search.length_penalty
+            finished[live[row]].append(Hypothesis(prefixes[origins[row, rank], 1:].tolist(), score))
+            going_on[row] &= len(finished[live[row]]) < beam
+
+        chosen = np.flatnonzero(going_on)[:, None], np.argsort(ended[going_on], axis=1, kind="stable")[:, :beam]
+        live, parents, scores = live[going_on], origins[chosen].ravel(), totals[chosen].ravel()
+        prefixes = np.column_stack([prefixes[parents], tokens[chosen].ravel()])
+    return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)[:beam] for hypotheses in finished]
+
+
+def forbid_repeats(logits: Tensor, prefixes: np.ndarray, size: int) -> None:
+    if prefixes.shape[1] <= size:
+        return
+    ngrams = np.lib.stride_tricks.sliding_window_view(prefixes[:, 1:], size, axis=1)
+    rows, starts = np.nonzero((ngrams[:, :, :-1] == prefixes[:, None, prefixes.shape[1] - size + 1 :]).all(axis=2))
+    logits[rows, ngrams[rows, starts, -1]] = IMPOSSIBLE

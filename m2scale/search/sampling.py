@@ -1,0 +1,37 @@
+"""Top-k and nucleus sampling. A sentence's draws come from its own seed, so its batch does not matter."""
+
+import numpy as np
+import torch
+
+from m2scale.data.order import scramble
+from m2scale.data.vocabulary import END, START
+from m2scale.kernels import kernels_for_logits
+from m2scale.search.stepper import Hypothesis, Stepper
+
+
+def sample(stepper: Stepper, limits: np.ndarray, seeds: np.ndarray, k: int, mass: float) -> list[Hypothesis]:
+    """Draw each token from the k likeliest, cut further to the fewest that hold `mass` of the probability.
+
+    A hypothesis scores its mean log-probability.
+    """
+    written, totals = [list[int]() for _ in limits], np.zeros(len(limits))
+    live = parents = np.arange(len(limits))
+    newest, length = np.full(len(live), START), 0
+    while len(live):
+        logits = stepper.step(live, parents, newest)
+        top = kernels_for_logits(logits).top_log_probs(logits, min(k, logits.shape[1]))
+        log_probs, tokens = (
+            part.to("cpu", torch.float64 if part.is_floating_point() else None).numpy() for part in top
+        )
+        chances = np.exp(log_probs)
+        through = np.where(chances.cumsum(1) - chances < mass, chances, 0).cumsum(1)
+        draws = scramble(seeds[live] + np.uint64(length)) / 2.0**64
+        picks = np.arange(len(live)), (through < (draws * through[:, -1])[:, None]).sum(1)
+        totals[live] += log_probs[picks]
+        parents = np.flatnonzero((tokens[picks] != END) & (length < limits[live]))
+        live, newest, length = live[parents], tokens[picks][parents], length + 1
+        for sentence, token in zip(live.tolist(), newest.tolist(), strict=True):
+            written[sentence].append(token)
+    return [
+        Hypothesis(tokens, total / (len(tokens) + 1)) for tokens, total in zip(written, totals.tolist(), strict=True)
+    ]

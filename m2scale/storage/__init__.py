@@ -1,0 +1,52 @@
+"""Files named by a local path or a URI."""
+
+from m2scale.storage.cache import cache_folder, local_copy
+from m2scale.storage.files import (
+    copy,
+    digest,
+    exists,
+    glob,
+    local_folder,
+    names_in,
+    open_read,
+    open_write,
+    read_bytes,
+    read_json,
+    read_versioned,
+    remove,
+    require_empty,
+    size,
+    stamp,
+    write_bytes,
+    write_json,
+)
+from m2scale.storage.locations import absolute, is_mlflow_uri, is_remote, is_web, join, model_name, parent
+
+__all__ = [
+    "absolute",
+    "cache_folder",
+    "copy",
+    "digest",
+    "exists",
+    "glob",
+    "is_mlflow_uri",
+    "is_remote",
+    "is_web",
+    "join",
+    "local_copy",
+    "local_folder",
+    "model_name",
+    "names_in",
+    "open_read",
+    "open_write",
+    "parent",
+    "read_bytes",
+    "read_json",
+    "read_versioned",
+    "remove",
+    "require_empty",
+    "size",
+    "stamp",
+    "write_bytes",
+    "write_json",
+]

@@ -1,0 +1,41 @@
+"""A location is a local path or a URI. Nothing here touches a file."""
+
+import os
+import re
+
+URI = re.compile(r"([a-z][a-z0-9]+://[^/]*)/?(.*)", re.DOTALL)
+
+
+def is_remote(location: str) -> bool:
+    return bool(URI.match(location)) and not location.startswith("file://")
+
+
+def is_mlflow_uri(location: str) -> bool:
+    return location.startswith(("models:/", "runs:/"))
+
+
+def is_web(location: str) -> bool:
+    return location.startswith(("https://", "http://"))
+
+
+def absolute(location: str, start: str = ".") -> str:
+    """Where `location` is when relative paths begin at the folder `start`."""
+    if is_remote(location):
+        return location.rstrip("/")
+    path = os.path.expanduser(location.removeprefix("file://"))
+    if is_remote(start) and not os.path.isabs(path):
+        return start if path == "." else join(start, path.removeprefix("./"))
+    return os.path.abspath(os.path.join(start, path))
+
+
+def model_name(name: str) -> str:
+    """A model's name as another process can use it."""
+    return name if is_mlflow_uri(name) else absolute(name)
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def parent(location: str) -> str:
+    return location.rpartition("/")[0] or "/"

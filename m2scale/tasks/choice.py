@@ -1,0 +1,71 @@
+"""From a config to its tasks. A transform or a term is named here, and nowhere else outside its own file."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from m2scale.config import Config, schema
+from m2scale.errors import UserError, suggestion
+from m2scale.languages.coverage import Coverage
+from m2scale.languages.direction import Direction
+from m2scale.model.keys import ModuleKey, all_modules, encoding_modules, translating_modules
+from m2scale.tasks.task import Mirror, Needs, Task, Term, Transform
+from m2scale.tasks.terms.alignment import Alignment
+from m2scale.tasks.terms.consistency import Consistency
+from m2scale.tasks.terms.online import OnlineBacktranslation
+from m2scale.tasks.transforms.noise import Noise
+from m2scale.tasks.transforms.tag import SyntheticTag
+
+
+def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
+    bare = [Task(*pair) for pair in coverage.directions]
+    bare += [Task(code, code, "denoising", config.loss.denoising) for code in coverage.denoised]
+    bare += [Task(*pair, "synthetic", config.loss.synthetic) for pair in coverage.synthetic]
+    if config.tasks.online != "none":
+        bare += [Task(*pair, "online", config.loss.synthetic) for pair in coverage.zero_shot_directions()]
+    frozen = _frozen_modules(config.train.freeze, all_modules(coverage.languages, config.model))
+    tasks = [replace(task, transforms=_transforms(task, config), terms=_terms(task, coverage, config)) for task in bare]
+    tasks = [with_modules(task, config.model, frozen) for task in tasks]
+    if not any(task.trained for task in tasks):
+        raise UserError("train.freeze leaves nothing to train.")
+    return [task for task in tasks if task.trained]
+
+
+def _transforms(task: Task, config: Config) -> tuple[Transform, ...]:
+    transforms: list[Transform] = []
+    if task.kind == "denoising" and config.tasks.denoise == "dae":
+        transforms.append(Noise(config.tasks.noise))
+    if task.kind == "synthetic" and config.tasks.tag_synthetic:
+        transforms.append(SyntheticTag())
+    return tuple(transforms)
+
+
+def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
+    terms: list[Term] = []
+    hubs = [code for code in (task.source, task.target) if code in coverage.hubs]
+    if task.kind == "translation" and config.loss.alignment and len(hubs) == 1 and config.model.bridge.kind == "tab":
+        terms.append(Alignment(config.loss.alignment, hubs[0]))
+    if task.kind == "translation" and config.loss.consistency:
+        terms.append(Consistency(config.loss.consistency))
+    if task.kind == "online":
+        way = coverage.pivot(task.target, task.source) if config.tasks.online == "hub" else None
+        terms.append(OnlineBacktranslation((task.target, *(way[:1] if way else ()), task.source)))
+    return tuple(terms)
+
+
+def with_modules(task: Task, shape: schema.Model, frozen: set[ModuleKey]) -> Task:
+    """The task, with what follows from its terms."""
+    needs = Needs.together(term.needs(Direction(task.source, task.target), shape) for term in task.terms)
+    learning, running = {*translating_modules(task.source, task.target, shape), *needs.trains}, set(needs.runs)
+    if needs.mirror:
+        (learning if needs.mirror == Mirror.LEARNING else running).update(encoding_modules(task.target, shape))
+    return replace(task, needs=needs, modules=frozenset(learning | running), trained=frozenset(learning - frozen))
+
+
+def _frozen_modules(patterns: list[str], modules: list[ModuleKey]) -> set[ModuleKey]:
+    frozen: set[ModuleKey] = set()
+    for pattern in patterns:
+        matches = {key for key in modules if fnmatchcase(str(key), pattern)}
+        if not matches:
+            raise UserError(f"train.freeze: '{pattern}' matches no module. {suggestion(pattern, map(str, modules))}")
+        frozen |= matches
+    return frozen

@@ -1,0 +1,30 @@
+"""Translation with the weights as they are now, for terms that write text and for validation."""
+
+from functools import cache
+
+import numpy as np
+
+from m2scale.data.prepared import Manifest
+from m2scale.data.sentences import Sentences
+from m2scale.model.network import Network
+from m2scale.model.packed import Memory
+from m2scale.search.beam import Search, length_limits
+
+
+class LiveTranslator:
+    def __init__(self, network: Network, manifest: Manifest) -> None:
+        self._network, self._longest = network, manifest.longest_row
+        self.vocabulary = cache(manifest.vocabulary)
+
+    def encode(self, language: str, text: Sentences) -> tuple[Memory, np.ndarray]:
+        """The memory, and the longest translation of each sentence. Call it while the network is evaluating."""
+        return self._network.encode([language], [text])[0], np.minimum(length_limits(text), self._longest)
+
+    def write(self, language: str, memory: Memory, limits: np.ndarray) -> list[list[int]]:
+        speaker = self._network.speaker(language, self.vocabulary(language))
+        # Weights that are not finite give no hypothesis.
+        return [found[0].tokens if found else [] for found in speaker.write(memory, limits, Search(beam=1))]
+
+    def translate(self, text: Sentences, source: str, target: str) -> Sentences:
+        with self._network.evaluating():
+            return Sentences.of(self.write(target, *self.encode(source, text)))

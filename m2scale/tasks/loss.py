@@ -1,0 +1,53 @@
+"""The loss of several batches, run together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from m2scale.data.sentences import Sentences
+from m2scale.model.network import Network, by_language
+from m2scale.model.packed import Memory, Packed
+from m2scale.tasks.task import Batch, Forward, Mirror
+
+
+class Losses(NamedTuple):
+    total: Tensor  # []: to learn from
+    parts: list[dict[str, Tensor]]  # for each batch, without gradients: its decoder's loss, and its terms' by name
+
+
+def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, scale: float) -> Losses:
+    """The total is `scale` × the weighted sum. A decoder's own loss goes by the name of its task's kind."""
+    memories, mirrors = _encode(network, batches)
+    totals, parts = [], [dict[str, Tensor]() for _ in batches]
+    for language, places in by_language(batch.task.target for batch in batches).items():
+        target = Sentences.join([batches[place].target for place in places])
+        rows = [len(batches[place].target) for place in places]
+        weights = np.repeat([scale * batches[place].task.weight for place in places], rows)
+        taught = network.teach(language, target, Packed.join([memories[place] for place in places]), weights, smoothing)
+        totals.append(taught.total)
+        for place, losses, decoded in zip(places, taught.losses.split(rows), taught.states.split(rows), strict=True):
+            batch, seen = batches[place], Forward(network, memories[place], mirrors.get(place), decoded)
+            parts[place][batch.task.kind] = losses.sum()
+            for term in batch.task.terms:
+                if (loss := term.loss(batch, seen)) is not None:
+                    totals.append(scale * loss)
+                    parts[place][term.name] = loss.detach()
+    return Losses(torch.stack(totals).sum(), parts)
+
+
+def _encode(network: Network, batches: Sequence[Batch]) -> tuple[list[Memory], dict[int, Memory]]:
+    """The memory of each source and, by batch, the mirrors."""
+    sources = [(batch.task.source, batch.source) for batch in batches]
+    learning, fixed = (
+        {n: (batch.task.target, batch.target) for n, batch in enumerate(batches) if batch.task.needs.mirror == kind}
+        for kind in (Mirror.LEARNING, Mirror.FIXED)
+    )
+    memories = network.encode(*zip(*sources, *learning.values(), strict=True))
+    mirrors = dict(zip(learning, memories[len(batches) :], strict=True))
+    if fixed:
+        with torch.no_grad():
+            mirrors.update(zip(fixed, network.encode(*zip(*fixed.values(), strict=True)), strict=True))
+    return memories[: len(batches)], mirrors

@@ -1,0 +1,1 @@
+"""Loss terms, one to a file. Each imports PyTorch only when it runs."""

@@ -1,0 +1,33 @@
+"""A decoder should predict the same from a sentence's translation as from the sentence itself."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from m2scale.config import schema
+from m2scale.languages.direction import Direction
+from m2scale.tasks.task import Batch, Forward, Mirror, Needs, Term
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Consistency(Term):
+    """KL(p(target | source) ‖ p(target | target)), summed over tokens."""
+
+    name = "consistency"
+
+    weight: float
+
+    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
+        return Needs(mirror=Mirror.LEARNING, decodings=1)
+
+    def loss(self, batch: Batch, seen: Forward) -> "Tensor":
+        from m2scale.model.packed import Packed
+
+        assert seen.mirror is not None
+        copying = seen.network.teach(batch.task.target, batch.target, Packed.join([seen.mirror])).states
+        logits = seen.network.voice(batch.task.target).logits
+        # Rows of zeros agree, so the filler adds nothing.
+        first, second = (logits(each.zero_filled()).float().log_softmax(1) for each in (seen.decoded, copying))
+        return self.weight * (first.exp() * (first - second)).sum()

@@ -1,0 +1,30 @@
+"""Online back-translation: the model writes each batch's sources as it trains."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from m2scale.config import schema
+from m2scale.languages.direction import Direction
+from m2scale.model.keys import translating_modules
+from m2scale.tasks.task import Batch, Needs, Term
+
+if TYPE_CHECKING:
+    from m2scale.tasks.live import LiveTranslator
+
+
+@dataclass(frozen=True)
+class OnlineBacktranslation(Term):
+    name = "online"
+
+    route: tuple[str, ...]  # the languages that the target goes through to the source, both included
+
+    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
+        runs = frozenset(key for leg in pairwise(self.route) for key in translating_modules(*leg, shape))
+        return Needs(runs=runs, searches=len(self.route) - 1)
+
+    def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:
+        text = batch.target
+        for source, target in pairwise(self.route):
+            text = live.translate(text, source, target)
+        return replace(batch, source=text)

@@ -1,0 +1,1 @@
+"""Changes to a batch before any module sees it, one to a file."""

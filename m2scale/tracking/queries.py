@@ -1,0 +1,50 @@
+"""Reads runs back, for `compare`."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.exceptions import MlflowException
+
+from m2scale.errors import UserError, suggestion
+from m2scale.tracking.address import sqlite_file
+
+_MAX_RUNS = 1000  # compared at once: the newest
+
+
+def read_runs(uri: str, experiment: str | None) -> list[dict[str, Any]]:
+    if (database := sqlite_file(uri)) and not os.path.exists(database):
+        raise UserError(f"There is no MLflow store at {database}. Name one with --tracking-uri.")
+    try:
+        client = mlflow.MlflowClient(uri)
+        ids = {each.name: each.experiment_id for each in client.search_experiments()}
+        if experiment and experiment not in ids:
+            raise UserError(f"MLflow has no experiment '{experiment}'. {suggestion(experiment, ids)}")
+        runs = client.search_runs([ids[experiment]] if experiment else list(ids.values()), max_results=_MAX_RUNS)
+    except MlflowException as error:
+        raise UserError(f"Cannot read MLflow; check --tracking-uri. {error!s:.300}") from None
+    return [
+        {
+            "id": run.info.run_id,
+            "name": run.info.run_name,
+            "status": run.info.status,
+            "minutes": (run.info.end_time - run.info.start_time) / 60_000 if run.info.end_time else None,
+            "metrics": run.data.metrics,
+            "settings": run.data.tags | run.data.params,
+        }
+        for run in runs
+    ]
+
+
+def read_curve(uri: str, run_id: str, metric: str) -> list[tuple[int, float]]:
+    return sorted((point.step, point.value) for point in mlflow.MlflowClient(uri).get_metric_history(run_id, metric))
+
+
+def read_artifact(uri: str, run_id: str, name: str) -> bytes | None:
+    client = mlflow.MlflowClient(uri)
+    if name not in {each.path for each in client.list_artifacts(run_id, name.rpartition("/")[0])}:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        return Path(client.download_artifacts(run_id, name, folder)).read_bytes()

@@ -1,0 +1,82 @@
+"""The workers write a checkpoint or a model together, each its own modules."""
+
+import torch
+
+from m2scale import storage
+from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints, settings_of
+from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, read_tensors, write_tensors
+from m2scale.model.keys import ModuleKey
+from m2scale.parallel.engine import Tensors
+from m2scale.storage.stored_file import StoredFile
+from m2scale.training.worker import Worker
+
+Files = dict[str, StoredFile]
+
+
+def _is_writer(worker: Worker, key: ModuleKey) -> bool:
+    return worker.placement.holders[key][0] == worker.team.rank
+
+
+def _write_weights(worker: Worker, folder: str, average: int = 1) -> Files:
+    files, vocabularies = {}, worker.manifest.vocabularies
+    for key in worker.network.modules:
+        weights = worker.weights(key)  # on every holder, since ZeRO gathers its partitions here
+        if _is_writer(worker, key):
+            digests = [vocabularies[code].digest for code in key.languages(worker.config.model) if code in vocabularies]
+            weights = _averaged(worker, key, average) if average > 1 else weights
+            files[str(key)] = write_tensors(folder, f"modules/{key}", weights, " ".join(dict.fromkeys(digests)))
+    return worker.team.merge(files)
+
+
+def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
+    """Summed in fp64, so that a frozen module comes out exactly as it is."""
+    checkpoints = Checkpoints(worker.config.run_dir)
+    steps = checkpoints.steps()[:count]
+    saved = [read_tensors(checkpoints.folder(step), checkpoints.read(step).modules[str(key)]) for step in steps]
+    return {name: torch.stack([each[name] for each in saved]).double().mean(0).float() for name in saved[0]}
+
+
+def _inherited_limit(worker: Worker) -> int:
+    base = worker.config.train.init_from
+    return ModelFolder(base).index.max_tokens if base else 0
+
+
+def save_model(worker: Worker, average: int = 1) -> None:
+    folder, manifest = storage.join(worker.config.run_dir, "model"), worker.manifest
+    worker.team.gather(None)  # the checkpoints to average are complete, and the model before is published
+    own = {
+        code: StoredFile.write(folder, f"vocab/{code}", ".model", manifest.vocabulary(code).model)
+        for key in worker.network.modules
+        if key.kind == "embedding" and _is_writer(worker, key)
+        for code in key.languages(worker.config.model)
+        if code in manifest.vocabularies
+    }
+    index = ModelIndex(
+        shape=worker.config.model,
+        coverage=manifest.coverage,
+        max_tokens=max(manifest.longest_row, _inherited_limit(worker)),
+        step=worker.progress.step,
+        average=average,
+        vocabularies=worker.team.merge(own),
+        modules=_write_weights(worker, folder, average),
+    )
+    if worker.team.rank == 0:
+        index.publish(folder)
+
+
+def save_checkpoint(worker: Worker) -> None:
+    checkpoints = Checkpoints(worker.config.run_dir)
+    folder, own = checkpoints.folder(worker.progress.step), {}
+    for key, engine in worker.engines.items():
+        state = engine.optimizer_state()
+        if state and _is_writer(worker, key):
+            own[str(key)] = write_tensors(folder, f"optimizer/{key}", state)
+    checkpoint = Checkpoint(
+        progress=worker.progress,
+        settings=settings_of(worker.config),
+        data=worker.manifest.fingerprints(),
+        modules=_write_weights(worker, folder),
+        optimizers=worker.team.merge(own),
+    )
+    if worker.team.rank == 0:
+        checkpoints.publish(checkpoint, worker.config.train.keep_checkpoints)

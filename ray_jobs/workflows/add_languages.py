@@ -1,0 +1,79 @@
+"""Adds languages to a model. Each trains by itself against the frozen rest, and the results are merged."""
+
+from statistics import fmean
+from typing import Any
+
+from data_tools.corpora.listing import list_sources
+from data_tools.corpora.sources import Source
+from m2scale import storage
+from m2scale.artifacts.card import write_card
+from m2scale.artifacts.checkpoint import Checkpoints
+from m2scale.artifacts.merge import merge_models
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import Config
+from m2scale.errors import RunError
+from m2scale.evaluation.scoring import Scoring
+from m2scale.languages.direction import Direction, directions_among
+from ray_jobs.runtime.children import run_children, write_child_config
+from ray_jobs.workflows.addition_configs import addition_configs
+from ray_jobs.workflows.evaluate import evaluate_job
+from ray_jobs.workflows.job import run_dir_job
+
+
+def add_languages_job(config: Config) -> dict[str, Any]:
+    assert config.train.init_from is not None
+    base, out = ModelFolder(config.train.init_from), storage.join(config.run_dir, "model")
+    configs = addition_configs(config, base)
+    with run_dir_job(config) as job:
+        tracker = job.open_run(config)
+        tags = config.tracking.tags | {"mlflow.parentRunId": tracker.run_id}
+        jobs = {}
+        for language, child in configs.items():
+            tracked = child.model_copy(update={"tracking": child.tracking.model_copy(update={"tags": tags})})
+            jobs[language] = [["train", write_child_config(tracked)]]  # a finished one only checks its data
+        if failures := run_children(job.session, tracker.uri, jobs):
+            causes = " ".join(f"{language}: {cause}" for language, cause in failures.items())
+            raise RunError(f"Run the command again to redo only the languages that failed. {causes}")
+        job.require_lock()
+        packs = [ModelFolder(child.run_dir) for child in configs.values()]
+        merge_models([base, *packs], out, {}, new_bridge=packs[0] if config.addition.train_bridge else None)
+        write_card(out, [base, *packs])
+        report = _report(config, base, ModelFolder(out))
+        storage.write_json(storage.join(config.run_dir, "report.json"), report)
+        tracker.log_json("report.json", report)
+        tracker.log_model(out)
+    reached = {
+        code: newest.progress for code, child in configs.items() if (newest := Checkpoints(child.run_dir).newest())
+    }
+    return {
+        "model": out,
+        "steps": max(progress.step for progress in reached.values()),
+        "loss": fmean(progress.loss or 0.0 for progress in reached.values()),
+        "mlflow_run_id": tracker.run_id,
+        "languages": {
+            code: {"pack": storage.join(configs[code].run_dir, "model"), "valid_loss": progress.best_loss}
+            for code, progress in reached.items()
+        },
+        "report": report,
+    }
+
+
+def _report(config: Config, base: ModelFolder, grown: ModelFolder) -> dict[str, Any]:
+    """Which old files changed, and the new languages' scores on data.test, or else on data.valid."""
+    old, new = (model.index.modules | model.index.vocabularies for model in (base, grown))
+    changed = [name for name, file in old.items() if new[name].read(grown.location) != file.read(base.location)]
+    sources = [listed.source for listed in list_sources(config, "test") or list_sources(config, "valid")]
+    known = [[code for code in source.languages if code in grown.languages] for source in sources]
+    pairs = {pair for languages in known for pair in directions_among(languages)}
+    old_pairs = {pair for pair in pairs if set(pair) <= set(base.languages)}
+    report = {"changed_old_modules": changed, "new_directions": _scores(grown, sources, pairs - old_pairs)}
+    if changed:
+        report |= {
+            f"old_directions_{when}": _scores(model, sources, old_pairs)
+            for when, model in (("before", base), ("after", grown))
+        }
+    return report
+
+
+def _scores(model: ModelFolder, sources: list[Source], pairs: set[Direction]) -> dict[str, Any] | None:
+    return evaluate_job(Scoring(model.location), sources, sorted(pairs), tracked=False) if pairs else None

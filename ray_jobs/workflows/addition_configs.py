@@ -1,0 +1,55 @@
+"""Splits the config of an addition into one training for each new language."""
+
+from data_tools.corpora.listing import Listed, list_sources
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import Config, schema
+from m2scale.data.prepared import store_of
+from m2scale.errors import UserError, suggestion
+from m2scale.languages.direction import Direction
+from m2scale.model.keys import BRIDGE, all_modules
+
+
+def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True) -> dict[str, Config]:
+    """A training for each language that the base lacks. It sees only that language's corpora."""
+    sources = [listed for split in ("train", "valid", "test") for listed in list_sources(config, split, must_exist)]
+    training = [listed.source.languages for listed in sources if listed.split == "train"]
+    new = sorted({code for languages in training for code in languages} - set(base.languages))
+    if not new:
+        raise UserError(f"The model already has every language of data.train: {', '.join(base.languages)}.")
+    addition, configs = config.addition, {}
+    if addition.train_bridge and (len(new) > 1 or config.model.bridge.kind == "none"):
+        raise UserError(f"addition.train_bridge needs a bridge, and takes one new language, not {', '.join(new)}.")
+    if code := min(set(addition.related) - set(new), default=None):
+        raise UserError(f"addition.related names '{code}', which is not being added. {suggestion(code, new)}")
+    for language in new:
+        known = {code for languages in training if language in languages for code in languages} & set(base.languages)
+        partners = sorted(known if config.tasks.directions == "all" else known & {*base.index.coverage.hubs} or known)
+        if not partners:
+            raise UserError(f"No corpus pairs {language} with a language of the model: {', '.join(base.languages)}.")
+        own = [listed for listed in sources if language in listed.source.languages]
+        settings = config.model_dump()
+        settings["run_dir"] = storage.join(config.run_dir, "languages", language)
+        settings["data"] |= {"prepared": store_of(config), "train": [], "valid": [], "test": []}
+        for listed in own:
+            settings["data"][listed.split].append(_as_corpus(listed, config))
+        inward = [Direction(code, language) for code in partners]
+        directions = [str(each) for pair in inward for each in (pair, pair.reverse)]
+        settings["tasks"] |= {"hub": partners, "directions": directions}
+        settings["vocab"]["models"] = {code: path for code, path in config.vocab.models.items() if code == language}
+        frozen = set(all_modules(partners, config.model)) - ({BRIDGE} if addition.train_bridge else set())
+        settings["train"]["freeze"] = sorted(map(str, frozen))
+        settings["model"]["adapters"] |= {language: addition.adapter} if addition.adapter else {}
+        settings["addition"]["related"] = {code: other for code, other in addition.related.items() if code == language}
+        settings["backtranslate"]["rounds"] = 0
+        settings["cluster"]["address"] = None  # it joins the parent's cluster
+        settings["tracking"]["name"] = language
+        configs[language] = Config.model_validate(settings)
+    return configs
+
+
+def _as_corpus(listed: Listed, config: Config) -> schema.Corpus:
+    source, entry = listed.source, getattr(config.data, listed.split)[listed.corpus]
+    if source.format == "text":
+        return entry.model_copy(update={"each": None, "files": dict(zip(source.languages, source.files, strict=True))})
+    return entry.model_copy(update={"each": None, "file": source.files[0], "languages": list(source.languages)})

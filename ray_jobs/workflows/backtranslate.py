@@ -1,0 +1,155 @@
+"""Back-translation on a pool of actors. A finished shard is noted in the output folder, and never redone."""
+
+import json
+import logging
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+from data_tools.corpora import synthetic
+from data_tools.corpora.readers import read_rows
+from data_tools.corpora.sources import Source
+from data_tools.prepare.parts import split_source
+from data_tools.prepare.store import Store, run_here
+from data_tools.synthetic.backtranslation import Recipe, translate_shard
+from data_tools.synthetic.training_text import write_training_text
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import schema
+from m2scale.errors import UserError
+from m2scale.inference.loaded import LoadedModel
+from ray_jobs.runtime.pool import map_on_actors
+from ray_jobs.runtime.preflight import require_lasting, require_visible
+from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
+from ray_jobs.runtime.session import Session
+from ray_jobs.workflows.job import locked_job
+
+log = logging.getLogger(__name__)
+
+SHARD_LINES = 2000
+_SAMPLE_LINES = 300
+_REPORT_EVERY_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Backtranslation:
+    model: str
+    recipe: Recipe
+    out: str
+    device: str
+    text_from: str | None = None  # the run whose training text stands in for files; by default the model's
+
+
+class _Actor:
+    def __init__(self, work: Backtranslation, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._work = work
+        self._model = LoadedModel(ModelFolder(work.model), work.device, work.recipe.precision, max_languages=16)
+
+    def __call__(self, shard: dict[str, Any]) -> dict[str, Any]:
+        work, started = self._work, time.monotonic()
+        result = translate_shard(
+            Store(work.out), self._model, work.recipe, shard["part"], shard["language"], shard["origin"]
+        )
+        storage.write_json(storage.join(work.out, "finished", shard["name"]), result)
+        return {"seconds": time.monotonic() - started}
+
+
+def backtranslate_job(work: Backtranslation, sources: list[Source], cluster: schema.Cluster) -> dict[str, Any]:
+    require_lasting({"--out": work.out})
+    with locked_job(work.out, cluster) as job:
+        if job.session.is_private:
+            require_local_gpus(cluster)
+        shards = _shards(work, sources or _training_text(work))
+        finished = set(storage.names_in(storage.join(work.out, "finished")))
+        if pending := [shard for shard in shards if shard["name"] not in finished]:
+            _report_progress(_translate(job.session, work, pending), len(shards) - len(pending), len(shards))
+        job.require_lock()
+        files, counts = defaultdict(list), defaultdict[str, Counter[str]](Counter)
+        for shard in shards:
+            result = storage.read_json(storage.join(work.out, "finished", shard["name"]))
+            for direction, name in result["shards"].items():
+                files[direction].append(name)
+            for direction, own in result["counts"].items():
+                counts[direction].update(own)
+        kept = {direction: own.pop("kept", 0) for direction, own in counts.items()}
+        summary = {"rows": sum(kept.values()), "directions": kept, "dropped": counts, "model": work.recipe.model}
+        storage.write_json(
+            storage.join(work.out, synthetic.INDEX), {"format": synthetic.FORMAT, **summary, "shards": files}
+        )
+    return summary | {"out": work.out}
+
+
+def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict[str, Any]:
+    """From the line counts, and a timed sample of each language on one core or GPU. Nothing is written to `out`."""
+    torch.set_num_threads(1)
+    model = LoadedModel(ModelFolder(work.model), work.device, work.recipe.precision, max_languages=16)
+    rows, seconds = Counter[str](), 0.0
+    with tempfile.TemporaryDirectory() as scratch:
+        store, by_language = Store(scratch), defaultdict(list)
+        for source in sources or _training_text(replace(work, out=scratch)):
+            by_language[source.languages[0]].append(source)
+        for language, own in by_language.items():
+            counts = {source: sum(1 for _ in read_rows(source)) for source in own}
+            sample = replace(max(own, key=counts.__getitem__), lines=f":{_SAMPLE_LINES}")
+            for part in split_source(store, sample, [])["files"]:
+                for code in (language, *work.recipe.written_from(language)):
+                    model.network(code, code)  # loaded off the clock
+                started, scale = time.perf_counter(), sum(counts.values()) / len(store.table(part))
+                result = translate_shard(store, model, work.recipe, part, language, "")
+                seconds += (time.perf_counter() - started) * scale / workers
+                rows.update({name: round(found["kept"] * scale) for name, found in result["counts"].items()})
+    return {"rows": rows.total(), "directions": rows, "seconds": round(seconds, 1)}
+
+
+def _training_text(work: Backtranslation) -> list[Source]:
+    folder = ModelFolder(work.model)
+    run_dir = work.text_from or storage.parent(folder.location)
+    languages = filter(work.recipe.written_from, folder.languages)
+    return [write_training_text(run_dir, code, work.out, work.recipe.generation.via) for code in languages]
+
+
+def _shards(work: Backtranslation, sources: list[Source]) -> list[dict[str, str]]:
+    """Cut the input up, and refuse a folder that was begun with another model, setting or input."""
+    calls = [(source, list(map(storage.stamp, source.files)), SHARD_LINES) for source in sources]
+    shards = [
+        {"part": part, "language": source.languages[0], "origin": source.files[0].rpartition("/")[2]}
+        for source, result in zip(sources, Store(work.out).run(run_here, split_source, calls), strict=True)
+        for part in result["files"]
+    ]
+    now = work.recipe.model_dump(mode="json") | {"input": storage.digest(json.dumps(shards).encode())}
+    note = storage.join(work.out, "job.json")
+    before = storage.read_json(note) if storage.names_in(storage.join(work.out, "finished")) else now
+    if changed := [key for key in now if now[key] != before.get(key)]:
+        raise UserError(
+            f"{work.out} was begun with another {' and '.join(changed)}. Change it back, or use a new --out."
+        )
+    storage.write_json(note, now)
+    return [shard | {"name": f"{number:08d}.json"} for number, shard in enumerate(shards)]
+
+
+def _translate(session: Session, work: Backtranslation, shards: list[dict[str, str]]) -> Iterator[float]:
+    """Yields what each finished shard cost the pool: its seconds over the number of actors."""
+    resources = worker_resources(session)
+    if not session.is_private:
+        require_visible(session, {"--out": work.out})
+    actors = min(len(shards), wait_for_workers(session, resources, lambda: False))
+    for result in map_on_actors(session, _Actor, (work, int(resources["CPU"])), shards, actors, resources):
+        yield result["seconds"] / actors
+
+
+def _report_progress(costs: Iterator[float], done_before: int, total: int) -> None:
+    """The estimate rests on the shards' own times, since the clock's would include starting the actors."""
+    reported = time.monotonic()
+    for count, spent in enumerate(accumulate(costs), start=1):
+        if count == 1 or time.monotonic() - reported > _REPORT_EVERY_SECONDS:
+            reported = time.monotonic()
+            left = timedelta(seconds=round(spent / count * (total - done_before - count)))
+            log.info("%d of %d shards, %s left.", done_before + count, total, left)

@@ -1,0 +1,81 @@
+"""Rounds of back-translation: generate, train, evaluate. Each stage resumes by itself, so the whole does too."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from data_tools.corpora.listing import list_sources
+from data_tools.prepare.pipeline import Preparation
+from data_tools.synthetic.backtranslation import Recipe, choose_directions
+from m2scale import storage
+from m2scale.artifacts.card import write_card
+from m2scale.artifacts.merge import merge_models
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config import Config
+from m2scale.data.prepared import store_of
+from m2scale.evaluation.scoring import Scoring
+from m2scale.languages.direction import Direction
+from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job
+from ray_jobs.workflows.evaluate import evaluate_job
+from ray_jobs.workflows.job import run_dir_job
+from ray_jobs.workflows.prepare import run_preparation
+from ray_jobs.workflows.train import Outcome
+
+log = logging.getLogger(__name__)
+
+
+def rounds_job(config: Config, train: Callable[[Config], Outcome]) -> Outcome:
+    """With no train.init_from, round 0 trains the first model. The last round's is copied to RUN_DIR/model."""
+    preparation, out = Preparation(config), storage.join(config.run_dir, "model")
+    with run_dir_job(config) as job:
+        run_preparation(preparation, job.session)  # its text is what each round translates
+        job.session.close()  # each stage starts its own
+        tracker, model = job.open_run(config), config.train.init_from
+        for number in range(1 if model else 0, config.backtranslate.rounds + 1):
+            log.info("Round %d of %d.", number, config.backtranslate.rounds)
+            run_dir, settings = storage.join(config.run_dir, f"round-{number}"), config.model_dump()
+            settings["tracking"]["tags"] |= {"mlflow.parentRunId": tracker.run_id}
+            settings["data"]["prepared"], settings["train"]["init_from"] = store_of(config), model
+            if model:
+                folder = storage.join(run_dir, "synthetic")
+                made = _generate(config, ModelFolder(model), folder)
+                settings["data"]["train"].append({"file": folder})
+                settings["tracking"]["tags"] |= {f"synthetic.{key}": str(value) for key, value in made.items()}
+            settings["tracking"]["name"], settings["backtranslate"]["rounds"] = f"round {number}", 0
+            outcome = train(Config.model_validate(settings | {"run_dir": run_dir}))
+            model = outcome.model
+            tracker.log_metrics(_test_scores(config, run_dir), number, time.time())
+        job.require_lock()
+        merge_models([ModelFolder(outcome.model)], out, prefer={})
+        write_card(out, [ModelFolder(outcome.model)])
+        tracker.log_model(out)
+    return replace(outcome, model=out, mlflow_run_id=tracker.run_id)
+
+
+def _generate(config: Config, model: ModelFolder, out: str) -> dict[str, Any]:
+    """Returns what links the data to the model that made it."""
+    settings = config.backtranslate
+    if settings.generation.via:
+        model.require_language(settings.generation.via)
+    directions = choose_directions(model, list(map(Direction.parse, settings.directions)), set(), settings.forward)
+    recipe = Recipe.model_validate(
+        settings.model_dump(exclude={"rounds"}) | {"model": model.digest, "directions": directions}
+    )
+    work = Backtranslation(model.location, recipe, out, config.cluster.device, text_from=config.run_dir)
+    link = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": model.digest}
+    note = storage.join(storage.parent(model.location), "run.json")
+    return link | ({"model_run": storage.read_json(note)["mlflow_run_id"]} if storage.exists(note) else {})
+
+
+def _test_scores(config: Config, run_dir: str) -> dict[str, float]:
+    """Scored again only if the round's model has changed."""
+    if not config.data.test:
+        return {}
+    model = ModelFolder(run_dir)
+    out = storage.join(run_dir, "scores", model.digest[:8])
+    if not storage.exists(storage.join(out, "scores.json")):
+        evaluate_job(Scoring(model.location), [listed.source for listed in list_sources(config, "test")], out=out)
+    scores = storage.read_json(storage.join(out, "scores.json"))
+    return {f"test/{name}": value for name, value in scores.items() if name.endswith("_bleu") and value is not None}

@@ -1,0 +1,78 @@
+"""What a training tells MLflow."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from m2scale import storage
+from m2scale.artifacts.checkpoint import may_change_on_resume
+from m2scale.config import Config
+from m2scale.config.schema import flatten
+from m2scale.data.prepared import settings_digest
+from m2scale.training.events import Artifact, Event, Notice, Record, Samples, Started
+from m2scale.training.journal import clear_journal, read_journal
+
+if TYPE_CHECKING:
+    from m2scale.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+
+class RunLog:
+    def __init__(
+        self,
+        config: Config,
+        resuming: bool,
+        open_run: Callable[[Config, str, bool], "Tracker"],
+        show: Callable[[Event], None],
+    ) -> None:
+        self._config, self._resuming, self._open_run, self._show = config, resuming, open_run, show
+        # A tracking URI can hold a password.
+        self._settings = {key: value for key, value in config.flat().items() if key != "tracking.uri"}
+        self._fixed = {key: value for key, value in self._settings.items() if not may_change_on_resume(key)}
+
+    @cached_property
+    def tracker(self) -> "Tracker":
+        """The run opens at its first use."""
+        identity = storage.digest(f"{self._fixed} {settings_digest(self._config)}".encode())
+        tracker = self._open_run(self._config, identity, self._resuming)
+        if not self._resuming:
+            clear_journal(self._config.run_dir)
+        return tracker
+
+    def begin(self, report: dict[str, Any]) -> None:
+        settings = self._settings
+        changeable = {key: value for key, value in settings.items() if key not in self._fixed}
+        self.tracker.log_settings(self._fixed, changeable | self._config.tracking.tags)
+        self.tracker.log_json(f"config/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.json", settings)
+        self.tracker.log_json("data/report.json", report)
+        if not self.tracker.logged_step:
+            corpora = {str(n): {"kept": c["kept"], "dropped": c["dropped"]} for n, c in enumerate(report["corpora"])}
+            counts = flatten({"corpus": corpora, "direction": report["directions"], "language": report["languages"]})
+            self.tracker.log_metrics({f"data/{key}": value for key, value in counts.items()}, 0, time.time())
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Send the records that were saved with a checkpoint but never arrived."""
+        for record in read_journal(self._config.run_dir, self.tracker.logged_step):
+            self.tracker.log_step(record.step, record.time, record.metrics)
+
+    def on_event(self, event: Event) -> None:
+        self._show(event)
+        match event:
+            case Record():
+                self.tracker.log_step(event.step, event.time, event.metrics)
+            case Started():
+                workers = len(event.plan["workers"])
+                self.tracker.log_settings(
+                    {}, {"precision": event.plan["precision"], "device": event.device, "workers": workers}
+                )
+                self.tracker.log_json("plan.json", event.plan)
+            case Artifact():
+                self.tracker.log_file(event.location, storage.parent(event.location).rpartition("/")[2])
+            case Samples():
+                self.tracker.log_json(f"samples/step-{event.step:08d}.json", event.translations)
+            case Notice():
+                log.warning("%s", event.text)

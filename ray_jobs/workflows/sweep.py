@@ -1,0 +1,72 @@
+"""A sweep: variants of one config, each trained and scored with several seeds."""
+
+import json
+import re
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from m2scale import storage
+from m2scale.artifacts.base_model import load_run_config
+from m2scale.config import Config, schema
+from m2scale.config.loading import checked, read_tree
+from m2scale.errors import RunError, UserError
+from m2scale.tracking.address import tracking_uri
+from ray_jobs.runtime.children import run_children, write_child_config
+from ray_jobs.runtime.preflight import require_lasting, require_lasting_store
+from ray_jobs.workflows.job import locked_job
+
+Seeds = Annotated[list[schema.Seed], Field(min_length=1)]
+
+
+class Sweep(schema.Section):
+    config: schema.Location
+    run_dir: schema.Location
+    seeds: Seeds = Field([1])
+    settings: dict[str, Any] = Field({})  # for every variant, by dotted key
+    variants: Annotated[dict[str, dict[str, Any] | None], Field(min_length=1)]
+
+
+def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, Config]]:
+    """The sweep's folder, and a checked config for each variant and seed."""
+    location = storage.absolute(location)
+    sweep, here = checked(Sweep, read_tree(location), location), storage.parent(location)
+    given = [override.removeprefix("run_dir=") for override in overrides if override.startswith("run_dir=")]
+    folder = storage.absolute(given[-1]) if given else storage.absolute(sweep.run_dir, here)
+    require_lasting({"run_dir": folder})
+    configs: dict[str, Config] = {}
+    for variant, own in sweep.variants.items():
+        settings = sweep.settings | (own or {})
+        seeds = settings.pop("seeds", sweep.seeds)
+        for seed in seeds if isinstance(seeds, list) else [seeds]:
+            name = f"{re.sub(r'[^A-Za-z0-9_+-]+', '-', variant)}-seed{seed}"
+            if name in configs:
+                raise UserError(f"{location}: two runs would share the folder {name}. Rename a variant.")
+            fixed = {"seed": seed, "tracking.name": f"{variant}, seed {seed}", "tracking.tags.variant": variant}
+            changes = [f"{key}={json.dumps(value)}" for key, value in (settings | fixed).items()]
+            places = [f"data.prepared={folder}/prepared", *changes, *overrides, f"run_dir={folder}/{name}"]
+            configs[name] = load_run_config(storage.absolute(sweep.config, here), places)
+    return folder, configs
+
+
+def sweep_job(folder: str, configs: dict[str, Config]) -> None:
+    first = next(iter(configs.values()))
+    require_lasting_store(first)
+    with locked_job(folder, first.cluster) as job:
+        jobs = {name: commands for name, config in configs.items() if (commands := _remaining_commands(config))}
+        if jobs and (failures := run_children(job.session, tracking_uri(first.tracking.uri), jobs)):
+            causes = " ".join(f"{name}: {cause}" for name, cause in failures.items())
+            raise RunError(f"Run the sweep again to redo only the runs that failed. {causes}")
+
+
+def _remaining_commands(config: Config) -> list[list[str]]:
+    """None for a run that has finished with these very settings."""
+    config = config.model_copy(update={"cluster": config.cluster.model_copy(update={"address": None})})
+    scores, file = storage.join(config.run_dir, "scores"), storage.join(config.run_dir, "config.json")
+    before = storage.read_bytes(file) if storage.exists(file) else None
+    if storage.read_bytes(write_child_config(config)) != before:
+        storage.remove(scores)
+    if storage.exists(storage.join(scores, "analysis.json")):
+        return []
+    scoring = [[command, config.run_dir, "--config", file, "--out", scores] for command in ("evaluate", "analyze")]
+    return [["train", file], *(scoring if config.data.test else [])]

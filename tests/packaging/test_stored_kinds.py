@@ -1,0 +1,73 @@
+"""Every kind of thing that the release of format 1 stored. Never regenerate these files; add new ones beside them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from m2scale import Translator
+from m2scale.artifacts.base_model import load_run_config
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.training.events import Record
+from tests.support.corpora import stored_texts
+from tests.support.runs import make_plan, train_plainly
+
+STORED = Path(__file__).with_name("format-1-kinds")
+EXPECTED = json.loads((STORED / "translations.json").read_text())
+
+
+def assert_translates_as_before(folder, name):
+    source, target, translations = EXPECTED[name].values()
+    lines = (STORED / f"text/valid.{source}").read_text().splitlines()
+    assert Translator.load(folder, "cpu").translate(lines, source, target) == translations
+
+
+@pytest.mark.parametrize("name", EXPECTED, ids=["TAB", "SEL with an adapter", "no bridge and a group", "pack"])
+def test_each_kind_of_model_gives_the_same_translations(name):
+    assert_translates_as_before(STORED / name, name)
+
+
+def test_the_pack_merges_with_its_base(cli, tmp_path):
+    assert cli("merge", STORED / "run", STORED / "pack", "--out", tmp_path / "merged")[0] == 0
+    for name in ("run", "pack"):
+        assert_translates_as_before(tmp_path / "merged", name)
+
+
+def test_a_checkpoint_of_the_default_method_resumes(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "copy")
+    events = train_plainly(load_run_config(str(folder / "config.yaml"), ["train.steps=151"]))[0]
+    (record,) = (event for event in events if isinstance(event, Record))
+    assert (events[0].step, record.step) == (150, 151)
+    before = json.loads((STORED / "run/checkpoints/step-00000150/checkpoint.json").read_text())["progress"]
+    assert record.metrics["valid_loss"] == pytest.approx(before["best_loss"], abs=0.05)
+    assert "loss/alignment" in record.metrics
+
+
+def test_the_synthetic_rows_train_the_model_on(tmp_path):
+    corpora = f"data.train=[{{files: {{en: valid.en, qaa: valid.qaa, qab: valid.qab}}}}, {{file: {STORED}/synthetic}}]"
+    settings = [f"run_dir={tmp_path}", f"train.init_from={STORED}/run", corpora, "data.valid=[]", "train.steps=2"]
+    config = load_run_config(str(STORED / "config.yaml"), settings)
+    real = (STORED / "text/valid.qaa").read_text().splitlines()
+    assert stored_texts(make_plan(config).manifest, "qab>qaa", "qaa") == real
+    train_plainly(config)
+    assert ModelFolder(str(tmp_path)).index.coverage.synthetic == [("qab", "qaa")]
+
+
+_PREDICT = """
+import json, sys, mlflow, pandas
+lines = open(sys.argv[2]).read().splitlines()
+table = pandas.DataFrame({"text": lines, "source": "qaa", "target": "qab"})
+print(json.dumps([mlflow.pyfunc.load_model(sys.argv[1]).predict(table), sys.modules["m2scale"].__file__]))
+"""
+
+
+@pytest.mark.parametrize("first", ["", "from m2scale import Translator"], ids=["fresh", "after importing m2scale"])
+def test_the_logged_mlflow_model_predicts(tmp_path, first):
+    shutil.unpack_archive(STORED / "logged-model.tar.xz", tmp_path, filter="data")
+    command = [sys.executable, "-c", first + _PREDICT, tmp_path / "logged", STORED / "text/valid.qaa"]
+    translations, code = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    assert translations == EXPECTED["run"]["translations"]
+    assert code.startswith(str(tmp_path)) == (not first)  # a fresh process runs the code that was logged with it
