@@ -3,7 +3,6 @@
 The weights are random and the end token is ruled out, so both sides write the same number of tokens.
 """
 
-import gzip
 import json
 import sys
 import time
@@ -17,7 +16,6 @@ from benchmarks.harness import SHAPE, Bench, Contender, compare, ratio
 from benchmarks.peers.install import python_of
 from benchmarks.rounds import answer
 from data_tools.prepare.pipeline import Preparation
-from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, write_tensors
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
@@ -90,7 +88,7 @@ def _write_model(bench: Bench) -> Path:
     np.savez(
         folder / "weights.npz", bias=bias, positions=sinusoids(torch.arange(256), config.model.width).numpy(), **arrays
     )
-    lines = gzip.decompress(storage.read_bytes(f"{bench.multi30k}/test_2016_flickr.en.gz")).decode().splitlines()
+    lines = bench.lines("test_2016_flickr", "en")
     job = {"sources": list(map(vocabularies["en"].encode, lines)), "length": LENGTH}
     (folder / "job.json").write_text(json.dumps(job | {"layers": SHAPE["encoder_layers"], "heads": SHAPE["heads"]}))
     return folder

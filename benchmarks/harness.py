@@ -14,6 +14,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from data_tools.corpora.lines import read_lines
 from m2scale.config import Config, load_config
 
 ROOT = Path(__file__).parents[1]
@@ -40,10 +41,14 @@ class Bench:
         YAML().dump(common | settings | {"data": data}, self.scratch / f"{name}.yaml")
         return str(self.scratch / f"{name}.yaml")
 
+    def lines(self, split: str, language: str) -> list[str]:
+        return list(read_lines(f"{self.multi30k}/{split}.{language}.gz"))
+
     def bilingual(self) -> Config:
         """English to German, with no bridge."""
         settings = {
             "data": {"train": [{"files": {"en": "train.en.gz", "de": "train.de.gz"}}]},
+            "method": "published",  # Adam, as the peers have
             "tasks": {"directions": ["en:de"], "denoise": "none"},
             "model": SHAPE | {"bridge": {"kind": "none"}},
             "train": {"batch_tokens": BATCH_TOKENS},

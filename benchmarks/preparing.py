@@ -1,6 +1,5 @@
 """`prepare` on 1M and 10M generated pairs, beside bare SentencePiece; then how fast training starts on them."""
 
-import gzip
 import shutil
 import sys
 import time
@@ -12,7 +11,6 @@ import sentencepiece
 
 from benchmarks import commands
 from benchmarks.harness import CORES, Bench
-from m2scale import storage
 from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
 
@@ -24,8 +22,7 @@ def _generate(bench: Bench, pairs: int) -> dict[str, str]:
     """Each pair joins the first half of one Multi30k pair to the second half of another."""
     files = {}
     for language in ("en", "de"):
-        text = gzip.decompress(storage.read_bytes(f"{bench.multi30k}/train.{language}.gz")).decode()
-        rows = [line.split() for line in text.splitlines()]
+        rows = [line.split() for line in bench.lines("train", language)]
         heads, tails = [" ".join(r[: len(r) // 2]) for r in rows], [" ".join(r[len(r) // 2 :]) for r in rows]
         draw, files[language] = np.random.default_rng(0), str(bench.scratch / f"generated-{pairs}.{language}")
         with open(files[language], "w") as file:

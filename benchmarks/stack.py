@@ -38,8 +38,7 @@ def _multi30k(bench: Bench, name: str, languages: dict[str, str], **settings: An
         for number, (code, text) in enumerate(languages.items())
     ]
     cluster = {"device": bench.device, "cpus_per_worker": 1, "address": "local"}
-    published = {"tasks": {"denoise_hub": False}, "loss": {"alignment": 0}}
-    return bench.config_file(name, {"data": {"train": corpora}, "cluster": cluster} | published | settings)
+    return bench.config_file(name, {"data": {"train": corpora}, "cluster": cluster, "method": "published"} | settings)
 
 
 def overhead(bench: Bench) -> dict[str, Any]:

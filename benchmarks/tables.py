@@ -78,6 +78,16 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
     "memory": lambda r: _table(
         ["step", *r["peak_memory_mb_by_step"]], [["peak, MB", *r["peak_memory_mb_by_step"].values()]]
     ),
+    "learning": lambda r: _table(
+        ["", "seconds", "BLEU"],
+        [
+            *(
+                [name, f"{'' if x['reached'] else 'ended at '}{x['seconds']}", x["bleu"]]
+                for name, x in r["learning"].items()
+            ),
+            ["**best of eole / m2scale**", f"**{r['sooner_than_eole']:.2f}**", ""],
+        ],
+    ),
     "preparing": lambda r: f"{_by_column(r['preparing'])}\n\n{_by_column(r['start_up'])}",
     "languages": lambda r: (
         f"{_by_column(r['languages'])}\n\n"

@@ -1,6 +1,7 @@
 """Small generated languages for the demo and the tests. They say the same things with other words in another order."""
 
 import random
+from collections.abc import Callable
 from pathlib import Path
 
 # Word order, and whether an adjective comes before its noun. The codes are from ISO 639's private-use range.
@@ -12,6 +13,7 @@ _ENGLISH = {
     "number": "one two three four five",
 }
 _SOUNDS = {"qaa": ("ktmn", "aiu"), "qab": ("bdrl", "eoa"), "qac": ("szvg", "yio")}
+_MOST_CLAUSES = 5
 
 Meaning = dict[str, list[tuple[str, int]]]  # by role: (word class, which word)
 
@@ -49,11 +51,24 @@ def generate(count: int, seed: int) -> dict[str, list[str]]:
     return texts
 
 
-def write_corpora(folder: Path, languages: list[str], pairs: int) -> dict[str, list[dict[str, dict[str, str]]]]:
+def generate_long(count: int, seed: int) -> dict[str, list[str]]:
+    """Lines of up to five sentences, each after a made-up name that is the same in every language."""
+    draw, clauses = random.Random(seed), generate(_MOST_CLAUSES * count, seed)
+    texts: dict[str, list[str]] = {language: [] for language in clauses}
+    for first in range(0, _MOST_CLAUSES * count, _MOST_CLAUSES):
+        names = ["".join(draw.choices("FHJQWXZ0123456789", k=3)) for _ in range(draw.randint(1, _MOST_CLAUSES))]
+        for language, own in clauses.items():
+            texts[language].append(" ".join(f"{name}: {own[first + n]};" for n, name in enumerate(names)))
+    return texts
+
+
+def write_corpora(
+    folder: Path, languages: list[str], pairs: int, make: Callable[[int, int], dict[str, list[str]]] = generate
+) -> dict[str, list[dict[str, dict[str, str]]]]:
     """English-centric training files that share no draw, and multi-way held-out ones. Returns the config's `data`."""
 
     def write(name: str, codes: list[str], count: int, seed: int) -> dict[str, dict[str, str]]:
-        texts = generate(count, seed)
+        texts = make(count, seed)
         for code in codes:
             (folder / f"{name}.{code}").write_text("".join(f"{line}\n" for line in texts[code]))
         return {"files": {code: f"{name}.{code}" for code in codes}}

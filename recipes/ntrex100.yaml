@@ -13,8 +13,8 @@ data:
         srp-Cyrl, ssw, swa, swe, tah, tam, tat, tel, tgk-Cyrl, tha, ton, tsn, tuk, tur, ukr, urd, uzb, ven,
         wol, xho, zho-CN, zul]
 vocab: {size: 1000}
-tasks: {hub: eng, denoise_hub: false}
-loss: {alignment: 0}
+method: published
+tasks: {hub: eng}
 model: {preset: tiny, tie_output: true}
 train: {steps: 750, batches_per_step: 4, batch_tokens: 512, learning_rate: 0.005, warmup_steps: 50, log_every: 75}
 cluster: {workers: 4}

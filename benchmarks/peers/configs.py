@@ -1,6 +1,5 @@
 """The peers' configs for the same text, pieces, shape, batch size, dropout and optimizer as ours."""
 
-import gzip
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import sentencepiece
 from ruamel.yaml import YAML
 
 from benchmarks.harness import BATCH_TOKENS, SHAPE, Bench
-from m2scale import storage
+from m2scale.config.presets import underlay
 from m2scale.data.prepared import Manifest
 
 _OPTIMIZER = {"optim": "adam", "adam_beta2": 0.98, "learning_rate": 1e-4, "max_grad_norm": 1.0, "label_smoothing": 0.1}
@@ -20,9 +19,9 @@ def write_pieces(bench: Bench, manifest: Manifest) -> None:
     """The peers get the text already cut into our pieces, so that neither side tokenizes while it is timed."""
     for language in ("en", "de"):
         model = sentencepiece.SentencePieceProcessor(model_proto=manifest.vocabulary(language).model)
-        lines = gzip.decompress(storage.read_bytes(f"{bench.multi30k}/train.{language}.gz")).decode().splitlines()
-        pieces = model.encode([" ".join(line.split()) for line in lines], out_type=str)
-        (bench.scratch / f"pieces.{language}").write_text("".join(" ".join(row) + "\n" for row in pieces))
+        for split, stem in (("train", "pieces"), ("val", "valid")):
+            pieces = model.encode([" ".join(line.split()) for line in bench.lines(split, language)], out_type=str)
+            (bench.scratch / f"{stem}.{language}").write_text("".join(" ".join(row) + "\n" for row in pieces))
         vocabulary = (f"{model.id_to_piece(piece)}\t{len(model) - piece}\n" for piece in range(1, len(model)))
         (bench.scratch / f"vocab.{language}").write_text("".join(vocabulary))
 
@@ -36,7 +35,7 @@ def _gpu(bench: Bench) -> dict[str, Any]:
     return {"world_size": 1, "gpu_ranks": [0]} if bench.device == "cuda" else {}
 
 
-def eole_config(bench: Bench, precision: str, autocast: bool) -> Path:
+def eole_config(bench: Bench, precision: str, autocast: bool, changes: dict[str, Any] | None = None) -> Path:
     folder = bench.scratch
     settings = {
         "data": {"corpus": {"path_src": f"{folder}/pieces.en", "path_tgt": f"{folder}/pieces.de"}},
@@ -62,7 +61,7 @@ def eole_config(bench: Bench, precision: str, autocast: bool) -> Path:
             "num_workers": 0,
         },
     }
-    return _written(folder / f"eole-{precision}-{autocast}.yaml", settings)
+    return _written(folder / f"eole-{precision}-{autocast}.yaml", underlay(changes, settings))
 
 
 def mammoth_config(bench: Bench, precision: str) -> Path:

@@ -23,6 +23,7 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
         "hubs": index.coverage.hubs,
         "supervised": list(map(str, index.coverage.directions)),
         "synthetic": list(map(str, index.coverage.synthetic)),
+        "method": index.method,
         "vocabularies": sizes,
         "parameters": sum(spec_for(key, index.shape, sizes).parameters() for key in all_modules(sizes, index.shape)),
         "shape": index.shape.model_dump(exclude={"preset"}),
@@ -40,7 +41,7 @@ def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping
         }
         for corpus in report["corpora"]
     ]
-    wanted = {"seed": True, "vocab": {"size", "kind"}, "tasks": True, "loss": True, "train": True}
+    wanted = {"seed": True, "method": True, "vocab": {"size", "kind"}, "tasks": True, "loss": True, "train": True}
     settings = config.model_dump(mode="json", include=wanted, exclude={"train": {"init_from"}})  # type: ignore[arg-type]
     scores = {name: round(value, 3) for name, value in metrics.items() if name.startswith("valid_")}
     parts = {"Data": corpora, "Settings": settings, "Validation scores (BLEU is greedy, on a sample)": scores or None}

@@ -2,17 +2,19 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from m2scale import storage
 from m2scale.config import Config
+from m2scale.config.presets import METHODS, UNRECORDED_METHOD
+from m2scale.config.schema import flatten
 from m2scale.data.prepared import Manifest
 from m2scale.errors import DamagedFileError, UserError
 from m2scale.storage.stored_file import StoredFile
 
-FORMAT = 1
+FORMAT = 2
 _INDEX = "checkpoint.json"
 
 # These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
@@ -67,6 +69,13 @@ class Checkpoint(BaseModel):
     data: dict[str, str]
     modules: dict[str, StoredFile]
     optimizers: dict[str, StoredFile]
+
+    @model_validator(mode="after")
+    def _upgrade(self) -> Self:
+        """Format 1 had one method, and not the settings in which the methods differ."""
+        if self.format == 1:
+            self.settings = {"method": UNRECORDED_METHOD} | flatten(METHODS[UNRECORDED_METHOD]) | self.settings
+        return self
 
     def require_fit(self, config: Config, manifest: Manifest | None = None) -> None:
         now = settings_of(config)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from m2scale import storage
 from m2scale.config import schema
+from m2scale.config.presets import UNRECORDED_METHOD
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.coverage import Coverage
@@ -19,7 +20,7 @@ from m2scale.storage.stored_file import StoredFile
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "model.json"
 
 
@@ -38,6 +39,7 @@ def read_tensors(folder: str, file: StoredFile) -> dict[str, "Tensor"]:
 
 class ModelIndex(BaseModel):
     format: int = FORMAT
+    method: str = UNRECORDED_METHOD  # it gives the defaults for training on
     shape: schema.Model
     coverage: Coverage
     max_tokens: int  # the longest sentence that training could hold

@@ -11,7 +11,7 @@ from m2scale.errors import UserError
 
 def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train the config's new languages, in parallel, without changing the model's own."""
-    from m2scale.artifacts.base_model import load_run_config
+    from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_addition
     from ray_jobs.workflows.add_languages import add_languages_job
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Clean the corpora, train the vocabularies and write the shards."""
-    from m2scale.artifacts.base_model import load_run_config
+    from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_report
     from ray_jobs.workflows.prepare import prepare_job
 
@@ -29,8 +29,8 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show which worker would hold what, with memory, traffic and epochs."""
-    from m2scale.artifacts.base_model import load_run_config
     from m2scale.artifacts.model_folder import ModelFolder
+    from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_plan
     from ray_jobs.workflows.addition_configs import addition_configs
 
@@ -70,7 +70,7 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
 
 def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train a model. It prepares the data if needed, and resumes by itself."""
-    from m2scale.artifacts.base_model import load_run_config
+    from m2scale.artifacts.run_config import load_run_config
 
     settings = load_run_config(config, overrides or [])
     if settings.backtranslate.rounds:

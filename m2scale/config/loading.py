@@ -22,8 +22,10 @@ _PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "clust
 _SQLITE = "sqlite:///"
 
 
-def load_config(location: str, overrides: Sequence[str] = (), shape: Model | None = None) -> Config:
-    """`shape` gives the defaults of the `model` section, in place of a preset."""
+def load_config(
+    location: str, overrides: Sequence[str] = (), shape: Model | None = None, method: str | None = None
+) -> Config:
+    """`shape` gives the defaults of the `model` section, in place of a preset; and `method` that of its key."""
     location = storage.absolute(location)
     tree = read_tree(location)
     if isinstance(tree.get("data"), dict):
@@ -38,6 +40,8 @@ def load_config(location: str, overrides: Sequence[str] = (), shape: Model | Non
     given = tree.get("model") or {}
     if shape and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
         tree["model"] = shape.model_dump() | given | {"bridge": shape.bridge.model_dump() | given.get("bridge", {})}
+    if method:
+        tree.setdefault("method", method)
     return checked(Config, tree, location)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from m2scale.config.presets import BRIDGE_LAYERS, FIXED_QUERIES, METHODS, SIZES, underlay
 from m2scale.config.values import (
     Count,
     DirectionName,
@@ -25,17 +26,6 @@ from m2scale.config.values import (
 )
 
 MAX_BEAM = 64
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {"width": 64, "feed_forward": 256, "heads": 4, "encoder_layers": 2, "decoder_layers": 2},
-    "small": {"width": 128, "feed_forward": 512, "heads": 4, "encoder_layers": 2, "decoder_layers": 2},
-    "base": {"width": 256, "feed_forward": 1024, "heads": 8, "encoder_layers": 6, "decoder_layers": 6},
-}
-BRIDGE_PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {"layers": 1, "queries": 12},
-    "small": {"layers": 2, "queries": 24},
-    "base": {"layers": 3, "queries": 50},
-}
 
 
 class Corpus(Section):
@@ -105,6 +95,7 @@ class Tasks(Section):
     pick: Literal["quota", "random"] = "quota"
     temperature: Annotated[float, Field(ge=0.1)] | None = None
     denoise_weight: Positive = 1.0
+    denoise_size: Annotated[float, Field(gt=0, le=1)] = 0.3
     synthetic_ratio: Positive | None = None
     tag_synthetic: bool = False
     online: Literal["none", "direct", "hub"] = "none"
@@ -119,15 +110,26 @@ class Tasks(Section):
 class Loss(Section):
     denoising: Positive = 1.0
     synthetic: Positive = 1.0
-    alignment: Weight = 0.5
+    alignment: Weight = 0.8
     consistency: Weight = 0.0
 
 
 class Bridge(Section):
     kind: Literal["tab", "sel", "none"] = "tab"
     layers: Layers
-    queries: Size
+    queries: Size | Literal["tokens"] = "tokens"
     learned_queries: bool = True
+
+    @property
+    def fixed_length(self) -> int:
+        """The vectors in every memory; 0 if a memory is as long as its sentence."""
+        return self.queries if self.kind == "tab" and isinstance(self.queries, int) else 0
+
+    @model_validator(mode="after")
+    def _sinusoids_are_a_fixed_number(self) -> Self:
+        if self.queries == "tokens" and not self.learned_queries:
+            raise ValueError("learned_queries: false needs a fixed number of queries")
+        return self
 
 
 Kind = Literal["embedding", "encoder", "decoder"]
@@ -162,11 +164,13 @@ class Model(Section):
     def _fill_from_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        preset = given["preset"] if str(given.get("preset")) in PRESETS else "base"
+        preset = given["preset"] if str(given.get("preset")) in SIZES else "base"
         bridge = given.get("bridge") or {}
         if isinstance(bridge, dict):
-            bridge = BRIDGE_PRESETS[preset] | bridge
-        return PRESETS[preset] | given | {"bridge": bridge}
+            bridge = {"layers": BRIDGE_LAYERS[preset]} | bridge
+            if bridge.get("queries", "fixed" if bridge.get("learned_queries") is False else "") == "fixed":
+                bridge["queries"] = FIXED_QUERIES[preset]
+        return SIZES[preset] | given | {"bridge": bridge}
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -184,15 +188,20 @@ class Train(Section):
     batch_tokens: Count = 4096
     batches_per_step: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     micro_batch_tokens: Count = 8192
+    optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: Positive = 0.002
+    embedding_rate: Positive = 3.0
     warmup_steps: Annotated[int, Field(ge=0)] = 4000
     schedule: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
+    muon_momentum: Probability = 0.9
+    muon_decay: Weight = 0.1
     adam_betas: tuple[Probability, Probability] = (0.9, 0.98)
     adam_epsilon: Positive = 1e-8
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     clip_norm: Annotated[float, Field(ge=0)] = 1.0
     label_smoothing: Probability = 0.1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    start_alike: bool = True
     init_from: Location | None = None
     freeze: Names = []
     log_every: Count = 10
@@ -272,9 +281,13 @@ class Tracking(Section):
     tags: dict[Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=250)], str] = {}
 
 
+Method = Literal["flexible", "fixed", "published"]
+
+
 class Config(Section):
     run_dir: Location
     seed: Seed = 1
+    method: Method = "flexible"
     data: Data
     vocab: Vocab = Vocab()
     tasks: Tasks = Tasks()
@@ -285,6 +298,11 @@ class Config(Section):
     addition: Addition = Addition()
     cluster: Cluster = Cluster()
     tracking: Tracking = Tracking()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_method(cls, given: Any) -> Any:
+        return underlay(given, METHODS.get(str(given.get("method")), {})) if isinstance(given, dict) else given
 
     def flat(self) -> dict[str, Any]:
         """The settings by dotted key. A list is one value."""

@@ -23,7 +23,7 @@ class Sentences:
         return len(self.lengths)
 
     def __getitem__(self, rows: slice) -> "Sentences":
-        first = self.lengths[: rows.start].sum()
+        first = self.lengths[: rows.start or 0].sum()
         return Sentences(self.tokens[first : first + self.lengths[rows].sum()], self.lengths[rows])
 
     def owners(self) -> np.ndarray:

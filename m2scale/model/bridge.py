@@ -1,4 +1,4 @@
-"""The Transformer attention bridge (TAB)."""
+"""The Transformer attention bridge (TAB): queries read the encoder's output, and decoders see only the result."""
 
 import numpy as np
 import torch
@@ -11,12 +11,24 @@ from m2scale.model.layers import BridgeLayer, sinusoids
 from m2scale.model.packed import Memory, Packed
 
 
-class AttentionBridge(nn.Module):
-    """The TAB: learned queries read the encoder's output, so every sentence becomes the same number of vectors."""
+class TokenBridge(nn.Module):
+    """Each token's state, with a learned offset, is a query. The memory is as long as the sentence."""
 
     def __init__(self, shape: schema.Model) -> None:
         super().__init__()
-        queries = sinusoids(torch.arange(shape.bridge.queries), shape.width)
+        self.offset = nn.Parameter(torch.zeros(shape.width))
+        self.layers = nn.ModuleList(BridgeLayer(shape) for _ in range(shape.bridge.layers))
+
+    def forward(self, encoded: Packed) -> Memory:
+        return _read(self.layers, Packed(encoded.states + self.offset, encoded.layout), encoded)
+
+
+class FixedBridge(nn.Module):
+    """As published: every sentence meets the same queries, and becomes the same number of vectors."""
+
+    def __init__(self, shape: schema.Model) -> None:
+        super().__init__()
+        queries = sinusoids(torch.arange(shape.bridge.fixed_length), shape.width)
         self.queries = nn.Parameter(queries) if shape.bridge.learned_queries else queries
         layers = [BridgeLayer(shape) for _ in range(shape.bridge.layers)]
         layers[0].cross_attention.start_by_position(sharpness=2)
@@ -26,7 +38,13 @@ class AttentionBridge(nn.Module):
     def forward(self, encoded: Packed) -> Memory:
         layout = Layout.of(np.full(len(encoded.layout), len(self.queries)))
         queries = self.queries.to(encoded.states, non_blocking=True).repeat(len(layout), 1)
-        x = F.pad(queries, (0, 0, 0, filled(layout.tokens) - layout.tokens))
-        for layer in self.layers:
-            x = layer(x, layout, encoded.states, encoded.layout)
-        return Packed(x, layout)
+        return _read(
+            self.layers, Packed(F.pad(queries, (0, 0, 0, filled(layout.tokens) - layout.tokens)), layout), encoded
+        )
+
+
+def _read(layers: nn.ModuleList, queries: Packed, encoded: Packed) -> Memory:
+    x = queries.states
+    for layer in layers:
+        x = layer(x, queries.layout, encoded.states, encoded.layout)
+    return Packed(x, queries.layout)

@@ -39,13 +39,18 @@ def spec_for(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str,
 
 
 def build_module(
-    key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str, int], seed: int = 0
+    key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str, int], seed: int = 0, alike: bool = False
 ) -> "nn.Module":
-    """A new module whose weights depend on the seed and its key alone, not on what else a worker builds."""
+    """A new module whose weights depend on the seed and its key alone, not on what else a worker builds.
+
+    With `alike` they depend only on the key's kind, and so all languages start from the same layers.
+    """
     import torch
 
     with torch.random.fork_rng(devices=[]):
-        own_seed = np.random.SeedSequence([seed, zlib.crc32(str(key).encode())]).generate_state(1)[0]
+        own_seed = np.random.SeedSequence(
+            [seed, zlib.crc32((key.kind if alike else str(key)).encode())]
+        ).generate_state(1)[0]
         torch.default_generator.manual_seed(int(own_seed))
         return spec_for(key, shape, vocabulary_sizes).build()
 
@@ -87,13 +92,13 @@ class AttentionBridgeSpec:
 
     def parameters(self) -> int:
         bridge = self.shape.bridge
-        queries = bridge.queries if bridge.learned_queries else 0
+        queries = (bridge.fixed_length or 1) if bridge.learned_queries else 0
         return bridge.layers * _layer(self.shape, attentions=1) + queries * self.shape.width
 
     def build(self) -> "nn.Module":
-        from m2scale.model.bridge import AttentionBridge
+        from m2scale.model.bridge import FixedBridge, TokenBridge
 
-        return AttentionBridge(self.shape)
+        return FixedBridge(self.shape) if self.shape.bridge.fixed_length else TokenBridge(self.shape)
 
 
 @dataclass(frozen=True)

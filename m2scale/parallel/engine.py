@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from m2scale.config import schema
 from m2scale.errors import UserError
 from m2scale.parallel.flat import FlatParameters
+from m2scale.parallel.muon import Muon, layer_matrices
 from m2scale.parallel.team import Team
 
 Tensors = dict[str, Tensor]
@@ -78,18 +79,24 @@ class Engine:
         self._offloads = (zero.get("offload_optimizer") or {}).get("device") == "cpu"
         self._partitioned = zero.get("stage") == 1 and (self.replicas > 1 or self._offloads)
         initial = {name: part.detach() for name, part in module.named_parameters()}
+        matrices = layer_matrices(module) if train.optimizer == "muon" else {}
         # ZeRO aligns partitions to two elements; padded like this, they are all the same size.
-        self._flat = FlatParameters(module, 2 * self.replicas if self._partitioned else 1).to(team.device)
-        self._adam = torch.optim.AdamW(
-            self._flat.parameters(), 0.0, train.adam_betas, train.adam_epsilon, train.weight_decay, fused=True
-        )
+        self._flat = FlatParameters(module, 2 * self.replicas if self._partitioned else 1, matrices).to(team.device)
+        self._optimizer = self._choose_optimizer(list(matrices.values()), train)
         full_settings = self._settings(settings, train, precision)
         self._engine = deepspeed.initialize(
-            model=self._flat, optimizer=self._adam, mpu=self._mpu, config=full_settings, dist_init_required=False
+            model=self._flat, optimizer=self._optimizer, mpu=self._mpu, config=full_settings, dist_init_required=False
         )[0]
         self._engine.enable_backward_allreduce = self.replicas > 1 or self._partitioned
         self._flat.bind()
         self.load(initial, {})  # DeepSpeed took its master weights from the rounded ones
+
+    def _choose_optimizer(self, matrices: list[torch.Size], train: schema.Train) -> torch.optim.Optimizer:
+        vector = self._flat.parameters()
+        if not matrices:
+            return torch.optim.AdamW(vector, 0.0, train.adam_betas, train.adam_epsilon, train.weight_decay, fused=True)
+        part = self._mpu.get_data_parallel_rank() if self._partitioned else 0
+        return Muon(vector, matrices, train, part, self._gathered)
 
     def _settings(self, given: dict[str, Any], train: schema.Train, precision: str) -> dict[str, Any]:
         settings: dict[str, Any] = copy.deepcopy(given) | {
@@ -100,6 +107,7 @@ class Engine:
             "fp16": {"enabled": precision == "fp16", "loss_scale": 1},  # static: `step` sets the scale of all engines
             "prescale_gradients": not self._partitioned,  # divide before summing, so that the sum cannot overflow
             "zero_force_ds_cpu_optimizer": False,  # DeepSpeed's own needs a compiler
+            "zero_allow_untested_optimizer": True,  # Muon knows about partitions
         }
         if not self._partitioned:
             return settings | {"zero_optimization": {"stage": 0}}
@@ -119,7 +127,7 @@ class Engine:
 
     def step(self, learning_rate: float, loss_scale: float) -> None:
         groups.mpu = self._mpu  # without ZeRO, an engine looks its group up in this global at every step
-        self._adam.param_groups[0]["lr"] = learning_rate
+        self._optimizer.param_groups[0]["lr"] = learning_rate
         optimizer = self._engine.optimizer
         if self._engine.fp16_enabled():
             (optimizer.loss_scaler if self._partitioned else optimizer.loss_scale_config).cur_scale = loss_scale
@@ -129,15 +137,15 @@ class Engine:
 
     @property
     def _master(self) -> Tensor:
-        """The fp32 weights that Adam updates: all of them, or this worker's ZeRO partition."""
-        return self._adam.param_groups[0]["params"][0]
+        """The fp32 weights that the optimizer updates: all of them, or this worker's ZeRO partition."""
+        return self._optimizer.param_groups[0]["params"][0]
 
     def weights(self) -> Tensors:
         return self._whole(self._master)
 
     def optimizer_state(self) -> Tensors:
-        """Adam's state by parameter name; empty before the module's first update."""
-        if not (state := self._adam.state.get(self._master)):
+        """The optimizer's state by parameter name; empty before the module's first update."""
+        if not (state := self._optimizer.state.get(self._master)):
             return {}
         moments = {f"{kind}.{name}": part for kind in _MOMENTS for name, part in self._whole(state[kind]).items()}
         return moments | {"step": state["step"].cpu()}
@@ -146,21 +154,24 @@ class Engine:
         vector = self._flat.join(weights)
         self._flat.vector.data.copy_(vector)
         self._master.data.copy_(self._own_part(vector))
-        self._adam.state.pop(self._master, None)
+        self._optimizer.state.pop(self._master, None)
         if optimizer_state:
             state = {"step": optimizer_state["step"].to(self._master.device, copy=True)}
             for kind in _MOMENTS:
                 moment = self._flat.join({name: optimizer_state[f"{kind}.{name}"] for name in weights})
                 state[kind] = self._own_part(moment).to(self._master.device, copy=True)
-            self._adam.state[self._master] = state
+            self._optimizer.state[self._master] = state
 
     def _own_part(self, vector: Tensor) -> Tensor:
         return vector.chunk(self.replicas)[self._mpu.get_data_parallel_rank()] if self._partitioned else vector
 
+    def _gathered(self, own: Tensor) -> Tensor:
+        if not self._partitioned:
+            return own
+        parts = [torch.empty_like(own, device=self._device) for _ in range(self.replicas)]
+        dist.all_gather(parts, own.to(self._device), group=self._mpu.replicas)
+        return torch.cat(parts)
+
     def _whole(self, own: Tensor) -> Tensors:
-        vector = own.detach()
-        if self._partitioned:
-            parts = [torch.empty_like(vector, device=self._device) for _ in range(self.replicas)]
-            dist.all_gather(parts, vector.to(self._device), group=self._mpu.replicas)
-            vector = torch.cat(parts)
-        return {name: part.to("cpu", copy=True) for name, part in self._flat.split(vector).items()}
+        parts = self._flat.split(self._gathered(own.detach()))
+        return {name: part.to("cpu", copy=True) for name, part in parts.items()}

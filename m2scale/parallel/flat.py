@@ -1,6 +1,6 @@
 """A module's parameters as one vector, so that an update costs a few calls instead of a few per tensor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 
 class FlatParameters(nn.Module):
-    def __init__(self, module: nn.Module, multiple_of: int = 1) -> None:
+    def __init__(self, module: nn.Module, multiple_of: int = 1, first: Iterable[str] = ()) -> None:
         super().__init__()
-        self._parts = dict(module.named_parameters())
+        self._parts = {name: module.get_parameter(name) for name in first} | dict(module.named_parameters())
         self._sizes = [part.numel() for part in self._parts.values()]
         self._padding = -sum(self._sizes) % multiple_of
         self.vector = nn.Parameter(self.join(self._parts).detach())

@@ -47,9 +47,9 @@ class Plan:
         assert self.manifest is not None
         weights = [corpus.weight for corpus in self.config.data.train]
         seed = derive_seed(self.config.seed, task.name)
-        return Stream(
-            self.manifest.store, self.manifest.train[task.view], weights, self.config.train.batch_tokens, seed
-        )
+        size = self.config.tasks.denoise_size if task.kind == "denoising" else 1
+        tokens = round(size * self.config.train.batch_tokens)
+        return Stream(self.manifest.store, self.manifest.train[task.view], weights, tokens, seed)
 
     def place(self, nodes: Sequence[str]) -> Placement:
         if limit := self.config.cluster.memory_gb:
@@ -62,7 +62,7 @@ class Plan:
         weights = sum(self.parameters[key] * (_TRAINED_BYTES if key in self.trained else _FROZEN_BYTES) for key in held)
         tokens = min(train.micro_batch_tokens, (slots or len(self.schedule.slots)) * train.batch_tokens)
         bridge_layers = 0 if model.bridge.kind == "none" else model.bridge.layers
-        bridge_rows = model.bridge.queries / _ASSUMED_LENGTH if model.bridge.kind == "tab" else 1
+        bridge_rows = model.bridge.fixed_length / _ASSUMED_LENGTH or 1
         layers = model.encoder_layers + 1.5 * model.decoder_layers + bridge_rows * bridge_layers
         activations = tokens * layers * (10 * model.width + 2 * model.feed_forward) * value_bytes
         return int(_RUNTIME_BYTES + weights + activations)
@@ -139,7 +139,7 @@ class Plan:
         rows = sum(shard.rows for shard in shards)
         source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in task.columns)
         kept = math.prod(transform.source_share for transform in task.transforms)
-        bridge_rows = rows * model.bridge.queries if model.bridge.kind == "tab" else source * kept
+        bridge_rows = rows * model.bridge.fixed_length or source * kept
         encoding = source * kept * self.parameters[key_of("encoder", task.source, model)]
         encoding += bridge_rows * self.parameters.get(BRIDGE, 0)
         projection = self.parameters[key_of("embedding", task.target, model)] if model.tie_output else 0

@@ -10,7 +10,7 @@ from m2scale.errors import UserError, suggestion
 _BATCHES = "m2scale forms the batches; set train.batch_tokens and train.batches_per_step"
 _WHOLE_MODEL = "it needs one engine around the whole model, and each module here has its own"
 _REFUSED = {
-    "optimizer": "every module uses AdamW; set train.learning_rate, train.adam_betas and train.weight_decay",
+    "optimizer": "each module has its own; set train.optimizer, train.learning_rate and train.weight_decay",
     "scheduler": "an idle module's engine is not stepped, so its scheduler would fall behind; set train.schedule",
     "gradient_clipping": "set train.clip_norm",
     "data_types": "gradients reach the engines in the weights' precision",

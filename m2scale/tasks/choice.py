@@ -9,7 +9,7 @@ from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import ModuleKey, all_modules, encoding_modules, translating_modules
 from m2scale.tasks.task import Mirror, Needs, Task, Term, Transform
-from m2scale.tasks.terms.alignment import Alignment
+from m2scale.tasks.terms.alignment import PlaceAlignment, TokenAlignment
 from m2scale.tasks.terms.consistency import Consistency
 from m2scale.tasks.terms.online import OnlineBacktranslation
 from m2scale.tasks.transforms.noise import Noise
@@ -43,7 +43,10 @@ def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
     terms: list[Term] = []
     hubs = [code for code in (task.source, task.target) if code in coverage.hubs]
     if task.kind == "translation" and config.loss.alignment and len(hubs) == 1 and config.model.bridge.kind == "tab":
-        terms.append(Alignment(config.loss.alignment, hubs[0]))
+        if config.model.bridge.fixed_length:
+            terms.append(PlaceAlignment(config.loss.alignment, hubs[0]))
+        elif task.target in hubs:  # the other way would need a second backward pass through the target's encoder
+            terms.append(TokenAlignment(config.loss.alignment, hubs[0]))
     if task.kind == "translation" and config.loss.consistency:
         terms.append(Consistency(config.loss.consistency))
     if task.kind == "online":

@@ -8,7 +8,8 @@ import torch
 
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.kernels.hardware import device_name
-from m2scale.training.events import Monitor, Record, Samples, Started
+from m2scale.training.diagnosis import diagnose
+from m2scale.training.events import Monitor, Notice, Record, Samples, Started
 from m2scale.training.feed import Feed
 from m2scale.training.journal import write_journal
 from m2scale.training.meter import Meter
@@ -76,6 +77,8 @@ def _validate(worker: Worker, monitor: Monitor) -> dict[str, float]:
     metrics, samples = validate(worker)
     if samples and worker.team.rank == 0:
         monitor.report(Samples(worker.progress.step, samples))
+    if (warning := diagnose(metrics, worker.progress.step, worker.config)) and worker.team.rank == 0:
+        monitor.report(Notice(warning))
     if metrics and worker.progress.note_validation(metrics, worker.config.train.best_by):
         save_model(worker)
     return metrics

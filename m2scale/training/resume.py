@@ -6,9 +6,8 @@ from m2scale.errors import DamagedFileError, UserError
 from m2scale.model.keys import ModuleKey, key_of
 from m2scale.parallel.engine import Tensors
 from m2scale.training.events import Monitor, Notice
+from m2scale.training.initial import TOKEN_TABLES
 from m2scale.training.worker import Worker
-
-_BY_TOKEN = ("weight", "projection")  # the tensors with a row for each token
 
 
 def resume(worker: Worker, monitor: Monitor) -> None:
@@ -42,7 +41,7 @@ def _borrowed(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
     ours = worker.manifest.vocabulary(key.owner).spellings
     shared = [token for token, piece in enumerate(ours) if piece in theirs]
     for name, tensor in base.weights(key_of(key.kind, relative, base.index.shape)).items():
-        if name in _BY_TOKEN:
+        if name in TOKEN_TABLES:
             weights[name][shared] = tensor[[theirs[ours[token]] for token in shared]]
         elif name in weights and not name.startswith("adapter"):
             weights[name] = tensor

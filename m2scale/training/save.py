@@ -52,6 +52,7 @@ def save_model(worker: Worker, average: int = 1) -> None:
         if code in manifest.vocabularies
     }
     index = ModelIndex(
+        method=worker.config.method,
         shape=worker.config.model,
         coverage=manifest.coverage,
         max_tokens=max(manifest.longest_row, _inherited_limit(worker)),

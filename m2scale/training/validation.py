@@ -1,5 +1,6 @@
 """Validation loss and BLEU per direction, spread over the workers that hold each direction's modules."""
 
+from collections.abc import Collection
 from statistics import fmean
 from typing import NamedTuple
 
@@ -32,20 +33,29 @@ class _Encoded(NamedTuple):
 
 def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
     with worker.network.evaluating():
-        losses = _losses(worker)
+        losses, gains = _losses(worker)
         bleu, samples = _bleu(worker) if worker.config.train.bleu_sentences else ({}, {})
     metrics = {f"valid_loss/{name}": loss for name, loss in losses.items()}
     metrics |= {f"valid_bleu/{pair}": score for pair, score in bleu.items()}
     unseen = [score for pair, score in bleu.items() if pair not in worker.manifest.coverage.directions]
-    groups = {"valid_loss": list(losses.values()), "valid_bleu": list(bleu.values()), "valid_zero_shot_bleu": unseen}
+    metrics |= {f"valid_source_gain/{name}": gain for name, gain in gains.items()}
+    groups: dict[str, Collection[float]] = {
+        "valid_loss": losses.values(),
+        "valid_source_gain": gains.values(),
+        "valid_bleu": bleu.values(),
+        "valid_zero_shot_bleu": unseen,
+    }
     return metrics | {name: fmean(values) for name, values in groups.items() if values}, samples
 
 
-def _losses(worker: Worker) -> dict[str, float]:
-    """Cross-entropy per token, without smoothing, for each trained direction that has validation data."""
+def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
+    """For each trained direction with validation data: its unsmoothed loss per token, and its source gain.
+
+    That gain is how much the loss rises when each target gets the source of another row of its length.
+    """
     manifest, train, network = worker.manifest, worker.config.train, worker.network
     tasks = [task for task in worker.plan.schedule.tasks if task.kind == "translation" and task.view in manifest.valid]
-    totals = torch.zeros(len(tasks), 2, dtype=torch.float64)
+    totals = torch.zeros(len(tasks), 4, dtype=torch.float64)
     for index, task in enumerate(tasks):
         if worker.team.rank not in (able := worker.holders_of(task.modules)):
             continue
@@ -53,11 +63,14 @@ def _losses(worker: Worker) -> dict[str, float]:
         for number in range(able.index(worker.team.rank), len(batches), len(able)):
             rows = batches.batch(number)
             (memory,), target = network.encode([task.source], [rows[task.source]]), rows[task.target]
-            loss = network.teach(task.target, target, memory).total
-            totals[index] += torch.tensor([loss.item(), len(target.tokens) + len(target)])
-    return {
-        task.name: loss / tokens for task, (loss, tokens) in zip(tasks, worker.team.sum(totals).tolist(), strict=True)
-    }
+            loss, tokens = network.teach(task.target, target, memory).total.item(), len(target.tokens) + len(target)
+            totals[index, :2] += torch.tensor([loss, tokens])
+            if len(target) > 1:
+                shuffled = network.teach(task.target, Sentences.join([target[1:], target[:1]]), memory).total.item()
+                totals[index, 2:] += torch.tensor([shuffled - loss, tokens])
+    sums = dict(zip((task.name for task in tasks), worker.team.sum(totals).tolist(), strict=True))
+    losses = {name: loss / tokens for name, (loss, tokens, _, _) in sums.items()}
+    return losses, {name: gain / tokens for name, (_, _, gain, tokens) in sums.items() if tokens}
 
 
 def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:

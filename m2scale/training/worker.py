@@ -12,7 +12,6 @@ from m2scale.errors import RunError
 from m2scale.kernels.hardware import DTYPES, has_fast_bf16, keep_freed_memory
 from m2scale.model.keys import ModuleKey
 from m2scale.model.network import Network
-from m2scale.model.specs import build_module
 from m2scale.parallel.engine import Engine, Tensors, start_deepspeed
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import choose_precision
@@ -20,8 +19,9 @@ from m2scale.parallel.team import Team
 from m2scale.tasks.live import LiveTranslator
 from m2scale.tasks.task import Batch
 from m2scale.training.gradients import accumulate_gradients
+from m2scale.training.initial import initial_module
 from m2scale.training.meter import Meter
-from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
+from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, module_rate
 
 
 class Worker:
@@ -43,7 +43,7 @@ class Worker:
         team.form_groups(self.placement.holders.values())
         start_deepspeed(team, self.precision)
         for key in self.placement.modules_of(team.rank):
-            module = build_module(key, self.config.model, self.manifest.vocabulary_sizes, self.config.seed)
+            module = initial_module(key, self.config, self.manifest)
             if key in plan.trained:
                 holders = self.placement.holders[key]
                 self.engines[key] = Engine(module, holders, team, self.config.train, deepspeed_settings, self.precision)
@@ -98,12 +98,12 @@ class Worker:
         suspects = ~losses.isfinite() if not losses.isfinite().all() else ~gradient_sums.isfinite()
         skipped = bool(suspects.any())
 
-        for engine, gradient in zip(engines.values(), gradients, strict=True):
+        for (key, engine), gradient in zip(engines.items(), gradients, strict=True):
             if skipped:
                 engine.discard_gradient()
             else:
                 meter.synced_bytes += gradient.nbytes if engine.replicas > 1 else 0
-                engine.step(learning_rate(step + 1, train), loss_scale)
+                engine.step(module_rate(key, step + 1, train), loss_scale)
 
         self.progress.step += 1
         self.progress.skipped_in_a_row = self.progress.skipped_in_a_row + 1 if skipped else 0

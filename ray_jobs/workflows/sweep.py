@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from m2scale import storage
-from m2scale.artifacts.base_model import load_run_config
+from m2scale.artifacts.run_config import load_run_config
 from m2scale.config import Config, schema
 from m2scale.config.loading import checked, read_tree
 from m2scale.errors import RunError, UserError

@@ -7,7 +7,7 @@ from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
-from tests.distributed.test_invariants import EXACT, relative_error
+from tests.distributed.test_invariants import EXACT, MUON, relative_error
 from tests.support import reference
 from tests.support.runs import make_config, make_plan, train_plainly
 
@@ -24,6 +24,13 @@ def test_gpus_compute_the_update_of_one_plain_process(tmp_path, workers, preset,
     config = make_config(tmp_path, *EXACT, "train.precision=auto", f"cluster.deepspeed={preset}")
     train_plainly(config, workers, device="cuda")
     assert relative_error(config.run_dir, make_plan(config)) < error
+
+
+@needs(1)
+def test_muon_on_a_gpu_computes_the_plain_update(tmp_path):
+    config = make_config(tmp_path, *EXACT, *MUON)
+    train_plainly(config, device="cuda")
+    assert relative_error(config.run_dir, make_plan(config)) < 2e-3
 
 
 @needs(1)

@@ -12,12 +12,15 @@ from tests.support.runs import make_config, make_plan, run_to_end, saved_digests
 
 # Adam hides a wrongly scaled gradient unless its epsilon is large. This norm clips some modules and not others.
 EXACT = [
+    "train.optimizer=adamw",
     "model.dropout=0",
     "train.adam_epsilon=0.1",
     "train.learning_rate=0.1",
     "train.clip_norm=0.3",
     "train.weight_decay=0.01",
+    "train.embedding_rate=1",
 ]
+MUON = ["train.optimizer=muon", "train.learning_rate=0.01", "train.embedding_rate=3"]
 
 
 def holders_and_modules(worker):
@@ -41,7 +44,10 @@ def relative_error(run_dir, plan):
 @pytest.mark.parametrize(
     "settings",
     [
-        ["cluster.deepspeed=fp32"],
+        ["cluster.deepspeed=fp32", "method=fixed"],
+        [*MUON, "train.batches_per_step=3"],
+        [*MUON, "cluster.deepspeed=zero1"],
+        [*MUON, "cluster.deepspeed=offload"],
         ["cluster.deepspeed=zero1", "train.micro_batch_tokens=40"],
         ["cluster.deepspeed=offload"],
         ["train.batches_per_step=3", "data.train.0.weight=2"],  # tasks take turns, so some holders have no gradient
@@ -124,9 +130,10 @@ def test_killed_and_resumed_equals_uninterrupted(tmp_path, settings):
     assert saved_digests(killed.run_dir) == saved_digests(undisturbed.run_dir)
 
 
-def test_a_checkpoint_resumes_on_another_number_of_workers(tmp_path):
-    train_plainly(make_config(tmp_path, *EXACT, "train.steps=3", "cluster.deepspeed=zero1"), 3)
-    config = make_config(tmp_path, *EXACT)
+@pytest.mark.parametrize("settings", [EXACT, EXACT + MUON], ids=["AdamW", "Muon"])
+def test_a_checkpoint_resumes_on_another_number_of_workers(tmp_path, settings):
+    train_plainly(make_config(tmp_path, *settings, "train.steps=3", "cluster.deepspeed=zero1"), 3)
+    config = make_config(tmp_path, *settings)
     assert train_plainly(config, 2)[0][0].step == 3
     assert relative_error(config.run_dir, make_plan(config)) < 1e-3
 

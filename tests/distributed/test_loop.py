@@ -12,9 +12,9 @@ import torch
 from data_tools.corpora.listing import list_sources
 from data_tools.toy_languages import generate
 from m2scale import Translator
-from m2scale.artifacts.base_model import load_run_config
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import load_run_config
 from m2scale.errors import RunError, UserError
 from m2scale.evaluation.scoring import Scoring
 from m2scale.model.keys import ModuleKey

@@ -17,8 +17,9 @@ from m2scale import Translator, UserError
 from m2scale.training.events import Record
 from tests.support.runs import make_config, train_plainly
 
-settings = ["loss.quiet=0.05", "model={backwards: true, dropout: 0}", "train={steps: 200, batch_tokens: 250}"]
-config = make_config(Path("work"), *settings, "tasks.denoise=none", languages=["qaa"])
+toys = ["loss.quiet=0.05", "model.backwards=true"]
+quick = ["train={steps: 400, batch_tokens: 400, schedule: linear}", "model.dropout=0", "tasks.denoise=none"]
+config = make_config(Path("work"), *toys, *quick, languages=["qaa"])
 quiet = [event.metrics["loss/quiet"] for event in train_plainly(config)[0] if isinstance(event, Record)]
 translator, text = Translator.load(config.run_dir), generate(50, seed=9)
 try:

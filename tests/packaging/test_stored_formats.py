@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from m2scale import Translator
-from m2scale.config import load_config
+from m2scale.artifacts.run_config import load_run_config
 from m2scale.data.prepared import Manifest
 from m2scale.parallel.plan import Plan
 from m2scale.training.events import Record
@@ -18,7 +18,7 @@ STORED = Path(__file__).with_name("format-1")
 
 @pytest.fixture
 def config(tmp_path):
-    return load_config(str(shutil.copytree(STORED, tmp_path / "copy") / "config.yaml"))
+    return load_run_config(str(shutil.copytree(STORED, tmp_path / "copy") / "config.yaml"))
 
 
 def test_the_model_gives_the_same_translations():

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from m2scale import Translator
-from m2scale.artifacts.base_model import load_run_config
+from m2scale import Translator, UserError
+from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import load_run_config
 from m2scale.training.events import Record
 from tests.support.corpora import stored_texts
 from tests.support.runs import make_plan, train_plainly
@@ -44,6 +45,12 @@ def test_a_checkpoint_of_the_default_method_resumes(tmp_path):
     before = json.loads((STORED / "run/checkpoints/step-00000150/checkpoint.json").read_text())["progress"]
     assert record.metrics["valid_loss"] == pytest.approx(before["best_loss"], abs=0.05)
     assert "loss/alignment" in record.metrics
+    again = load_run_config(str(folder / "config.yaml"), ["train.steps=152"])
+    assert (again.method, train_plainly(again)[0][0].step) == ("fixed", 151)
+    with pytest.raises(UserError, match=r"train.optimizer \(was adamw, now muon\)"):
+        Checkpoints(f"{STORED}/run").newest().require_fit(
+            load_run_config(str(folder / "config.yaml"), ["train.optimizer=muon"])
+        )
 
 
 def test_the_synthetic_rows_train_the_model_on(tmp_path):
@@ -52,6 +59,7 @@ def test_the_synthetic_rows_train_the_model_on(tmp_path):
     config = load_run_config(str(STORED / "config.yaml"), settings)
     real = (STORED / "text/valid.qaa").read_text().splitlines()
     assert stored_texts(make_plan(config).manifest, "qab>qaa", "qaa") == real
+    assert (config.train.optimizer, config.train.start_alike, config.model.bridge.queries) == ("adamw", False, 8)
     train_plainly(config)
     assert ModelFolder(str(tmp_path)).index.coverage.synthetic == [("qab", "qaa")]
 

@@ -10,8 +10,8 @@ from torch import nn
 from m2scale.data.vocabulary import END, PAD, START
 from m2scale.model.keys import BRIDGE
 from m2scale.model.network import Network
-from m2scale.model.specs import build_module
 from m2scale.training.feed import Feed
+from m2scale.training.initial import initial_module
 from m2scale.training.rates import learning_rate
 
 
@@ -63,9 +63,14 @@ def memory_of(network, source, rows):
     tokens, encoder = _padded([[*row, END] for row in rows]), network.module("encoder", source)
     memory, padding = _embed(network, source, tokens), (tokens == PAD).T
     bridge = network.modules.get(BRIDGE)
-    shared_layers = [] if bridge is None or hasattr(bridge, "queries") else bridge.layers
+    shared_layers = bridge.layers if network.shape.bridge.kind == "sel" else []
     for layer in [*encoder.layers, *shared_layers]:
         memory = _feed_forward(layer.feed_forward, _attention(layer.self_attention, memory, memory, padding))
+    if hasattr(bridge, "offset"):
+        x = memory + bridge.offset
+        for layer in bridge.layers:
+            x = _feed_forward(layer.feed_forward, _attention(layer.cross_attention, x, memory, padding))
+        memory = x
     if hasattr(bridge, "queries"):
         x = bridge.queries[:, None].expand(-1, len(rows), -1)
         for layer in bridge.layers:
@@ -92,16 +97,31 @@ def summed_loss(network, batch, smoothing):
     return F.cross_entropy(scores.flatten(0, 1), labels.flatten(), **options)
 
 
+def _place_similarity(ours, theirs):
+    ours, theirs = (torch.stack(side).flatten(1) for side in (ours, theirs))
+    return F.cosine_similarity((ours - ours.mean(0))[:, None], (theirs - theirs.mean(0))[None], dim=2) / 0.2
+
+
+def _token_similarity(ours, theirs):
+    def between(first, second):
+        cosines = F.normalize(first - centre, dim=1) @ F.normalize(second - centre, dim=1).T
+        return (cosines.amax(0).mean() + cosines.amax(1).mean()) / 2
+
+    centre = torch.cat(theirs).mean(0)
+    return torch.stack([torch.stack([between(first, second) for second in theirs]) for first in ours]) / 0.15
+
+
 def alignment_loss(network, batch, hub):
+    def sentences(code, text):
+        memory, padding = memory_of(network, code, rows_of(text))
+        return [memory[:, row] if padding is None else memory[~padding[row], row] for row in range(len(text))]
+
     sides = {batch.task.source: batch.source, batch.task.target: batch.target}
-    memories = {
-        code: memory_of(network, code, rows_of(text))[0].transpose(0, 1).flatten(1) for code, text in sides.items()
-    }
-    guide, (follower,) = memories.pop(hub).detach(), memories.values()
-    total = 0
+    guide, follower = [row.detach() for row in sentences(hub, sides.pop(hub))], sentences(*sides.popitem())
+    similarity, total = _place_similarity if network.shape.bridge.fixed_length else _token_similarity, 0
     for first in range(0, len(guide), 16):
-        ours, theirs = (side[first : first + 16] - side[first : first + 16].mean(0) for side in (follower, guide))
-        scores, own = F.cosine_similarity(ours[:, None], theirs[None], dim=2) / 0.2, torch.arange(len(ours))
+        scores = similarity(follower[first : first + 16], guide[first : first + 16])
+        own = torch.arange(len(scores))
         both_ways = F.cross_entropy(scores, own, reduction="none") + F.cross_entropy(scores.T, own, reduction="none")
         total += (both_ways / 2 * torch.tensor(batch.target.lengths[first : first + 16] + 1)).sum()
     return total
@@ -116,24 +136,53 @@ def consistency_loss(network, batch):
 
 
 def initial_network(plan):
-    config, sizes = plan.config, plan.manifest.vocabulary_sizes
-    return Network(config.model, {key: build_module(key, config.model, sizes, config.seed) for key in plan.parameters})
+    return Network(plan.config.model, {key: initial_module(key, plan.config, plan.manifest) for key in plan.parameters})
+
+
+def newton_schulz(matrix):
+    x = matrix.double() / matrix.norm()
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x - 4.775 * gram @ x + 2.0315 * gram @ gram @ x
+    return x.float()
+
+
+class PlainOptimizer:
+    """One module's update, a tensor at a time."""
+
+    def __init__(self, module, train):
+        named = dict(module.named_parameters())
+        names = [name for name in named if train.optimizer == "muon" and "layers" in name and named[name].ndim == 2]
+        self.momenta = {named.pop(name): 0 for name in names}
+        self.adam = torch.optim.AdamW(named.values(), 0.0, train.adam_betas, train.adam_epsilon, train.weight_decay)
+        self.module, self.train = module, train
+
+    @torch.no_grad()
+    def step(self, rate):
+        nn.utils.clip_grad_norm_(self.module.parameters(), self.train.clip_norm)
+        for matrix in self.momenta:
+            self.momenta[matrix] = 0.9 * self.momenta[matrix] + matrix.grad
+            step = 0.2 * max(matrix.shape) ** 0.5 * newton_schulz(matrix.grad + 0.9 * self.momenta[matrix])
+            matrix -= rate * (step + self.train.muon_decay * matrix)
+        self.adam.param_groups[0]["lr"] = rate
+        self.adam.step()
+        self.module.zero_grad()
 
 
 def trained_weights(plan):
     train, network = plan.config.train, initial_network(plan)
-    settings = train.adam_betas, train.adam_epsilon, train.weight_decay
-    optimizers = {key: torch.optim.AdamW(network.modules[key].parameters(), 0.0, *settings) for key in plan.trained}
+    optimizers = {key: PlainOptimizer(network.modules[key], train) for key in plan.trained}
     feed = Feed(plan, range(len(plan.schedule.slots)))
     for step in range(train.steps):
         batches = feed.batches(step).values()
         total = sum(summed_loss(network, batch, train.label_smoothing) for batch in batches)
         aligned = [batch for batch in batches if batch.task.kind == "translation"]
+        if not network.shape.bridge.fixed_length:
+            aligned = [batch for batch in aligned if batch.task.target == "en"]
         total += plan.config.loss.alignment * sum(alignment_loss(network, batch, "en") for batch in aligned)
         (total / sum(batch.target_tokens for batch in batches)).backward()
         for key in {key for batch in batches for key in batch.task.trained}:
-            nn.utils.clip_grad_norm_(network.modules[key].parameters(), train.clip_norm)
-            optimizers[key].param_groups[0]["lr"] = learning_rate(step + 1, train)
-            optimizers[key].step()
-            optimizers[key].zero_grad()
+            optimizers[key].step(
+                learning_rate(step + 1, train) * (train.embedding_rate if key.kind == "embedding" else 1)
+            )
     return {str(key): module.state_dict() for key, module in network.modules.items()}

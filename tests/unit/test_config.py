@@ -116,7 +116,9 @@ def test_train_exits_2_with_one_message(cli, tmp_path, override, message):
     assert not (tmp_path / "run/data/manifest.json").exists()
 
 
-@pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "recipe", sorted({*ROOT.glob("recipes/**/*.yaml")} - {*ROOT.glob("recipes/sweeps/*")}), ids=str
+)
 def test_every_recipe_can_be_planned(cli, recipe):
     status, out, _ = cli("plan", recipe)
     assert status == 0
@@ -133,3 +135,11 @@ def test_the_reference_lists_every_setting_with_its_default():
     for key, value in defaults.items():
         if isinstance(value, str | int | float) and key != "run_dir":
             assert documented[key].strip("`") == (str(value).lower() if isinstance(value, bool) else str(value)), key
+
+
+def test_one_setting_gives_the_published_method_and_the_config_still_wins(load):
+    config = load(MINIMAL + "method: published\nloss:\n")
+    assert (config.model.bridge.queries, config.loss.alignment, config.tasks.denoise_hub) == (50, 0, False)
+    assert (config.train.optimizer, config.train.embedding_rate, config.train.start_alike) == ("adamw", 1, False)
+    changed = load(MINIMAL, "method=published", "model.preset=tiny", "train.optimizer=muon")
+    assert (changed.model.bridge.queries, changed.train.optimizer, changed.train.start_alike) == (12, "muon", False)

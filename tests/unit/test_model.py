@@ -12,19 +12,22 @@ from m2scale.kernels import compiler
 from m2scale.model.keys import BRIDGE, ModuleKey, all_modules
 from m2scale.model.network import Network
 from m2scale.model.specs import build_module, spec_for
+from m2scale.parallel.muon import orthogonalize
 from m2scale.tasks.choice import with_modules
 from m2scale.tasks.task import Batch, Task
-from m2scale.tasks.terms.alignment import Alignment
+from m2scale.tasks.terms.alignment import PlaceAlignment, TokenAlignment
 from m2scale.tasks.terms.consistency import Consistency
 from m2scale.training.gradients import accumulate_gradients, micro_batches
 from m2scale.training.rates import learning_rate
 from tests.support import reference
+from tests.support.runs import make_config, make_plan
 
 LANGUAGES = {"to": 50, "train": 61, "keys": 70}  # each is also an attribute of torch.nn.Module
 
 
 def shape_with(bridge, **settings):
-    return schema.Model(preset="tiny", dropout=0.0, bridge={"kind": bridge, "layers": 2}, **settings)
+    kind = {"kind": "tab", "queries": "fixed"} if bridge == "fixed" else {"kind": bridge}
+    return schema.Model(preset="tiny", dropout=0.0, bridge=kind | {"layers": 2}, **settings)
 
 
 def network_of(shape):
@@ -50,7 +53,8 @@ def gradients(network):
 
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize(
-    ("bridge", "tied", "limit"), [("tab", False, 999), ("tab", True, 30), ("sel", False, 70), ("none", True, 999)]
+    ("bridge", "tied", "limit"),
+    [("fixed", False, 999), ("fixed", True, 30), ("tab", True, 30), ("sel", False, 70), ("none", True, 999)],
 )
 def test_packed_grouped_batches_equal_plain_padded_ones(monkeypatch, compiled, bridge, tied, limit):
     if not compiled:
@@ -92,6 +96,7 @@ ONE_FOR_ALL = {"groups": {"all": {"languages": list(LANGUAGES)}}}
 OPTIONS = [
     {"bridge": {"kind": "sel"}, "tie_output": True},
     {"bridge": {"learned_queries": False}},
+    {"bridge": {"queries": 7}},
     {"adapters": {"to": 5}},
     {"groups": {"pair": {"languages": ["to", "keys"], "share": ["encoder"]}}},
     ONE_FOR_ALL,
@@ -124,13 +129,14 @@ def test_each_option_equals_the_plain_model(options):
 
 @pytest.mark.parametrize("limit", [40, 500, 9999])
 @pytest.mark.parametrize("consistency", [0, 0.25])
-def test_the_agreement_losses_equal_plain_ones_however_a_batch_is_cut(limit, consistency):
-    terms = (Alignment(0.7, hub="to"), *([Consistency(consistency)] if consistency else []))
+@pytest.mark.parametrize(("bridge", "alignment"), [("fixed", PlaceAlignment), ("tab", TokenAlignment)])
+def test_the_agreement_losses_equal_plain_ones_however_a_batch_is_cut(limit, consistency, bridge, alignment):
+    terms = (alignment(0.7, hub="to"), *([Consistency(consistency)] if consistency else []))
     batches = [
-        replace(batch, task=with_modules(replace(batch.task, terms=terms), shape_with("tab"), frozen=set()))
+        replace(batch, task=with_modules(replace(batch.task, terms=terms), shape_with(bridge), frozen=set()))
         for batch in random_batches([("to", "train"), ("keys", "to")], rows=33)
     ]
-    ours, plain = (network_of(shape_with("tab")) for _ in range(2))
+    ours, plain = (network_of(shape_with(bridge)) for _ in range(2))
     logged = accumulate_gradients(ours, batches, settings(limit), scale=0.01)
     for batch, parts in zip(batches, logged, strict=True):
         agreement = 0.7 * reference.alignment_loss(plain, batch, "to")
@@ -167,3 +173,24 @@ def test_learning_rates():
     assert rates == pytest.approx([0.002 / 4000, 0.001, 0.002, 0.001])
     linear = schema.Train(steps=1000, warmup_steps=100, schedule="linear", learning_rate=1.0)
     assert [learning_rate(step, linear) for step in (50, 300, 701, 1000)] == pytest.approx([0.5, 1, 0.5, 1 / 600])
+
+
+@given(
+    rows=st.integers(1, 40), columns=st.integers(1, 40), rank=st.integers(1, 40), size=st.sampled_from([1e-9, 1, 1e6])
+)
+def test_orthogonalizing_equals_the_plain_iteration(rows, columns, rank, size):
+    torch.manual_seed(0)
+    matrices = torch.randn(2, rows, rank) @ torch.randn(2, rank, columns) * size
+    expected = torch.stack(list(map(reference.newton_schulz, matrices)))
+    torch.testing.assert_close(orthogonalize(matrices), expected, rtol=0, atol=2e-3)
+    assert not orthogonalize(torch.zeros(1, rows, columns)).any()
+
+
+def test_languages_start_from_equal_layers_and_equal_pieces_from_equal_rows(tmp_path):
+    plan = make_plan(make_config(tmp_path))
+    network = reference.initial_network(plan)
+    torch.testing.assert_close(*(network.module("encoder", code).state_dict() for code in ("en", "qab")))
+    first, second = (plan.manifest.vocabulary(code).spellings for code in ("en", "qab"))
+    tables = [network.module("embedding", code).weight for code in ("en", "qab")]
+    assert (tables[0][:, None] == tables[1]).all(2).tolist() == [[a == b for b in second] for a in first]
+    assert (tables[0].mean().item(), tables[0].std().item()) == pytest.approx((0, 32**-0.5), abs=0.01)

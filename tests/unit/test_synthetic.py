@@ -16,8 +16,8 @@ from data_tools.synthetic.backtranslation import Filters, Recipe, translate_shar
 from data_tools.synthetic.training_text import write_training_text
 from data_tools.toy_languages import generate as generated_text
 from m2scale import Translator, storage
-from m2scale.artifacts.base_model import load_run_config
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import load_run_config
 from m2scale.data.vocabulary import START
 from m2scale.errors import UserError
 from m2scale.inference.generate import Generation, generate

@@ -1,7 +1,9 @@
-"""A config that trains on from a model takes that model's shape."""
+"""A config that resumes a run, or trains on from a model, takes its defaults from what is stored."""
 
 from collections.abc import Sequence
 
+from m2scale import storage
+from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, load_config
 from m2scale.config.schema import flatten
@@ -10,12 +12,13 @@ from m2scale.errors import UserError
 
 def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     config = load_config(location, overrides)
+    method = _method_of_run(config.run_dir)
     if not config.train.init_from:
-        return config
+        return load_config(location, overrides, method=method) if method else config
     base = ModelFolder(config.train.init_from)
     if f"{base.location}/".startswith(f"{config.run_dir}/"):
         raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
-    config = load_config(location, overrides, base.index.shape)
+    config = load_config(location, overrides, base.index.shape, method or base.index.method)
     theirs, ours = (
         flatten(shape.model_dump(exclude={"preset", "dropout"})) for shape in (base.index.shape, config.model)
     )
@@ -26,3 +29,10 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     for relative in config.addition.related.values():
         base.require_language(relative)
     return config
+
+
+def _method_of_run(run_dir: str) -> str | None:
+    for folder in (run_dir, storage.join(run_dir, "round-0")):
+        if checkpoint := Checkpoints(folder).newest():
+            return checkpoint.settings["method"]
+    return None

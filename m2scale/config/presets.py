@@ -1,0 +1,38 @@
+"""Named sets of defaults: sizes of model, and methods. What a config says always wins over them."""
+
+from typing import Any
+
+Tree = dict[str, Any]
+
+SIZES: dict[str, Tree] = {
+    "tiny": {"width": 64, "feed_forward": 256, "heads": 4, "encoder_layers": 2, "decoder_layers": 2},
+    "small": {"width": 128, "feed_forward": 512, "heads": 4, "encoder_layers": 2, "decoder_layers": 2},
+    "base": {"width": 256, "feed_forward": 1024, "heads": 8, "encoder_layers": 6, "decoder_layers": 6},
+}
+BRIDGE_LAYERS = {"tiny": 1, "small": 2, "base": 3}
+FIXED_QUERIES = {"tiny": 12, "small": 24, "base": 50}
+
+_WITH_A_FIXED_BRIDGE: Tree = {
+    "model": {"bridge": {"queries": "fixed"}},
+    "tasks": {"denoise_size": 1.0},
+    "loss": {"alignment": 0.5},
+    "train": {"optimizer": "adamw", "embedding_rate": 1.0, "start_alike": False},
+}
+
+
+def underlay(given: Any, defaults: Any) -> Any:
+    """`given`, with the defaults wherever it is silent."""
+    if given is None and isinstance(defaults, dict):
+        return defaults
+    if not (isinstance(given, dict) and isinstance(defaults, dict)):
+        return given
+    return defaults | {key: underlay(value, defaults.get(key)) for key, value in given.items()}
+
+
+# How each method differs from the schema's defaults. Stored runs name their method, so none may ever change.
+METHODS: dict[str, Tree] = {
+    "flexible": {},
+    "fixed": _WITH_A_FIXED_BRIDGE,
+    "published": underlay({"tasks": {"denoise_hub": False}, "loss": {"alignment": 0.0}}, _WITH_A_FIXED_BRIDGE),
+}
+UNRECORDED_METHOD = "fixed"  # that of a run or a model which names none

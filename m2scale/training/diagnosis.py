@@ -1,0 +1,33 @@
+"""Tells the user that a run is failing, while there is time to act."""
+
+from collections.abc import Mapping
+
+from m2scale.config import Config
+
+_GAIN = "valid_source_gain/"
+_FIRST_STEP = 100  # a shorter run is only a trial of the setup
+_LEAST_GAIN = 0.25  # of the loss
+_NAMED_DIRECTIONS = 6
+
+
+def diagnose(metrics: Mapping[str, float], step: int, config: Config) -> str | None:
+    """A falling loss proves little: a decoder that ignores its source still learns to write fluently."""
+    train = config.train
+    if step < max(_FIRST_STEP, min(train.steps, 2 * train.warmup_steps)):
+        return None
+    gains = {name.removeprefix(_GAIN): gain for name, gain in metrics.items() if name.startswith(_GAIN)}
+    deaf = [name for name, gain in gains.items() if gain < _LEAST_GAIN * metrics[f"valid_loss/{name}"]]
+    if not deaf:
+        return None
+    remedies = {
+        "model.bridge.queries=tokens": bool(config.model.bridge.fixed_length),
+        "train.optimizer=muon": train.optimizer != "muon",
+        "a shorter train.warmup_steps": 2 * train.warmup_steps > train.steps,
+        "more train.steps": True,
+        "a lower train.learning_rate": True,
+    }
+    named = ", ".join(deaf[:_NAMED_DIRECTIONS]) + (" and others" if len(deaf) > _NAMED_DIRECTIONS else "")
+    return (
+        f"The model hardly uses its source in {named}: the validation loss is almost as low with shuffled sources. "
+        f"Check that the corpora are aligned, then try {', or '.join(name for name, fits in remedies.items() if fits)}."
+    )

@@ -1,0 +1,31 @@
+"""The weights that a module has before its first step."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from m2scale.config import Config
+from m2scale.data.order import derive_seed, scramble
+from m2scale.data.prepared import Manifest
+from m2scale.model.keys import ModuleKey
+from m2scale.model.specs import build_module
+
+TOKEN_TABLES = ("weight", "projection")  # a module's tensors with a row for each token
+
+
+def initial_module(key: ModuleKey, config: Config, manifest: Manifest) -> nn.Module:
+    """With train.start_alike, a digit, a name or a byte starts out meaning the same in every language."""
+    module = build_module(key, config.model, manifest.vocabulary_sizes, config.seed, config.train.start_alike)
+    languages = [code for code in key.languages(config.model) if code in manifest.vocabularies]
+    for name, table in module.named_parameters():
+        if config.train.start_alike and name in TOKEN_TABLES:
+            spellings = manifest.vocabulary(languages[0]).spellings
+            table.data = _rows_by_spelling(spellings, table.shape[1], derive_seed(config.seed, name))
+    return module
+
+
+def _rows_by_spelling(spellings: list[str], width: int, seed: int) -> Tensor:
+    """Normal draws, of a row's usual size, that depend on its piece and not on its place."""
+    seeds = np.array([derive_seed(seed, piece) for piece in spellings], np.uint64)
+    uniform = ((scramble(seeds[:, None] + np.arange(width, dtype=np.uint64)) >> np.uint64(32)) + 0.5) / 2**32
+    return (torch.special.ndtri(torch.from_numpy(uniform)) * width**-0.5).float()

@@ -1,0 +1,15 @@
+# LibreOffice's help pages, with the default method, in about a quarter of an hour on one core.
+run_dir: ../../runs/short/help
+data:
+  root: ../../../shared/data/help
+  train:
+    - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
+  valid:
+    - {file: valid.jsonl.gz, languages: [en, de, fr, cs]}
+  test:
+    - {file: test.jsonl.gz, languages: [en, de, fr, cs]}
+vocab: {size: 2000}
+tasks: {hub: en}
+model: {preset: small, feed_forward: 256, encoder_layers: 1, bridge: {layers: 1}, tie_output: true, dropout: 0}
+train: {steps: 1000, batch_tokens: 640, learning_rate: 0.005, warmup_steps: 80, schedule: linear, checkpoint_every: 250}
+tracking: {experiment: short}

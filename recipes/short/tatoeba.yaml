@@ -1,0 +1,15 @@
+# Everyday sentences (tatoeba.org), with the default method, in about a quarter of an hour on one core.
+run_dir: ../../runs/short/tatoeba
+data:
+  root: ../../../shared/data/tatoeba
+  train:
+    - {for: [de, fr, es], file: "train.{pair}.tsv.gz", languages: [en, "{lang}"]}
+  valid:
+    - files: {en: valid.en.gz, de: valid.de.gz, fr: valid.fr.gz, es: valid.es.gz}
+  test:
+    - files: {en: test.en.gz, de: test.de.gz, fr: test.fr.gz, es: test.es.gz}
+vocab: {size: 2000}
+tasks: {hub: en}
+model: {preset: small, feed_forward: 256, encoder_layers: 1, bridge: {layers: 1}, tie_output: true, dropout: 0}
+train: {steps: 1000, batch_tokens: 640, learning_rate: 0.005, warmup_steps: 80, schedule: linear, checkpoint_every: 250}
+tracking: {experiment: short}
