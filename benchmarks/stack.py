@@ -20,8 +20,8 @@ from m2scale.training.journal import read_journal
 def run_training(config_file: str, cores: int, *overrides: str) -> list[Record]:
     """A new run, with Ray and MLflow confined to the same cores as the workers."""
     run_dir = load_config(config_file).run_dir
-    shutil.rmtree(f"{run_dir}/checkpoints", ignore_errors=True)
-    shutil.rmtree(f"{run_dir}/metrics", ignore_errors=True)
+    for part in ("checkpoints", "metrics", "model"):
+        shutil.rmtree(f"{run_dir}/{part}", ignore_errors=True)
     command = on_cores(cores, sys.executable, "-m", "m2scale", "train", config_file, *overrides)
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return read_journal(run_dir, after_step=0)

@@ -1,10 +1,39 @@
 """The errors that reach a user as one message, with no traceback."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any
+
+_PASSWORD = re.compile(r"(://[^\s/:@]*:)\S*@")
+_QUERY = re.compile(r"""(://[^\s?"']*\?)[^\s"']*[^\s"'.,:;)\\]""")  # a signed URL holds its secret there
 
 
-class UserError(Exception):
+def redact(text: str) -> str:
+    """Without the passwords and queries of its URLs. All that is shown, logged or tracked passes through here."""
+    return _QUERY.sub(r"\1***", _PASSWORD.sub(r"\1***@", text))
+
+
+def redact_all(value: Any) -> Any:
+    """The same for each text in JSON-like data."""
+    if isinstance(value, dict):
+        return {key: redact_all(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(redact_all, value))
+    return redact(value) if isinstance(value, str) else value
+
+
+def brief(error: BaseException) -> str:
+    """A library's message, redacted before it is cut, since half a URL would no longer be recognised."""
+    return redact(str(error))[:300]
+
+
+class _Message(Exception):
+    def __init__(self, text: str) -> None:
+        super().__init__(redact(text))
+
+
+class UserError(_Message):
     """A mistake in a config, a file or an argument. The message names the cause and the fix."""
 
 
@@ -12,7 +41,7 @@ class DamagedFileError(UserError):
     """A file of ours that is missing or no longer holds what was written."""
 
 
-class RunError(Exception):
+class RunError(_Message):
     """A job that could not finish through no mistake of the user's, such as one that lost too many workers."""
 
 
@@ -22,3 +51,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word, names, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+
+
+def listing(names: Sequence[str], limit: int = 10) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -1,4 +1,4 @@
-"""Recognises the corpora in a folder by their names, as OPUS and WMT spell them."""
+"""Recognises the corpora in a folder by their names, as OPUS, WMT and FLORES spell them."""
 
 import re
 from collections import defaultdict
@@ -6,52 +6,77 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from data_tools.corpora.codes import looks_like_code
 from data_tools.corpora.lines import DECOMPRESSORS
-from data_tools.corpora.readers import with_languages
+from data_tools.corpora.readers import codes_in, with_languages
 from data_tools.corpora.sources import Source, known_format
 from m2scale.errors import UserError
+from m2scale.languages.codes import find_code, in_several_scripts, is_language
 
 MAX_FILES = 100_000
-_NOT_LANGUAGES = {"ids", "xml", "zip", "tar", "tgz", "md", "csv", "log", "bak", "pdf", "py", "sh", "yml", "db", "spm"}
-_SPLITS = {"valid": r"valid\w*|val|\w*dev\w*", "test": r"\w*test\w*"}
+_EXTENSIONS = {"xml", "zip", "tar", "tgz", "md", "csv", "log", "bak", "pdf", "py", "sh", "yml", "db", "spm", "bpe"}
+_SPLITS = {"test": r"(news\w*|dev)?(test|tst)(set|s)?\d*", "valid": r"(news\w*)?(dev|val|valid|validation)(set)?\d*"}
+_PAIR = re.compile(r"(?:^|\.)([a-z]{2,3})-([a-z]{2,3})\.")
+
+Entry = dict[str, Any]
 
 
-def find_corpora(folder: Path) -> tuple[dict[str, list[dict[str, Any]]], list[str]]:
+def find_corpora(folder: Path) -> tuple[dict[str, list[Entry]], list[str]]:
     """The config's entries by split, with paths from `folder`; and the files that were left out."""
     files = list(islice((path for path in folder.rglob("*") if path.is_file()), MAX_FILES + 1))
     if len(files) > MAX_FILES:
         raise UserError(f"{folder} has over {MAX_FILES:,} files. Name the folder that holds only the corpora.")
+    names = sorted(str(path.relative_to(folder)) for path in files)
+    names = [name for name in names if not any(part.startswith(".") for part in Path(name).parts)]
+    entries = _whole_files(folder, [name for name in names if known_format(name)])
     aligned: dict[str, dict[str, str]] = defaultdict(dict)
-    entries: list[tuple[str, dict[str, Any]]] = []
-    skipped = []
-    for path in sorted(files):
-        name = str(path.relative_to(folder))
-        bare = re.sub(rf"(\.txt)?(\.({'|'.join(DECOMPRESSORS)}))?$", "", name, count=1)
-        language = re.split("[./]", bare)[-1]
-        stem = bare.removesuffix(language)
-        if any(part.startswith(".") for part in Path(name).parts):
-            continue
-        if languages := _languages_inside(path):
-            entries.append((name, {"file": name, "languages": languages}))
-        elif not known_format(name) and looks_like_code(language) and language not in _NOT_LANGUAGES:
-            aligned[stem].setdefault(language, name)
-        else:
-            skipped.append(name)
-    corpora = defaultdict(list)
-    for name, entry in [*entries, *((stem, {"files": sides}) for stem, sides in aligned.items())]:
-        words = re.split(r"[^a-z0-9]+", name.lower())
-        splits = (split for split, pattern in _SPLITS.items() if any(re.fullmatch(pattern, word) for word in words))
-        corpora[next(splits, "train")].append(entry)
-    return corpora, skipped
+    for name in names:
+        if not known_format(name) and (found := _stem_and_language(name)):
+            aligned[found[0]].setdefault(found[1], name)
+    # A lone file's ending may be anything, so it is monolingual text only if that language has parallel text too.
+    paired = {code for entry in entries.values() for code in entry["languages"]}
+    paired |= {code for sides in aligned.values() if len(sides) > 1 for code in sides}
+    entries |= {stem: {"files": sides} for stem, sides in aligned.items() if set(sides) <= paired}
+    corpora, used = defaultdict(list), set[str]()
+    for name, entry in entries.items():
+        corpora[_split_of(name)].append(entry)
+        used.update(entry["files"].values() if "files" in entry else [name])
+    return corpora, [name for name in names if name not in used]
 
 
-def _languages_inside(path: Path) -> list[str]:
-    """From the file's content; or, for a TSV with no header, from a name such as news.de-en.tsv."""
-    if not (file_format := known_format(path.name)):
-        return []
+def _stem_and_language(name: str) -> tuple[str, str] | None:
+    """The code is the name's last part, or the last but one in FLORES's deu_Latn.dev."""
+    bare = re.sub(rf"(\.txt)?(\.({'|'.join(DECOMPRESSORS)}))?$", "", name, count=1)
+    *_, before, last = ["", *re.split("[./]", bare)]
+    if is_language(last) and last not in _EXTENSIONS:
+        return bare.removesuffix(last), last
+    if is_language(before) and bare.endswith(f"{before}.{last}") and (last == "train" or _split_of(last) != "train"):
+        return f"{bare.removesuffix(f'{before}.{last}')}.{last}", before
+    return None
+
+
+def _split_of(name: str) -> str:
+    words = re.split(r"[^a-z0-9]+", name.lower())
+    return next((split for split, pattern in _SPLITS.items() if any(re.fullmatch(pattern, w) for w in words)), "train")
+
+
+def _whole_files(folder: Path, names: list[str]) -> dict[str, Entry]:
+    """Files that hold all their languages. Regions are dropped, unless that would merge two scripts."""
+    sources = {name: Source(known_format(name) or "", (str(folder / name),), ()) for name in names}
+    codes = {name: _codes_inside(source) for name, source in sources.items()}
+    apart = {code for group in in_several_scripts(code for own in codes.values() for code in own) for code in group}
+    entries = {}
+    for name, own in codes.items():
+        if own:
+            plain = with_languages(sources[name]).languages
+            languages = [found if (found := find_code(code, own)) in apart else code for code in plain]
+            entries[name] = {"file": name, "languages": languages}
+        elif sources[name].format == "tsv" and (pair := _PAIR.search(Path(name).name)):
+            entries[name] = {"file": name, "languages": list(pair.groups())}
+    return entries
+
+
+def _codes_inside(source: Source) -> list[str]:
     try:
-        return list(with_languages(Source(file_format, (str(path),), ())).languages)
+        return codes_in(source)
     except UserError:
-        pair = re.search(r"(?:^|\.)([a-z]{2,3})-([a-z]{2,3})\.", path.name)
-        return list(pair.groups()) if pair and file_format == "tsv" else []
+        return []

@@ -1,11 +1,15 @@
 """Reads held-out text for scoring. Nothing is cleaned, so the scores are those of the files as they are."""
 
+import json
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import permutations
+from os.path import commonprefix
 
 from data_tools.corpora.readers import read_rows
 from data_tools.corpora.sources import Source
+from m2scale import storage
 from m2scale.errors import UserError
 from m2scale.languages.direction import Direction
 
@@ -26,3 +30,15 @@ def read_test_sets(
             texts[Direction(from_code, to_code)][0].extend(row.texts[first] for row in rows)
             texts[Direction(from_code, to_code)][1].extend(row.texts[second] for row in rows)
     return dict(texts)
+
+
+def identify(sources: Sequence[Source], name: str | None) -> tuple[str, str]:
+    """A test set's name, by default what its files' names start with; and a hash of its text."""
+    texts = [
+        sorted((code, [row.texts[n] for row in rows]) for n, code in enumerate(source.languages))
+        for source in sources
+        if (rows := list(read_rows(source)))
+    ]
+    stems = [storage.file_name(file).split(".")[0] for source in sources for file in source.files]
+    shared = re.sub(r"[^\w-]+", "-", commonprefix(stems)).strip("_-")[:60]  # noqa: RUF071
+    return name or shared or "test", storage.digest(json.dumps(texts).encode())

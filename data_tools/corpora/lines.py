@@ -29,7 +29,7 @@ _CORPUS_ADVICE = "Set the corpus's 'encoding' to the one that it was saved in, s
 @contextmanager
 def open_bytes(location: str) -> Iterator[IO[bytes]]:
     """The file's content. Its extension says whether it is compressed."""
-    decompress = DECOMPRESSORS.get(location.rpartition(".")[2].lower(), lambda file: file)
+    decompress = DECOMPRESSORS.get(storage.file_name(location).rpartition(".")[2].lower(), lambda file: file)
     try:
         with storage.open_read(location) as file:
             yield decompress(file)

@@ -1,11 +1,13 @@
 """The corpora of a config, as sources with known languages."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from data_tools.corpora.readers import with_languages
+from data_tools.corpora.readers import codes_in, with_languages
 from data_tools.corpora.sources import Source, find_files, templates
 from m2scale.config import Config
 from m2scale.errors import UserError, suggestion
+from m2scale.languages.codes import find_code, in_several_scripts
 from m2scale.languages.coverage import Coverage, choose_coverage
 from m2scale.languages.direction import Direction
 
@@ -44,3 +46,17 @@ def coverage_of(config: Config, training: list[Listed]) -> Coverage:
         if code := min(set(languages) - set(coverage.languages), default=None):
             raise UserError(f"{key} names '{code}', which no task uses. {suggestion(code, coverage.languages)}")
     return coverage
+
+
+def mixed_scripts(sources: list[Listed]) -> list[str]:
+    """A warning for each language that files serve in several scripts, as zh_CN and zh_TW both serve zh."""
+    serving = defaultdict(set)
+    for source in {listed.source for listed in sources if listed.source.format not in ("text", "synthetic")}:
+        codes = codes_in(source)
+        for language in source.languages:
+            serving[language].add(find_code(language, codes) or language)
+    return [
+        f"{language} gets text in different scripts, from {' and '.join(group)}. Give each its own name in 'languages'."
+        for language, codes in sorted(serving.items())
+        for group in in_several_scripts(codes)
+    ]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
@@ -10,30 +11,17 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from data_tools.corpora.codes import find_code, looks_like_code, plain_codes
 from data_tools.corpora.lines import MAX_LINE_CHARACTERS, read_lines
+from data_tools.corpora.rows import EXPECTED, PEEKED_ROWS, Row, missing_language, unless_mostly_malformed
 from data_tools.corpora.sources import Source
-from data_tools.corpora.synthetic import read_shard
 from data_tools.corpora.tmx import read_units
+from data_tools.corpora.tsv import tsv_lines, tsv_rows
 from m2scale import storage
-from m2scale.config.values import LANGUAGE_CODE
+from m2scale.data.prepared import read_hashed_table
 from m2scale.errors import UserError
+from m2scale.languages.codes import find_code, is_language, looks_like_code, plain_codes
 
-_PEEKED_RECORDS = 1000  # how far into a file its languages are looked for
-_HEADER_LINES = 10
-_EXPECTED = {
-    "tsv": "tab-separated text with one column for each language, or with a header that names their columns",
-    "jsonl": 'JSON Lines such as {"translation": {"en": "...", "de": "..."}}',
-    "parquet": "Parquet with a 'translation' column, or a text column for each language",
-    "tmx": "TMX with translation units",
-}
-
-
-class Row(NamedTuple):
-    line: int  # from 1; in Parquet and TMX, the record's number
-    texts: Sequence[str]  # in the order of the source's languages
-    document: str | None = None
-    malformed: str | None = None  # the line itself, if it could not be split into its languages
+_IDENTIFIER = re.compile(r"[!-~]*\d[!-~]*")
 
 
 class _Record(NamedTuple):
@@ -46,10 +34,10 @@ def with_languages(source: Source) -> Source:
     """The source with its languages, which are read from the file if the config leaves them out."""
     if source.languages:
         return source
-    codes = [code for code in _codes_in(source) if looks_like_code(code) and LANGUAGE_CODE.fullmatch(code.strip())]
+    codes = codes_in(source)
     if not codes:
         raise UserError(
-            f"{source.files[0]} does not name its languages. It should be {_EXPECTED[source.format]}; "
+            f"{source.files[0]} does not name its languages. It should be {EXPECTED[source.format]}; "
             "name them with languages: [en, de]."
         )
     keep_regions = source.format in ("jsonl", "parquet")  # keys there are chosen by people, not by a tool's locale
@@ -58,7 +46,7 @@ def with_languages(source: Source) -> Source:
 
 def read_rows(source: Source) -> Iterator[Row]:
     """The rows that `source.lines` selects. The files are always read to their ends, so that damage shows."""
-    readers = {"text": _aligned_rows, "tsv": _tsv_rows, "synthetic": _synthetic_rows}
+    readers = {"text": _aligned_rows, "tsv": tsv_rows, "synthetic": _synthetic_rows}
     rows = readers.get(source.format, _keyed_rows)(source)
     start, stop, step = (int(part) if part else None for part in [*source.lines.split(":"), ""][:3])
     yield from islice(rows, start, stop, step)
@@ -89,50 +77,8 @@ def _require_only_blank_lines(source: Source, paired: int, rest: Iterator[Sequen
 
 def _synthetic_rows(source: Source) -> Iterator[Row]:
     for file in source.files:
-        for row in read_shard(file).to_pylist():
+        for row in read_hashed_table(file).to_pylist():
             yield Row(row["line"], (row["source"], row["target"]), row["origin"])
-
-
-def _tsv_lines(source: Source) -> Iterator[tuple[int, list[str]]]:
-    """TSV has no quoting. A blank line is no row."""
-    lines = enumerate(read_lines(source.files[0], source.encoding), start=1)
-    return ((number, line.split("\t")) for number, line in lines if line.strip())
-
-
-def _tsv_rows(source: Source) -> Iterator[Row]:
-    lines = _tsv_lines(source)
-    top = list(islice(lines, _HEADER_LINES))
-    if _is_all_quoted([cells for _, cells in top]):
-        raise UserError(f"{source.files[0]} has every cell in quotes, but TSV has no quoting. Save it without them.")
-    header_line, columns, width = _tsv_columns(source, top)
-    blank = [""] * len(columns)
-    rows = (
-        Row(number, [cells[i] for i in columns])
-        if len(cells) == width and number > header_line
-        else Row(number, blank, None, "\t".join(cells))
-        for number, cells in chain(top, lines)
-        if number != header_line
-    )
-    return _unless_mostly_malformed(rows, source)
-
-
-def _is_all_quoted(rows: list[list[str]]) -> bool:
-    """One quoted row is speech. Several, or a quoted header, come from a spreadsheet's export."""
-    quoted = [all(re.fullmatch(r'(".*")?', cell) for cell in cells) for cells in rows]
-    return len(rows) > 1 and quoted[0] and (all(quoted) or all(looks_like_code(cell[1:-1]) for cell in rows[0]))
-
-
-def _tsv_columns(source: Source, top: list[tuple[int, list[str]]]) -> tuple[int, list[int], int]:
-    """The header's line or 0, each language's column, and the cells in a row. A title may stand above the header."""
-    for number, cells in top:
-        named = [find_code(language, cells) for language in source.languages]
-        if all(named):
-            return number, [cells.index(code or "") for code in named], len(cells)
-    first, count = top[0][1] if top else [], len(source.languages)
-    if any(find_code(language, first) for language in source.languages) and all(map(looks_like_code, first)):
-        raise _missing_language(source, first)
-    ends_with_tab = len(first) > count and not any(cell for _, cells in top for cell in cells[count:])
-    return 0, list(range(count)), len(first) if ends_with_tab else count
 
 
 def _keyed_rows(source: Source) -> Iterator[Row]:
@@ -157,9 +103,9 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
 
     chosen: dict[tuple[str, ...], list[str | None]] = {}
     blank, seen = [""] * len(source.languages), set[str]()
-    yield from _unless_mostly_malformed(map(row, _records(source)), source)
+    yield from unless_mostly_malformed(map(row, _records(source)), source)
     if len(seen) < len(source.languages):
-        raise _missing_language(source, _codes_in(source))
+        raise missing_language(source, codes_in(source))
 
 
 def _is_unicode(text: str) -> bool:
@@ -170,7 +116,7 @@ def _is_unicode(text: str) -> bool:
 def _records(source: Source) -> Iterator[_Record]:
     location = source.files[0]
     if source.format == "tmx":
-        return (_Record(number, *unit) for number, unit in enumerate(read_units(location), start=1))
+        return (_Record(number, *unit) for number, unit in enumerate(read_units(location, source.encoding), start=1))
     if source.format == "parquet":
         return (_translation(number, item) for number, item in enumerate(_parquet_items(location), start=1))
     lines = enumerate(read_lines(location, source.encoding), start=1)
@@ -200,26 +146,22 @@ def _parquet_items(location: str) -> Iterator[dict[str, Any]]:
         raise UserError(f"{location} is damaged or is not Parquet: {error}") from None
 
 
-def _codes_in(source: Source) -> list[str]:
+def codes_in(source: Source) -> list[str]:
+    """The language codes that a file gives its own columns."""
+    columns: dict[str, list[Any]] = defaultdict(list)
     if source.format == "tsv":
-        _, header = next(_tsv_lines(source), (0, []))
-        return header if all(map(looks_like_code, header)) else []
-    records = islice(_records(source), _PEEKED_RECORDS)
-    return list(dict.fromkeys(code for record in records if isinstance(record.texts, dict) for code in record.texts))
+        header, *rows = [cells for _, cells in islice(tsv_lines(source), PEEKED_ROWS)] or [[]]
+        if all(map(looks_like_code, header)):
+            columns.update({code: [row[n] for row in rows if n < len(row)] for n, code in enumerate(header)})
+    else:
+        for record in islice(_records(source), PEEKED_ROWS):
+            if isinstance(record.texts, dict):
+                for code, text in record.texts.items():
+                    columns[code].append(text)
+    return [code for code, values in columns.items() if is_language(code) and not _are_identifiers(values)]
 
 
-def _missing_language(source: Source, codes: list[str]) -> UserError:
-    wanted, found = ", ".join(source.languages), ", ".join(codes[:20]) or "none"
-    return UserError(f"{source.files[0]} should have the languages {wanted}, but has: {found}. Correct 'languages'.")
-
-
-def _unless_mostly_malformed(rows: Iterator[Row], source: Source) -> Iterator[Row]:
-    """A few malformed rows are dropped and reported. When most of the first ones are, the format is wrong."""
-    first = list(islice(rows, _PEEKED_RECORDS))
-    malformed = [row for row in first if row.malformed is not None]
-    if 2 * len(malformed) > len(first):
-        raise UserError(
-            f"{source.files[0]}, line {malformed[0].line}: this and most other lines are not "
-            f"{_EXPECTED[source.format]} ({', '.join(source.languages)}): {malformed[0].malformed!r:.80}"
-        )
-    return chain(first, rows)
+def _are_identifiers(values: list[Any]) -> bool:
+    """The columns `id` and `no` are Indonesian and Norwegian only if they hold text."""
+    filled = [value for value in values if value not in (None, "")]
+    return bool(filled) and all(not isinstance(value, str) or _IDENTIFIER.fullmatch(value) for value in filled)

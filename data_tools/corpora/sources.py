@@ -21,6 +21,7 @@ class Source:
     languages: tuple[str, ...]  # empty until read from a file that names its own
     lines: str = ":"
     encoding: str = "utf-8"
+    columns: tuple[int, ...] = ()  # of a TSV, from 1
 
 
 def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
@@ -35,12 +36,16 @@ def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
         if len(set(languages)) < len(languages):
             raise UserError(f"{key}: 'for' has {language}, which the corpus already names. Take it out of 'for'.")
         file_format = "text" if corpus.files else corpus.format or _format_of(files[0], key)
-        sources.append(Source(file_format, files, languages, corpus.lines, corpus.encoding))
+        if corpus.columns and file_format != "tsv":
+            raise UserError(f"{key}: 'columns' is for TSV, and {files[0]} is {file_format}.")
+        sources.append(
+            Source(file_format, files, languages, corpus.lines, corpus.encoding, tuple(corpus.columns or ()))
+        )
     return sources
 
 
 def known_format(location: str) -> str | None:
-    *_, inner, outer = ["", *location.lower().split(".")]
+    *_, inner, outer = ["", *storage.file_name(location).lower().split(".")]
     return _FORMATS.get(inner if outer in DECOMPRESSORS else outer)
 
 

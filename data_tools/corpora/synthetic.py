@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from m2scale import storage
+from m2scale.data.prepared import read_hashed_table
 from m2scale.languages.direction import Direction
 
 FORMAT = 1
@@ -35,15 +36,11 @@ def read_index(folder: str) -> dict[Direction, tuple[str, ...]]:
     }
 
 
-def read_shard(location: str) -> pa.Table:
-    return pa.ipc.open_file(pa.BufferReader(storage.read_bytes(location))).read_all()
-
-
 def export(folder: str, file_format: str) -> None:
     """One file for each direction beside the shards: TSV with a header of languages, or Parquet with every column."""
     for (source, target), files in read_index(folder).items():
         with storage.open_write(storage.join(folder, f"{source}.{target}.{file_format}")) as file:
-            tables: Iterable[Any] = map(read_shard, files)
+            tables: Iterable[Any] = map(read_hashed_table, files)
             if file_format == "parquet":
                 with parquet.ParquetWriter(file, SCHEMA) as writer:
                     for table in tables:

@@ -1,5 +1,8 @@
 """The translation units of a TMX file. Entities are never expanded, and nothing external is fetched."""
 
+import codecs
+import json
+import re
 from collections.abc import Iterator
 from typing import IO
 from xml.etree.ElementTree import Element, ParseError
@@ -13,26 +16,51 @@ from m2scale.errors import UserError
 MAX_UNIT_BYTES = 8 * MAX_LINE_CHARACTERS
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _MARKUP = {"bpt", "ept", "it", "ph", "ut"}  # these hold the original's formatting codes, not its text
+_BREAK = re.compile(
+    r"</?(br|p|div|li|td|w:br|w:tab|lb|text:line-break)\b|\\(n|r|t|line|par|tab)\b|[\n\t]|&nbsp;", re.IGNORECASE
+)
+_FORBIDDEN = re.compile(r"[\0-\x08\v\f\x0e-\x1f]|&#(x0*([0-8bcefBCEF]|1[0-9a-fA-F])|0*([0-8]|1[124-9]|2\d|3[01]));")
+_LONGEST_REFERENCE = 12
 
 
-class _Metered:
-    """Counts the bytes that the parser has taken since the last complete unit."""
+class _Text:
+    """The file as text, without the control characters that XML forbids and translation tools export all the same.
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.pending = file, 0
+    It counts what the parser has taken since the last complete unit.
+    """
 
-    def read(self, size: int) -> bytes:
+    def __init__(self, file: IO[bytes], encoding: str) -> None:
+        head = file.read(200)
+        self._decoder = codecs.getincrementaldecoder(_own_encoding(head) if encoding == "utf-8" else encoding)()
+        self._file, self._held, self.pending = file, self._decoder.decode(head), 0
+
+    def read(self, size: int) -> str:
         if self.pending > MAX_UNIT_BYTES:
             raise OverflowError
         self.pending += size
-        return self._file.read(size)
+        content = self._file.read(size)
+        text = self._held + self._decoder.decode(content, final=not content)
+        cut = text.rfind("&", -_LONGEST_REFERENCE) if content else -1  # a reference may go on in the next piece
+        text, self._held = (text[:cut], text[cut:]) if cut >= 0 else (text, "")
+        return _FORBIDDEN.sub(_replacement, text) or (self.read(size) if content else "")
 
 
-def read_units(location: str) -> Iterator[tuple[dict[str, str], str | None]]:
+def _own_encoding(head: bytes) -> str:
+    """An XML file says it by its first bytes, or else in its declaration."""
+    declared = re.match(rb"""<\?xml[^>]*encoding=["']([\w.-]+)""", head)
+    return declared[1].decode() if declared else json.detect_encoding(head)
+
+
+def _replacement(forbidden: re.Match[str]) -> str:
+    """A vertical tab or a form feed stands for a break."""
+    return " " if re.fullmatch(r"[\v\f]|&#(x0*[bcBC]|0*1[12]);", forbidden[0]) else ""
+
+
+def read_units(location: str, encoding: str = "utf-8") -> Iterator[tuple[dict[str, str], str | None]]:
     """Each unit's text by language code, and its document if it names one."""
     with open_bytes(location) as file:
-        metered, body = _Metered(file), Element("body")
         try:
+            metered, body = _Text(file, encoding), Element("body")
             for event, element in iterparse(metered, events=("start", "end")):
                 if event == "start" and _name(element) == "body":
                     body = element
@@ -44,8 +72,12 @@ def read_units(location: str) -> Iterator[tuple[dict[str, str], str | None]]:
             raise UserError(
                 f"{location} declares XML entities, which are never read. Export it without them."
             ) from None
-        except (ParseError, LookupError, ValueError) as error:
-            raise UserError(f"{location} is not well-formed XML in the encoding that it declares: {error}.") from None
+        except (UnicodeError, LookupError) as error:
+            raise UserError(
+                f"{location} is not in the encoding that it declares: {error}. Set the corpus's 'encoding'."
+            ) from None
+        except (ParseError, ValueError) as error:
+            raise UserError(f"{location} is not well-formed XML: {error}.") from None
         except (OverflowError, RecursionError):
             raise UserError(f"{location} has a unit over {MAX_UNIT_BYTES:,} bytes or nested too deeply.") from None
 
@@ -63,5 +95,10 @@ def _texts(unit: Element) -> dict[str, str]:
 
 
 def _plain(element: Element) -> str:
-    parts = (("" if _name(child) in _MARKUP else _plain(child)) + (child.tail or "") for child in element)
+    parts = ((_gap(child) if _name(child) in _MARKUP else _plain(child)) + (child.tail or "") for child in element)
     return (element.text or "") + "".join(parts)
+
+
+def _gap(code: Element) -> str:
+    """A code that stands for a line break parts two words. Any other may be inside one."""
+    return " " if code.get("type") in ("lb", "pb", "x-tab") or _BREAK.search(code.text or "") else ""

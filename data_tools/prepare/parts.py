@@ -4,7 +4,8 @@ from itertools import islice
 
 import pyarrow as pa
 
-from data_tools.corpora.readers import Row, read_rows
+from data_tools.corpora.readers import read_rows
+from data_tools.corpora.rows import Row
 from data_tools.corpora.sources import Source
 from data_tools.prepare.store import Result, Store
 

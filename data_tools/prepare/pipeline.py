@@ -2,29 +2,30 @@
 
 import logging
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 
-from data_tools.corpora.listing import Listed, coverage_of, list_sources
+from data_tools.corpora.listing import Listed, coverage_of, list_sources, mixed_scripts
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
 from data_tools.prepare.measures import measure
 from data_tools.prepare.parts import split_source
 from data_tools.prepare.slips import find_slip
 from data_tools.prepare.store import Result, Runner, Store, run_here
-from data_tools.prepare.vocabulary import import_vocabulary, train_vocabulary
+from data_tools.prepare.vocabulary_choice import choose_vocabularies
 from m2scale import storage
-from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.config import Config, schema
 from m2scale.data.prepared import Manifest, Shard, VocabularyEntry, settings_digest, store_of
 from m2scale.data.views import is_real_pair, languages_of, synthetic_view, view_name
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.identify import require_identifiable
-from m2scale.model.keys import key_of
 
 log = logging.getLogger(__name__)
 
+_WORTH_ANNOUNCING_BYTES = 1 << 20  # less is read in a moment
 _VALIDATION_RULES = schema.Cleaning(max_ratio=None, duplicates=False, overlap=False)
 
 
@@ -69,24 +70,40 @@ class Preparation:
         if config.data.clean.wrong_language:
             require_identifiable(self.coverage.languages)
 
-    @property
+    @cached_property
     def input_bytes(self) -> int:
         return sum(storage.size(file) for listed in self.sources for file in listed.source.files)
 
     def run(self, runner: Runner = run_here) -> Manifest:
-        self._run = partial(self.store.run, runner)
+        """The run's manifest is replaced only if the data still fits its checkpoint."""
+        self._runner, self._run = runner, partial(self.store.run, runner)
+        checkpoint = Checkpoints(self.config.run_dir).newest()
+        with self.store.undone_if_refused() if checkpoint and not self.config.data.prepared else nullcontext():
+            manifest = self._stages()
+            if checkpoint:
+                checkpoint.require_same_data(self.config, manifest)
+        manifest.save(self.config)
+        return manifest
+
+    def _stages(self) -> Manifest:
+        if (size := self.input_bytes) > _WORTH_ANNOUNCING_BYTES:
+            log.info("Reading %s MB of corpora.", f"{size >> 20:,}")
         self._split()
+        self.warnings += mixed_scripts(self.sources)
+        log.info("Cleaning the corpora.")
         self._measure()
         # The length limit applies later, to tokens; left out here, a change to it redoes less.
         self._judge("train", self.config.data.clean.model_copy(update={"max_tokens": 0}))
         self._judge("valid", _VALIDATION_RULES)
         self._look_for_slips()
+        log.info("Making the vocabularies.")
         vocabularies = self._make_vocabularies()
+        log.info("Encoding the text.")
         self._encode(vocabularies)
         train, valid = self._index("train"), self._index("valid")
         if view := max(sorted(self._views - set(train)), key=len, default=None):
             raise self._nothing_left(view, sum((Counter(p.indexed["dropped"]) for p in self._with(view)), Counter()))
-        manifest = Manifest(
+        return Manifest(
             store=self.store.root,
             settings=settings_digest(self.config),
             coverage=self.coverage,
@@ -94,8 +111,6 @@ class Preparation:
             train=train,
             valid=valid,
         )
-        manifest.save(self.config)
-        return manifest
 
     def of(self, split: str) -> list[Part]:
         return [part for part in self.parts if part.listed.split == split]
@@ -179,43 +194,12 @@ class Preparation:
                 )
 
     def _make_vocabularies(self) -> dict[str, VocabularyEntry]:
-        settings, model = self.config.vocab, self.config.model
-        owners = {code: key_of("embedding", code, model).owner for code in sorted(self._languages)}
-        texts = defaultdict(list)
+        texts = []
         for part in self.of("train"):
             for code in sorted(part.real_languages):
                 verdicts = [file for view, file in part.verdicts.items() if code in languages_of(view)]
-                texts[owners[code]].append((part.text, code, part.measures[code], verdicts))
-        given = self._inherited_vocabularies() | settings.models
-        locations = {owners[code]: location for code, location in given.items()}
-        trained = sorted(set(owners.values()) - set(locations))
-        if unreal := set(trained) - set(texts):
-            raise UserError(f"data.train has only synthetic {min(unreal)} text. Add real text, or set train.init_from.")
-        shared_settings = settings.model_copy(update={"models": {}})
-        results = self._run(train_vocabulary, [(texts[owner], shared_settings) for owner in trained])
-        if small := [
-            f"{code} ({r['size']})" for code, r in zip(trained, results, strict=True) if r["size"] < settings.size
-        ]:
-            listing = ", ".join(small[:10]) + (f" and {len(small) - 10} more" if len(small) > 10 else "")
-            log.info("The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing)
-        brought = [(location, storage.stamp(location)) for location in locations.values()]
-        results += self.store.run(run_here, import_vocabulary, brought)
-        entries = {
-            owner: VocabularyEntry(file=result["files"][0], digest=result["digest"], size=result["size"])
-            for owner, result in zip([*trained, *locations], results, strict=True)
-        }
-        return {code: entries[owner] for code, owner in owners.items()}
-
-    def _inherited_vocabularies(self) -> dict[str, str]:
-        if not self.config.train.init_from:
-            return {}
-        base = ModelFolder(self.config.train.init_from)
-        inherited = {code: file.name for code, file in base.index.vocabularies.items() if code in self._languages}
-        if both := set(inherited) & set(self.config.vocab.models):
-            raise UserError(
-                f"vocab.models names {min(both)}, but its weights in train.init_from need their own vocabulary."
-            )
-        return {code: storage.join(base.location, name) for code, name in inherited.items()}
+                texts.append((part.text, code, part.measures[code], verdicts))
+        return choose_vocabularies(self.config, sorted(self._languages), texts, self.store, self._runner, self.warnings)
 
     def _encode(self, vocabularies: dict[str, VocabularyEntry]) -> None:
         parts = self.of("train") + self.of("valid")

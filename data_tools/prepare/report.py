@@ -8,6 +8,7 @@ from data_tools.prepare.pipeline import Part, Preparation
 from m2scale import storage
 from m2scale.data.prepared import Manifest
 from m2scale.data.views import view_name
+from m2scale.errors import redact_all
 
 
 def write_report(preparation: Preparation, manifest: Manifest) -> dict[str, Any]:
@@ -35,6 +36,7 @@ def write_report(preparation: Preparation, manifest: Manifest) -> dict[str, Any]
         "dropped_file": storage.join(folder, "dropped.jsonl"),
         "dropped_digest": storage.digest(" ".join(dropped_parts).encode()),
     }
+    report = redact_all(report)
     report_file, dropped_file = storage.join(folder, "report.json"), storage.join(folder, "dropped.jsonl")
     if not (storage.exists(report_file) and storage.exists(dropped_file) and storage.read_json(report_file) == report):
         with storage.open_write(dropped_file) as combined:

@@ -13,6 +13,7 @@ from data_tools.prepare.store import Result, Store
 from m2scale.data.prepared import BUCKET_LENGTHS
 from m2scale.data.views import languages_of
 from m2scale.data.vocabulary import SPECIAL_TOKENS, Vocabulary
+from m2scale.errors import redact
 
 _ENCODED_AT_ONCE = 10_000
 _REPORTED_CHARACTERS = 500
@@ -95,6 +96,6 @@ def _dropped_rows(text: pa.Table, origin: str, verdicts: dict[str, np.ndarray]) 
         for row, code in zip(chosen, verdict[rows].tolist(), strict=True):
             sides = {language: row[text_column(language)][:_REPORTED_CHARACTERS] for language in languages}
             shown = sides if row["malformed"] is None else row["malformed"][:_REPORTED_CHARACTERS]
-            entries.append({"file": origin, "line": row["line"], "reason": Verdict(code).name, "text": shown})
+            entries.append({"file": redact(origin), "line": row["line"], "reason": Verdict(code).name, "text": shown})
     entries.sort(key=lambda entry: entry["line"])
     return "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries).encode()

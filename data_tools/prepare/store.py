@@ -1,18 +1,25 @@
 """The folder of prepared files. A file is named by its content and a job by its arguments, so nothing is done twice."""
 
 import json
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
 from pydantic_core import to_json
 
 from m2scale import storage
-from m2scale.data.prepared import FORMAT
+from m2scale.data.prepared import FORMAT, is_intact, read_hashed_table, read_table
+from m2scale.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_KINDS = ("done", "dropped", "index", "measures", "text", "tokens", "verdicts", "vocab")
 
 Result = dict[str, Any]  # JSON; its "files" lists what the job wrote
 Job = Callable[[], Result]
@@ -45,9 +52,23 @@ class Store:
 
     def table(self, name: str) -> pa.Table:
         """Unlike training, this leaves no copy of a remote file on the machine."""
-        remote = storage.is_remote(self.root)
-        source = pa.BufferReader(self.get(name)) if remote else pa.memory_map(storage.join(self.root, name))
-        return pa.ipc.open_file(source).read_all()
+        if not storage.is_remote(self.root):
+            return read_table(self.root, name)
+        return read_hashed_table(storage.join(self.root, name))
+
+    @contextmanager
+    def undone_if_refused(self) -> Iterator[None]:
+        """Deletes the files that a refused preparation added. Only for a store that no other job shares."""
+        before = self._files()
+        try:
+            yield
+        except UserError:
+            for name in self._files() - before:
+                storage.remove(storage.join(self.root, name))
+            raise
+
+    def _files(self) -> set[str]:
+        return {f"{kind}/{name}" for kind in _KINDS for name in storage.names_in(storage.join(self.root, kind))}
 
     def run(self, runner: Runner, stage: Callable[..., Result], calls: Sequence[tuple[Any, ...]]) -> list[Result]:
         """stage(store, *arguments) for each call, skipping those whose result and files are already here."""
@@ -60,13 +81,32 @@ class Store:
                 listings[kind] = set(storage.names_in(storage.join(self.root, kind)))
             return file in listings[kind]
 
-        stored = {key: json.loads(self.get(key)) for key in keys if present(key)}
-        results = {key: result for key, result in stored.items() if all(map(present, result["files"]))}
+        @cache
+        def usable(name: str) -> bool:
+            return present(name) and self._survives_check(name)
+
+        results = {key: result for key in keys if present(key) and (result := self._noted(key))}
+        results = {key: result for key, result in results.items() if all(map(usable, result["files"]))}
         missing = {key: arguments for key, arguments in zip(keys, calls, strict=True) if key not in results}
         if missing:
             jobs = [partial(self._run_and_note, key, stage, arguments) for key, arguments in missing.items()]
             results |= zip(missing, runner(jobs), strict=True)
         return [results[key] for key in keys]
+
+    def _noted(self, key: str) -> Result | None:
+        try:
+            return json.loads(self.get(key))
+        except ValueError:
+            return None
+
+    def _survives_check(self, name: str) -> bool:
+        """A damaged file is deleted, to be made again. A remote one is checked where it is downloaded."""
+        location = storage.join(self.root, name)
+        if storage.is_remote(self.root) or is_intact(location, name):
+            return True
+        log.warning("%s is damaged, so it is made again.", location)
+        storage.remove(location)
+        return False
 
     def _run_and_note(self, key: str, stage: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         result = stage(self, *arguments)

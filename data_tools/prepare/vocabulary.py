@@ -44,7 +44,7 @@ def import_vocabulary(store: Store, location: str, stamp: str | None) -> Result:
     """`stamp` is not read: as an argument, it makes a changed file a new job."""
     try:
         return _stored(store, storage.read_bytes(location))
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise UserError(f"vocab.models: {location} is not a SentencePiece model that can be read: {error}") from None
 
 

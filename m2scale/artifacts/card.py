@@ -36,13 +36,13 @@ def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping
     """Folders, hosts and the queries of URLs are left out, since a model is passed on."""
     corpora = [
         {
-            "files": [name.partition("?")[0].rpartition("/")[2] for name in corpus["name"].split()],
+            "files": [storage.file_name(name) for name in corpus["name"].split()],
             "rows": corpus["kept"],
         }
         for corpus in report["corpora"]
     ]
-    wanted = {"seed": True, "method": True, "vocab": {"size", "kind"}, "tasks": True, "loss": True, "train": True}
-    settings = config.model_dump(mode="json", include=wanted, exclude={"train": {"init_from"}})  # type: ignore[arg-type]
+    wanted = {"seed": True, "method": True, "tasks": True, "loss": True, "train": True}
+    settings = config.model_dump(mode="json", include=wanted, exclude={"train": {"init_from"}})
     scores = {name: round(value, 3) for name, value in metrics.items() if name.startswith("valid_")}
     parts = {"Data": corpora, "Settings": settings, "Validation scores (BLEU is greedy, on a sample)": scores or None}
     blocks = "".join(f"\n### {title}\n\n{_block(value)}" for title, value in parts.items())

@@ -2,17 +2,17 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError, model_validator
 
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.config.presets import METHODS, UNRECORDED_METHOD
-from m2scale.config.schema import flatten
+from m2scale.config.presets import UNRECORDED_METHOD
 from m2scale.data.prepared import Manifest
-from m2scale.errors import DamagedFileError, UserError
-from m2scale.storage.stored_file import StoredFile
+from m2scale.errors import DamagedFileError, UserError, redact_all
+from m2scale.storage.stored_file import StoredFile, remove_stored
 
 FORMAT = 2
 _INDEX = "checkpoint.json"
@@ -22,6 +22,13 @@ _FREE_KEYS = re.compile(
     r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate)\..*|train\.(init_from|steps|micro_batch_tokens|precision|log_every"
     r"|checkpoint_every|keep_checkpoints|validate_every|patience|average|max_skipped_steps|profile)"
 )
+_NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|vocab\.models\.")
+_IMPLIED_BY_FORMAT_1 = {
+    "method": UNRECORDED_METHOD,
+    "tasks.denoise_size": 1.0,
+    "train.optimizer": "adamw",
+    "train.embedding_rate": 1.0,
+}
 
 
 def may_change_on_resume(key: str) -> bool:
@@ -74,19 +81,32 @@ class Checkpoint(BaseModel):
     def _upgrade(self) -> Self:
         """Format 1 had one method, and not the settings in which the methods differ."""
         if self.format == 1:
-            self.settings = {"method": UNRECORDED_METHOD} | flatten(METHODS[UNRECORDED_METHOD]) | self.settings
+            self.settings = _IMPLIED_BY_FORMAT_1 | self.settings
         return self
 
-    def require_fit(self, config: Config, manifest: Manifest | None = None) -> None:
+    def require_fit(self, config: Config) -> None:
         now = settings_of(config)
-        changed = [key for key, value in now.items() if self.settings.get(key, value) != value]
-        details = [
-            f"{key} (was {self.settings[key]}, now {now[key]})" for key in changed if not may_change_on_resume(key)
-        ]
-        fingerprints = manifest.fingerprints() if manifest else {}
-        if content := [key for key, value in fingerprints.items() if self.data[key] != value]:
-            causes = [key for key in changed if key.startswith(("vocab.", "data.clean."))]
-            details.append(f"{', '.join(causes or content)} (the prepared data differs)")
+        self._refuse(
+            config,
+            [
+                f"{key} (was {self.settings.get(key)}, now {now.get(key)})"
+                for key in self._changed(config)
+                if not may_change_on_resume(key)
+            ],
+        )
+
+    def require_same_data(self, config: Config, manifest: Manifest) -> None:
+        if content := [key for key, value in manifest.fingerprints().items() if self.data[key] != value]:
+            causes = [key for key in self._changed(config) if key.startswith(("vocab.", "data.clean."))]
+            self._refuse(config, [f"{', '.join(causes or content)} (the prepared data differs)"])
+
+    def _changed(self, config: Config) -> list[str]:
+        """A key that only one side has is a later release's setting, unless it is a name that the user chose."""
+        before, now = self.settings, settings_of(config)
+        keys = [key for key in now | before if (key in now and key in before) or _NAMED_BY_USERS.match(key)]
+        return [key for key in keys if before.get(key) != now.get(key)]
+
+    def _refuse(self, config: Config, details: list[str]) -> None:
         if details:
             raise UserError(
                 f"The config no longer fits the checkpoint in {config.run_dir}: {'; '.join(details)}. "
@@ -96,7 +116,7 @@ class Checkpoint(BaseModel):
 
 def settings_of(config: Config) -> dict[str, Any]:
     weights = [corpus.weight for corpus in config.data.train]
-    return config.flat() | {"weights of data.train": weights}
+    return redact_all(config.flat()) | {"weights of data.train": weights}
 
 
 class Checkpoints:
@@ -108,7 +128,7 @@ class Checkpoints:
 
     def _begun(self) -> list[int]:
         names = storage.names_in(self._root)
-        return sorted((int(name[5:]) for name in names if re.fullmatch(r"step-\d+", name)), reverse=True)
+        return sorted((int(name[5:]) for name in names if re.fullmatch(r"step-\d{8,}", name)), reverse=True)
 
     def steps(self) -> list[int]:
         """The steps of the complete checkpoints, newest first."""
@@ -139,5 +159,13 @@ class Checkpoints:
             self.remove(old)
 
     def remove(self, step: int) -> None:
-        storage.remove(storage.join(self.folder(step), _INDEX))  # first, so that a half-deleted one is not complete
-        storage.remove(self.folder(step))
+        folder, recorded = self.folder(step), []
+        with suppress(DamagedFileError, FileNotFoundError):
+            checkpoint = self.read(step)
+            recorded = [*checkpoint.modules.values(), *checkpoint.optimizers.values()]
+        for name in (_INDEX, *filter(storage.is_partial, storage.names_in(folder))):
+            storage.remove(storage.join(folder, name))  # first, so that a half-deleted one is not complete
+        for part in ("modules", "optimizer"):
+            remove_stored(folder, part, recorded)
+            storage.remove_if_empty(storage.join(folder, part))
+        storage.remove_if_empty(folder)

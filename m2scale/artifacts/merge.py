@@ -47,11 +47,14 @@ def merge_models(
             if files.setdefault(name, (model, file))[1] != file:
                 raise UserError(f"The chosen languages share {name}, but have different versions of it.")
     files |= {name: (new_bridge or first, file) for name, file in _common(new_bridge or first).items()}
+    vocabularies = {code: (model, model.index.vocabularies[code]) for code, model in owners.items()}
+    for model, file in (*files.values(), *vocabularies.values()):
+        file.read(model.location)  # damage shows before anything is written
     adapters = {code: size for code, model in owners.items() if (size := model.index.shape.adapters.get(code))}
     merged = {
         "shape": first.index.shape.model_copy(update={"adapters": adapters}),
         "coverage": coverage,
-        "vocabularies": {code: _copy(model, model.index.vocabularies[code], out) for code, model in owners.items()},
+        "vocabularies": {code: _copy(*each, out) for code, each in vocabularies.items()},
         "modules": {name: _copy(*files[name], out) for name in sorted(files)},
     }
     index = first.index.model_copy(update=merged)
@@ -61,13 +64,12 @@ def merge_models(
 
 def _common(model: ModelFolder) -> dict[str, StoredFile]:
     """The modules that belong to no language, such as the bridge."""
-    names = [str(key) for key in all_modules(model.languages, model.index.shape) if not key.owner]
-    return {name: model.index.modules[name] for name in names}
+    keys = all_modules(model.languages, model.index.shape)
+    return {str(key): model.module_file(key) for key in keys if not key.owner}
 
 
 def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
-    names = [str(key) for key in all_modules([language], model.index.shape) if key.owner]
-    return {name: model.index.modules[name] for name in names}
+    return {str(key): model.module_file(key) for key in all_modules([language], model.index.shape) if key.owner}
 
 
 def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:

@@ -15,7 +15,7 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     method = _method_of_run(config.run_dir)
     if not config.train.init_from:
         return load_config(location, overrides, method=method) if method else config
-    base = ModelFolder(config.train.init_from)
+    base = starting_model(config)
     if f"{base.location}/".startswith(f"{config.run_dir}/"):
         raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
     config = load_config(location, overrides, base.index.shape, method or base.index.method)
@@ -29,6 +29,11 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     for relative in config.addition.related.values():
         base.require_language(relative)
     return config
+
+
+def starting_model(config: Config) -> ModelFolder:
+    assert config.train.init_from is not None
+    return ModelFolder(config.train.init_from, config.tracking.uri)
 
 
 def _method_of_run(run_dir: str) -> str | None:

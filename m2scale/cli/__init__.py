@@ -1,13 +1,14 @@
 """The `m2scale` command. Each command imports what it needs when it runs, so that --help answers at once."""
 
-import logging
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 import typer
 
 from m2scale.cli import backtranslate, demo, evaluate, experiments, init, models, serve, train, translate
+from m2scale.cli.messages import messages, say
 from m2scale.errors import RunError, UserError
 
 app = typer.Typer(
@@ -37,23 +38,14 @@ for command in (
     app.command()(command)
 
 
-class _Messages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # sys.stderr is looked up each time, because a progress bar redirects it.
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
-    for package in ("m2scale", "data_tools", "ray_jobs"):
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_Messages()], False
-        logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
     try:
-        app(arguments, prog_name="m2scale")
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except (RunError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        with messages():
+            app(arguments, prog_name="m2scale")
+    except (UserError, RunError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, UserError) else 1)
+    except Exception:
+        say(traceback.format_exc().rstrip())  # Python's own report would show the secrets in a library's message
         sys.exit(1)

@@ -33,6 +33,8 @@ def backtranslate(
     export: Annotated[Literal["tsv", "parquet"] | None, Option(help="Also write one such file a direction.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the rows and the time.")] = False,
     encoding: str = "utf-8",
+    tracking_uri: Annotated[str | None, Option(help="MLflow's store; by default that of the model's run.")] = None,
+    experiment: Annotated[str, Option(help="The MLflow experiment.")] = "backtranslation",
     workers: Workers = 1,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -45,9 +47,10 @@ def backtranslate(
     from m2scale.artifacts.model_folder import ModelFolder
     from m2scale.cli.tables import print_table
     from m2scale.config.loading import checked
-    from m2scale.config.schema import Cluster
+    from m2scale.config.schema import Cluster, Tracking
     from m2scale.inference.loaded import require_precision
     from m2scale.languages.direction import parse_directions
+    from m2scale.tracking.address import noted_store, run_note_of
     from ray_jobs.runtime.resources import device_kind
     from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job, estimate
 
@@ -77,7 +80,10 @@ def backtranslate(
             else f"About {expected['rows']:,} rows in {time} on {workers} workers like this machine."
         )
         return
-    result = backtranslate_job(work, sources, Cluster(workers=workers, min_workers=1, device=device_kind(device)))
+    note = run_note_of(folder.location)
+    tracking = {"uri": tracking_uri or (note and noted_store(note)), "experiment": experiment}
+    cluster = Cluster(workers=workers, min_workers=1, device=device_kind(device))
+    result = backtranslate_job(work, sources, cluster, checked(Tracking, tracking, "backtranslate"))
     if export:
         synthetic.export(work.out, export)
     if as_json:

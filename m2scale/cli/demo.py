@@ -37,9 +37,9 @@ def demo(
     from data_tools.corpora.listing import list_sources
     from data_tools.toy_languages import generate, write_corpora
     from m2scale import Translator, storage
+    from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_scores
     from m2scale.cli.train import train_with_progress
-    from m2scale.config import load_config
     from m2scale.evaluation.scoring import Scoring
     from ray_jobs.workflows.evaluate import evaluate_job
 
@@ -53,7 +53,7 @@ def demo(
         f"The languages {source} and {target} are generated, each with its own words and word order.", file=sys.stderr
     )
     print(f"Training sees only en↔{source} and en↔{target}, never {source}↔{target}.", file=sys.stderr)
-    config = load_config(str(write_demo(out)))
+    config = load_run_config(str(write_demo(out)))
     outcome = train_with_progress(config)
 
     example = generate(1, seed=1)
@@ -72,10 +72,13 @@ def write_demo(folder: Path) -> Path:
     from ruamel.yaml import YAML
 
     from data_tools.toy_languages import write_corpora
+    from m2scale.storage.ownership import record, require_ours
 
     config = folder / "demo.yaml"
     if config.exists() and not config.read_text().startswith(_HEADER):
         raise UserError(f"{config} is not the demo's, and would be overwritten. Choose another --out.")
+    if not config.exists():
+        record(str(folder), require_ours(str(folder), ["generated"]))
     data = {"root": "generated", **write_corpora(folder / "generated", LANGUAGES, _PAIRS)}
     with config.open("w") as file:
         file.write(_HEADER)

@@ -1,6 +1,7 @@
 """The evaluate and analyze commands."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -15,12 +16,14 @@ Files = Annotated[
     list[str] | None, Argument(metavar="[LANG=FILE ...]", help="Line-aligned files; with --config, overrides.")
 ]
 TestConfig = Annotated[str | None, Option("--config", help="Use this config's data.test instead of files.")]
+SetName = Annotated[str | None, Option("--name", help="The test set's name in MLflow; by default from its files.")]
 
 
 def evaluate(
     model: Model,
     files: Files = None,
     config: TestConfig = None,
+    name: SetName = None,
     directions: Annotated[str | None, Option(help="Only these, as in de:fr,fr:de.")] = None,
     beam: Beam = 4,
     out: Annotated[str | None, Option(help="A folder for the hypotheses and the scores.")] = None,
@@ -41,12 +44,15 @@ def evaluate(
     scoring = Scoring(
         storage.model_name(model), beam, device, precision, intervals, against and storage.model_name(against)
     )
+    sources, uri = _test_sources(files or [], config, name)
     result = evaluate_job(
         scoring,
-        _test_sources(files or [], config),
+        sources,
         parse_directions(directions),
         out and storage.absolute(out),
         workers,
+        name=name,
+        tracking_uri=uri,
     )
     print(json.dumps(result)) if as_json else print_scores(result)
 
@@ -55,20 +61,23 @@ def analyze(
     model: Model,
     files: Files = None,
     config: TestConfig = None,
+    name: SetName = None,
     out: Annotated[str | None, Option(help="A folder for the figures and a t-SNE plot.")] = None,
     device: Device = "auto",
     precision: Precision = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Measure how close parallel sentences lie in the model's shared space."""
+    from data_tools.corpora.held_out import identify
     from data_tools.corpora.readers import read_rows
     from m2scale.artifacts.model_folder import ModelFolder
     from m2scale.cli.tables import print_table
     from m2scale.evaluation import space
-    from m2scale.evaluation.publish import publish
+    from m2scale.evaluation.publish import Destination
     from m2scale.inference.loaded import LoadedModel
 
-    source = max(_test_sources(files or [], config), key=lambda source: len(source.languages))
+    sources, uri = _test_sources(files or [], config, name)
+    source = max(sources, key=lambda source: len(source.languages))
     distinct = dict.fromkeys(tuple(row.texts) for row in read_rows(source) if all(map(str.strip, row.texts)))
     rows = list(distinct)[: space.MAX_SENTENCES]
     if len(rows) < 2 or len(source.languages) < 2:
@@ -78,9 +87,10 @@ def analyze(
         code: space.sentence_vectors(loaded, code, [row[n] for row in rows]) for n, code in enumerate(source.languages)
     }
     result = space.compare_spaces(vectors)
-    means = {name: value for name, value in result.items() if name != "pairs"}
+    means = {key: value for key, value in result.items() if key != "pairs"}
     plot = {"space.png": space.plot_space(vectors)} if out else {}
-    publish(loaded.folder, means, plot | {"analysis.json": json.dumps(result, indent=1).encode()}, out)
+    written = plot | {"analysis.json": json.dumps(result, indent=1).encode()}
+    Destination(out, tracking_uri=uri).publish(loaded.folder, identify(sources, name), means, written)
     if as_json:
         print(json.dumps(result))
     else:
@@ -91,14 +101,19 @@ def analyze(
         print_table("Mean-pooled encodings", ["", "cosine", "of unrelated sentences", "retrieval"], table, limit=None)
 
 
-def _test_sources(arguments: list[str], config: str | None) -> list["Source"]:
+def _test_sources(arguments: list[str], config: str | None, name: str | None) -> tuple[list["Source"], str | None]:
+    """With the config's tracking URI, if there is one."""
     from data_tools.corpora.listing import list_sources
     from m2scale.config import load_config
+    from m2scale.config.values import LABEL
 
+    if name is not None and not re.fullmatch(LABEL, name):
+        raise UserError(f"--name takes up to 100 letters, digits, '.', '-' and '_', not '{name:.110}'.")
     if not config:
-        return [aligned_files(arguments)]
-    if listed := list_sources(load_config(config, arguments), "test"):
-        return [each.source for each in listed]
+        return [aligned_files(arguments)], None
+    settings = load_config(config, arguments)
+    if listed := list_sources(settings, "test"):
+        return [each.source for each in listed], settings.tracking.uri
     raise UserError(f"{config} has no data.test. Add it, or give files as LANG=FILE.")
 
 

@@ -16,9 +16,8 @@ run_dir: runs/first
 data:
   root: {root}
 {corpora}\
-vocab: {{size: 8000}}      # for each language, at most
-model: {{preset: small}}   # use base for a million pairs or more
-train: {{steps: 5000, batch_tokens: 2000, warmup_steps: 400, checkpoint_every: 500}}
+# Sized for about {tokens:,} tokens a pair of languages.
+{sizes}\
 cluster: {{workers: 1}}    # one for each GPU, if there are any
 """
 
@@ -29,7 +28,10 @@ def init(
 ) -> None:
     """Write a first config for the corpora in a folder."""
     from data_tools.corpora.discovery import find_corpora
+    from data_tools.corpora.sizing import sizes_for, tokens_per_pair
+    from data_tools.corpora.sources import templates
     from m2scale import storage
+    from m2scale.config.schema import Corpus
 
     if out.exists():
         raise UserError(f"{out} exists already. Choose another --out.")
@@ -41,7 +43,13 @@ def init(
         entries = [f"    - {json.dumps(entry, ensure_ascii=False)}\n" for entry in corpora[split]]
         lines += [f"  {split}:\n", *entries] if entries else [f"  # {split}: none was found; it takes the same form\n"]
     root = json.dumps(os.path.relpath(folder, out.parent), ensure_ascii=False)
-    storage.write_bytes(str(out), _TEMPLATE.format(name=out.name, root=root, corpora="".join(lines)).encode())
+    training = [Corpus.model_validate(entry) for entry in corpora["train"]]
+    tokens = tokens_per_pair(source for corpus in training for source in templates(corpus, str(folder), "data.train"))
+    sizes = "".join(
+        f"{section}: {json.dumps(settings)}\n".replace('"', "") for section, settings in sizes_for(tokens).items()
+    )
+    text = _TEMPLATE.format(name=out.name, root=root, corpora="".join(lines), tokens=tokens, sizes=sizes)
+    storage.write_bytes(str(out), text.encode())
     if skipped:
         print(f"Left out {len(skipped)} files that do not look like corpora: {', '.join(skipped[:5])}", file=sys.stderr)
     print(out)

@@ -11,6 +11,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from m2scale.training.events import Event, Record, Started
 
 _LOG_EVERY_SECONDS = 15
+_SCORES = {
+    "valid_loss": ", validation loss {:.3f}",
+    "valid_bleu": ", BLEU {:.1f}",
+    "valid_zero_shot_bleu": " ({:.1f} zero-shot)",
+}
 
 
 class TrainingProgress:
@@ -49,8 +54,11 @@ class TrainingProgress:
             left = (record.time - first.time) / (record.step - first.step) * (self._steps - record.step)
             text += f", {timedelta(seconds=round(left))} left"
         self._bar.update(self._task, completed=record.step, description=text)
-        validation = record.metrics.get("valid_loss")
-        if validation is not None or (self._bar.disable and time.monotonic() - self._printed > _LOG_EVERY_SECONDS):
-            text += "" if validation is None else f", validation loss {validation:.3f}"
+        if "valid_loss" in record.metrics or (
+            self._bar.disable and time.monotonic() - self._printed > _LOG_EVERY_SECONDS
+        ):
+            text += "".join(
+                shown.format(record.metrics[key]) for key, shown in _SCORES.items() if key in record.metrics
+            )
             print(f"Step {record.step}/{self._steps}: {text}", file=sys.stderr)
             self._printed = time.monotonic()

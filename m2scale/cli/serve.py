@@ -26,11 +26,14 @@ def serve(
     import uvicorn
 
     from m2scale import Translator
+    from m2scale.artifacts.model_folder import ModelFolder
     from m2scale.search.beam import Search
     from m2scale.serving.app import Settings, build_app
 
     settings = Settings(Search(beam).beam, api_key, max_request_bytes, max_waiting)
-    app = build_app(Translator.load(model, device, precision, max_languages), settings)
+    folder = ModelFolder(model)
+    folder.verify()  # now, and not at some client's first request for a language
+    app = build_app(Translator.load(folder.location, device, precision, max_languages), settings)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

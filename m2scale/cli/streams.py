@@ -12,6 +12,7 @@ from data_tools.corpora.lines import read_lines, split_lines
 from m2scale import storage
 from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
+from m2scale.storage.output import open_output
 
 _CHUNK_LINES, _CHUNK_CHARACTERS = 4096, 1 << 20
 _PAUSE_SECONDS = 0.02
@@ -85,9 +86,9 @@ def read_glossary(location: str, encoding: str) -> dict[str, str]:
 
 @contextmanager
 def output_file(location: str | None) -> Iterator[IO[bytes]]:
-    """stdout, or a file that appears only when it is complete."""
+    """stdout, or the named file."""
     if location in (None, "-"):
         yield sys.stdout.buffer
     else:
-        with storage.open_write(storage.absolute(location or "")) as file:
+        with open_output(location or "") as file:
             yield file

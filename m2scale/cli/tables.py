@@ -1,7 +1,8 @@
 """Results as tables on stdout."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -9,6 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from m2scale.languages.direction import Direction
+
+if TYPE_CHECKING:
+    from m2scale.evaluation.ranking import Ranked
 
 _MAX_ROWS = 40
 _MAX_MATRIX = 12  # languages; more would not fit a terminal
@@ -121,3 +125,23 @@ def print_addition(result: dict[str, Any]) -> None:
         )
         print_table("BLEU of the old directions", ["", "before", "after"], rows)
     print(f"Added {', '.join(result['languages'])}.\nModel: {result['model']}\nMLflow run: {result['mlflow_run_id']}")
+
+
+def print_ranking(runs: Sequence["Ranked"]) -> None:
+    """One table for each test set, since scores on different text do not compare. A run takes one line."""
+    titles = {"validation": "Not tested: these are validation scores, greedy and on a sample", None: "Not scored"}
+    if not runs:
+        print("There are no runs.")
+    for scored_on, group in groupby(runs, lambda run: run.scored_on):
+        own = list(group)
+        columns = [name for name in own[0].scores if any(run.scores[name] is not None for run in own)]
+        rows = (
+            [
+                f"{run.name:.30}" + ("" if run.status == "FINISHED" else f" ({run.status.lower()})"),
+                *("" if run.scores[name] is None else f"{run.scores[name]:.2f}" for name in columns),
+                run.summary,
+            ]
+            for run in own
+        )
+        title = titles.get(scored_on, f"Runs tested on {scored_on}, best first")
+        print_table(title, ["run", *columns, "settings that differ (--json has all)"], rows, limit=None)

@@ -84,11 +84,11 @@ def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fal
         figures = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}
         print(json.dumps({"model": outcome.model, **figures, "mlflow_run_id": outcome.mlflow_run_id}))
     else:
-        best = (
-            f" Its best validation loss, {progress.best_loss:.3f}, is from step {progress.best_step}."
-            if progress.best_step
-            else ""
-        )
+        best = ""
+        if settings.train.average > 1:
+            best = f" The model is the mean of its last {settings.train.average} checkpoints."
+        elif progress.best_step:
+            best = f" Its best validation loss, {progress.best_loss:.3f}, is from step {progress.best_step}."
         print(f"Trained for {progress.step} steps.{best}\nModel: {outcome.model}\nMLflow run: {outcome.mlflow_run_id}")
 
 

@@ -77,4 +77,4 @@ def score(
     with output_file(output) as out:
         while chunk := list(islice(rows, 2048)):
             sides = [row.texts[0] for row in chunk], [row.texts[1] for row in chunk]
-            out.writelines(f"{value:.4f}\n".encode() for value in translator.score(*sides, *files.languages))
+            out.write("".join(f"{value:.4f}\n" for value in translator.score(*sides, *files.languages)).encode())

@@ -19,7 +19,6 @@ MAX_CONFIG_VALUES = 1_000_000  # counted with YAML aliases expanded
 S = TypeVar("S", bound=Section)
 
 _PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "cluster.deepspeed")
-_SQLITE = "sqlite:///"
 
 
 def load_config(
@@ -35,7 +34,10 @@ def load_config(
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise UserError(f"'{override}' is not an override. Write key=value, as in train.steps=1000.")
-        value = text if key in _PATH_KEYS and text != "null" else _parse(text, f"The override '{override}'")
+        is_slice = key.endswith(".lines") and not text.startswith(("'", '"'))  # in YAML, 5: is a mapping
+        value = (
+            text if is_slice or (key in _PATH_KEYS and text != "null") else _parse(text, f"The override '{override}'")
+        )
         _assign(tree, key, _with_absolute_paths(value, key, "."))
     given = tree.get("model") or {}
     if shape and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
@@ -95,8 +97,8 @@ def _with_absolute_paths(value: Any, key: str, start: str) -> Any:
         return value
     if key in _PATH_KEYS or key.startswith("vocab.models."):
         return storage.absolute(str(value), start)
-    if key == "tracking.uri" and str(value).startswith(_SQLITE):
-        return _SQLITE + storage.absolute(str(value).removeprefix(_SQLITE), start)
+    if key == "tracking.uri":
+        return storage.absolute_database(str(value), start)
     return value
 
 

@@ -1,6 +1,6 @@
 """Named sets of defaults: sizes of model, and methods. What a config says always wins over them."""
 
-from typing import Any
+from typing import Any, Final
 
 Tree = dict[str, Any]
 
@@ -35,4 +35,4 @@ METHODS: dict[str, Tree] = {
     "fixed": _WITH_A_FIXED_BRIDGE,
     "published": underlay({"tasks": {"denoise_hub": False}, "loss": {"alignment": 0.0}}, _WITH_A_FIXED_BRIDGE),
 }
-UNRECORDED_METHOD = "fixed"  # that of a run or a model which names none
+UNRECORDED_METHOD: Final = "fixed"  # that of a run or a model which names none

@@ -10,6 +10,7 @@ from m2scale.config.values import (
     Count,
     DirectionName,
     Encoding,
+    Label,
     Language,
     Languages,
     Layers,
@@ -34,6 +35,7 @@ class Corpus(Section):
     languages: list[str] | None = None
     format: Literal["tsv", "jsonl", "parquet", "tmx"] | None = None
     each: Annotated[Languages | None, Field(alias="for", min_length=1)] = None
+    columns: list[Size] | None = None
     lines: LineSlice = ":"
     encoding: Encoding = "utf-8"
     weight: Positive = 1.0
@@ -44,6 +46,10 @@ class Corpus(Section):
             raise ValueError("give either 'files' (one per language) or 'file' (TSV, JSON Lines, Parquet or TMX)")
         if self.files and (self.languages or self.format):
             raise ValueError("'languages' and 'format' go with 'file'; with 'files' the keys name the languages")
+        if self.columns and len(set(self.columns)) != len(self.languages or ()):
+            raise ValueError("'columns' needs 'languages', and a different column number for each of them")
+        if self.file and "{pair}" in self.file and len(self.languages or ()) != 2:
+            raise ValueError('{pair} needs the two languages, as in languages: [en, "{lang}"]')
         named = list(self.files or self.languages or [])
         for code in named:
             if not (self.each and code == "{lang}"):
@@ -278,6 +284,7 @@ class Tracking(Section):
     uri: str | None = None
     experiment: Annotated[str, Field(min_length=1, max_length=250)] = "m2scale"
     name: str | None = None
+    registered: Annotated[Label | None, Field(alias="register")] = None
     tags: dict[Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=250)], str] = {}
 
 

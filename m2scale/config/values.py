@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+LABEL = r"^\w[\w.-]{0,99}$"  # MLflow takes it in a key, or as a name
 LANGUAGE_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 
 
@@ -46,6 +47,7 @@ Names = Annotated[list[str], BeforeValidator(_as_list)]
 LineSlice = Annotated[str, AfterValidator(_line_slice)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Location = Annotated[str, Field(min_length=1)]
+Label = Annotated[str, Field(pattern=LABEL)]
 Count = Annotated[int, Field(ge=1, le=10**12, strict=True)]
 Size = Annotated[int, Field(ge=1, le=65536, strict=True)]
 Layers = Annotated[int, Field(ge=1, le=128, strict=True)]

@@ -36,33 +36,44 @@ def shuffled(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
 
 
 class Rota:
-    """Members take turns in proportion to their weights, evenly spread, in a cycle that repeats."""
+    """Members take turns in proportion to their weights, evenly spread, however far apart the weights are.
 
-    RESOLUTION = 100  # turns per cycle for a member of mean weight, before reducing
+    A member's turn number k is due at (k + ½) / its share, and turns are taken as they fall due.
+    """
 
     def __init__(self, weights: Sequence[float], offset: int = 0) -> None:
-        quotas = np.maximum(1, np.rint(np.array(weights) / np.mean(weights) * self.RESOLUTION)).astype(np.int64)
-        self.quotas = quotas // np.gcd.reduce(quotas)
-        members = np.repeat(np.arange(len(quotas)), self.quotas)
-        due = np.concatenate([(np.arange(quota) + 0.5) / quota for quota in self.quotas])
-        self._cycle = np.roll(members[np.argsort(due, kind="stable")], -offset)
+        rounded = np.array([float(f"{weight / max(weights):.9g}") for weight in weights])  # equals stay equal
+        self._shares = rounded / rounded.sum()
+        self._offset, self._at_start = offset, self._counts(offset)
+
+    def __len__(self) -> int:
+        return len(self._shares)
 
     def member_at(self, turn: int) -> int:
-        return int(self._cycle[turn % len(self._cycle)])
+        return 0 if len(self) == 1 else self._next(self._counts(turn + self._offset))
 
     def turns_before(self, turn: int, member: int) -> int:
-        cycles, rest = divmod(turn, len(self._cycle))
-        return int(cycles * self.quotas[member] + np.count_nonzero(self._cycle[:rest] == member))
+        return int(self._counts(turn + self._offset)[member] - self._at_start[member])
 
     def share(self, member: int) -> float:
-        return float(self.quotas[member] / len(self._cycle))
+        return float(self._shares[member])
+
+    def _next(self, counts: np.ndarray) -> int:
+        return int(np.argmin((counts + 0.5) / self._shares))
+
+    def _counts(self, turns: int) -> np.ndarray:
+        """Those that are surely due by now, and then the last few one at a time."""
+        counts = np.floor(max(0, turns - len(self)) * self._shares + 0.5)
+        for _ in range(turns - int(counts.sum())):
+            counts[self._next(counts)] += 1
+        return counts
 
 
 class Toss:
     """Of every two turns, a seeded coin gives one to each rota. So the counts still have a closed form."""
 
     def __init__(self, first: Rota, second: Rota, seed: int) -> None:
-        self._rotas, self._split, self._seed = (first, second), len(first.quotas), seed
+        self._rotas, self._split, self._seed = (first, second), len(first), seed
 
     def _side_at(self, turn: int) -> int:
         return (derive_seed(self._seed, turn // 2) + turn) % 2

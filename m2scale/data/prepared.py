@@ -1,6 +1,7 @@
 """Prepared data as training sees it: a manifest, and the Arrow files that it names. docs/formats.md has the layout."""
 
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,9 @@ from pydantic import BaseModel
 from m2scale import storage
 from m2scale.config import Config
 from m2scale.data.vocabulary import Vocabulary
+from m2scale.errors import DamagedFileError
 from m2scale.languages.coverage import Coverage
+from m2scale.storage.stored_file import StoredFile
 
 FORMAT = 1
 
@@ -56,7 +59,7 @@ class Manifest(BaseModel):
         return int(BUCKET_LENGTHS[max(len(shard.buckets) for shards in self.train.values() for shard in shards) - 1])
 
     def vocabulary(self, language: str) -> Vocabulary:
-        return Vocabulary(storage.read_bytes(storage.join(self.store, self.vocabularies[language].file)))
+        return Vocabulary(_read_hashed(storage.join(self.store, self.vocabularies[language].file)))
 
     def was_made_for(self, config: Config, coverage: Coverage) -> bool:
         return (self.settings, self.coverage) == (settings_digest(config), coverage)
@@ -91,9 +94,34 @@ def _manifest_file(run_dir: str) -> str:
     return storage.join(run_dir, "data", "manifest.json")
 
 
+def is_intact(path: str, name: str) -> bool:
+    """A prepared file is named by the hash of its content."""
+    return storage.file_digest(path) == Path(name).stem
+
+
 def read_table(store: str, name: str) -> pa.Table:
-    """An Arrow file, memory-mapped. From a remote store it is first cached on this machine."""
-    return pa.ipc.open_file(pa.memory_map(storage.local_copy(storage.join(store, name)))).read_all()
+    """An Arrow file, memory-mapped. From a remote store it is first cached on this machine.
+
+    Preparing has checked the files of a local store.
+    """
+    location = storage.join(store, name)
+    try:
+        path = storage.local_copy(location)
+        if storage.is_remote(store) and not is_intact(path, name):
+            storage.remove(path)
+            raise pa.ArrowInvalid("its content does not match its hash")
+        return pa.ipc.open_file(pa.memory_map(path)).read_all()
+    except (pa.ArrowInvalid, FileNotFoundError) as error:
+        raise DamagedFileError(f"{location} is damaged or missing ({error}). Delete it, and run this again.") from None
+
+
+def read_hashed_table(location: str) -> pa.Table:
+    """An Arrow file that is named by its hash, read whole."""
+    return pa.ipc.open_file(pa.BufferReader(_read_hashed(location))).read_all()
+
+
+def _read_hashed(location: str) -> bytes:
+    return StoredFile(name=storage.file_name(location), digest=Path(location).stem).read(storage.parent(location))
 
 
 @lru_cache(maxsize=8192)  # well under the system's limit on memory maps

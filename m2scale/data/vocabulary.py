@@ -24,7 +24,11 @@ class Vocabulary:
     def __init__(self, model: bytes) -> None:
         self.model = model
         self.digest = storage.digest(model)
-        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self._pieces = sentencepiece.SentencePieceProcessor()
+        try:
+            self._pieces.LoadFromSerializedProto(model)
+        except RuntimeError:
+            raise ValueError("not a SentencePiece model") from None
 
     def __len__(self) -> int:
         return SPECIAL_TOKENS + self._pieces.get_piece_size()
@@ -45,6 +49,10 @@ class Vocabulary:
         """Each token's piece. Special tokens get names that no piece can have, since pieces hold no space."""
         pieces = self._pieces.id_to_piece(list(range(len(self) - SPECIAL_TOKENS)))
         return [f"special {token}" for token in range(SPECIAL_TOKENS)] + pieces
+
+    @property
+    def spells_everything(self) -> bool:
+        return self._pieces.is_byte(self._pieces.piece_to_id("<0x00>"))
 
     @cached_property
     def word_starts(self) -> np.ndarray:

@@ -6,15 +6,19 @@ from typing import Any, cast
 from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
-from m2scale.languages.codes import plain_language
+from m2scale.languages.codes import script_of
 
 _RESAMPLES = 1000
-_CODES = {"zh": ("zh", "zho", "cmn", "yue"), "ja-mecab": ("ja", "jpn"), "ko-mecab": ("ko", "kor")}
-_TOKENIZERS = {code: tokenizer for tokenizer, codes in _CODES.items() for code in codes}
+_TOKENIZERS = {  # by script. The last five put no spaces between words, and sacreBLEU has no tokenizer for them.
+    **dict.fromkeys(("Hans", "Hant", "Hani"), "zh"),
+    "Jpan": "ja-mecab",
+    **dict.fromkeys(("Kore", "Hang"), "ko-mecab"),
+    **dict.fromkeys(("Thai", "Laoo", "Khmr", "Mymr", "Tibt"), "char"),
+}
 
 
 def bleu_for(language: str) -> BLEU:
-    return BLEU(tokenize=_TOKENIZERS.get(plain_language(language), "13a"), force=True)
+    return BLEU(tokenize=_TOKENIZERS.get(script_of(language) or "", "13a"), force=True)
 
 
 def bootstrap(

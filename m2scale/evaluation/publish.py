@@ -1,16 +1,34 @@
 """Where scores go."""
 
+import logging
+from dataclasses import dataclass
+
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.tracking.address import noted_store, run_note_of
+
+log = logging.getLogger(__name__)
 
 
-def publish(folder: ModelFolder, metrics: dict[str, float], files: dict[str, bytes], out: str | None) -> None:
-    """Write the files to `out`, and add all to the MLflow run of a model that is still in its run's folder."""
-    note = storage.join(storage.parent(folder.location), "run.json")
-    if folder.location.endswith("/model") and storage.exists(note):
-        from m2scale.tracking.tracker import log_scores  # slow to import
+@dataclass(frozen=True)
+class Destination:
+    out: str | None = None  # a folder for the files
+    tracked: bool = True
+    tracking_uri: str | None = None
 
-        log_scores(note, {f"test/{name}": value for name, value in metrics.items()}, folder.index.step, files)
-    if out:
-        for name, content in files.items():
-            storage.write_bytes(storage.join(out, name), content)
+    def publish(
+        self, model: ModelFolder, test_set: tuple[str, str], metrics: dict[str, float], files: dict[str, bytes]
+    ) -> None:
+        """Add all to the MLflow run of a model that is still in its run's folder, and write the files."""
+        if self.tracked and (note := run_note_of(model.location)):
+            if uri := noted_store(note, self.tracking_uri):
+                from m2scale.tracking.scores import log_scores  # slow to import
+
+                log_scores(uri, note["mlflow_run_id"], test_set, metrics, model.index.step, files)
+            else:
+                log.warning(
+                    "The scores are not added to MLflow, whose URI has a secret. Set MLFLOW_TRACKING_URI to it."
+                )
+        if self.out:
+            for name, content in files.items():
+                storage.write_bytes(storage.join(self.out, name), content)

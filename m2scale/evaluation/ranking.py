@@ -1,20 +1,26 @@
 """Runs, ranked, with the settings in which they differ."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 COLUMNS = {
-    "zero-shot": "test/zero_shot_bleu",
-    "supervised": "test/supervised_bleu",
-    "pivot": "test/pivot_bleu",
-    "wrong language": "test/wrong_language",
-    "cosine": "test/cosine",
-    "retrieval": "test/retrieval",
+    "zero-shot": "zero_shot_bleu",
+    "supervised": "supervised_bleu",
+    "pivot": "pivot_bleu",
+    "wrong language": "wrong_language",
+    "cosine": "cosine",
+    "retrieval": "retrieval",
     "validation loss": "valid_loss",
 }
-_BLEU = "test/bleu/"
-_NOT_A_SETTING = re.compile(r"run_dir|model_digest|variant|data\.prepared|(mlflow|tracking|synthetic)\..*")
+_NOT_A_SETTING = re.compile(
+    r"run_dir|model_digest|variant|data\.prepared|test_set.*|(mlflow|tracking|synthetic|ray|m2scale)\..*"
+)
+_SUMMARY_CHARACTERS = 60
+
+Run = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,32 +29,60 @@ class Ranked:
     name: str
     status: str
     scores: dict[str, float | None]
+    scored_on: str | None  # a test set's name, or "validation"
     differences: dict[str, str]
+    summary: str  # the differences that most set it apart, on one short line
     minutes: float | None
     bleu: dict[str, float]  # by direction
 
 
-def rank(runs: list[dict[str, Any]]) -> list[Ranked]:
-    """By zero-shot BLEU, and where that is missing by validation loss."""
-    keys = sorted({key for run in runs for key in run["settings"] if not _NOT_A_SETTING.fullmatch(key)})
-    varying = [key for key in keys if len({run["settings"][key] for run in runs if key in run["settings"]}) > 1]
-
-    def order(run: dict[str, Any]) -> tuple[float, float]:
-        return -run["metrics"].get(COLUMNS["zero-shot"], -1.0), run["metrics"].get("valid_loss", float("inf"))
-
-    return [
-        Ranked(
-            run["id"],
-            run["name"],
-            run["status"],
-            {title: run["metrics"].get(key) for title, key in COLUMNS.items()},
-            {key: run["settings"][key] for key in varying if key in run["settings"]},
-            run["minutes"],
-            {
-                key.removeprefix(_BLEU).replace(".", ":"): value
-                for key, value in run["metrics"].items()
-                if key.startswith(_BLEU)
-            },
+def rank(runs: list[Run], test_set: str | None = None) -> list[Ranked]:
+    """Tested runs first, grouped by test set, and by zero-shot BLEU. Then the others, by their validation scores."""
+    runs = [run for run in runs if run["settings"].get("job") != "backtranslate"]
+    values = Counter((k, v) for run in runs for k, v in run["settings"].items() if not _NOT_A_SETTING.fullmatch(k))
+    variants = Counter(key for key, _ in values)
+    ranked = []
+    for run in runs:
+        differences = {key: run["settings"][key] for key in sorted(run["settings"]) if variants[key] > 1}
+        scores, scored_on, bleu = _scores(run, test_set)
+        summary = _summary(differences, values, variants, len(runs))
+        ranked.append(
+            Ranked(run["id"], run["name"], run["status"], scores, scored_on, differences, summary, run["minutes"], bleu)
         )
-        for run in sorted(runs, key=order)
+    sizes = Counter(run.scored_on for run in ranked)
+
+    def order(run: Ranked) -> tuple[Any, ...]:
+        group = run.scored_on is None, run.scored_on == "validation", -sizes[run.scored_on], run.scored_on or ""
+        bleu = (1.0 if run.scores[name] is None else -(run.scores[name] or 0) for name in ("zero-shot", "supervised"))
+        return *group, *bleu, run.scores["validation loss"] or float("inf")
+
+    return sorted(ranked, key=order)
+
+
+def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], str | None, dict[str, float]]:
+    metrics, prefix = run["metrics"], f"test/{test_set}/" if test_set else "test/"
+    tested = {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
+    scores = {title: tested.get(key) for title, key in COLUMNS.items()} | {"validation loss": metrics.get("valid_loss")}
+    bleu = {key.removeprefix("bleu/").replace(".", ":"): x for key, x in tested.items() if key.startswith("bleu/")}
+    if scores["supervised"] is not None or scores["zero-shot"] is not None:
+        return scores, test_set or run["settings"].get("test_set", "test"), bleu
+    trained = [
+        score
+        for key, score in metrics.items()
+        if key.startswith("valid_bleu/") and key.replace("valid_bleu/", "valid_loss/") in metrics
     ]
+    scores |= {"zero-shot": metrics.get("valid_zero_shot_bleu"), "supervised": fmean(trained) if trained else None}
+    return scores, "validation" if "valid_loss" in metrics else None, bleu
+
+
+def _summary(differences: dict[str, str], values: Counter[tuple[str, str]], variants: Counter[str], runs: int) -> str:
+    """Leaves out what most runs have too. A key with many values was probably varied on purpose, and comes first."""
+    unusual = [item for item in differences.items() if 2 * values[item] <= runs]
+    unusual.sort(key=lambda item: (item[0].startswith("data."), -variants[item[0]], item[0]))
+    shown: list[str] = []
+    for key, value in unusual:
+        text = f"{key}={' '.join(value.split()):.24}"
+        if shown and len(" ".join([*shown, text])) > _SUMMARY_CHARACTERS:
+            return f"{' '.join(shown)} +{len(unusual) - len(shown)}"
+        shown.append(text)
+    return " ".join(shown)

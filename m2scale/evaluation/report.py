@@ -53,11 +53,15 @@ def _row(title: str, cells: Iterable[str]) -> str:
 
 
 def _ranking(runs: list[Ranked]) -> str:
-    rows = [_row("run", (f"<th>{title}</th>" for title in (*COLUMNS, "minutes", "settings that differ")))]
+    rows = [_row("run", (f"<th>{title}</th>" for title in (*COLUMNS, "minutes", "scored on", "settings that differ")))]
     for run in runs:
         figures = ["<td></td>" if x is None else f"<td>{x:.2f}</td>" for x in (*run.scores.values(), run.minutes)]
         settings = escape(", ".join(f"{key}={value:.60}" for key, value in run.differences.items()))
-        rows.append(_row(run.name, [*figures, f'<td class="settings">{settings}</td>']))
+        rows.append(
+            _row(
+                run.name, [*figures, f"<td>{escape(run.scored_on or '')}</td>", f'<td class="settings">{settings}</td>']
+            )
+        )
     return f"<table>{''.join(rows)}</table>"
 
 

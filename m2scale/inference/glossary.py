@@ -10,6 +10,7 @@ MAX_TERM_CHARACTERS = 200
 
 class Glossary:
     def __init__(self, entries: Mapping[str, str]) -> None:
+        self.entries = dict(entries)
         self._targets = {normalize(source).casefold(): normalize(target) for source, target in entries.items()}
         for entry in self._targets.items():
             if not all(0 < len(term) <= MAX_TERM_CHARACTERS for term in entry):

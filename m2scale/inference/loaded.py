@@ -24,13 +24,20 @@ class LoadedModel:
     """Keeps the modules of the `max_languages` most recently used languages."""
 
     def __init__(self, folder: ModelFolder, device: str, precision: str, max_languages: int) -> None:
-        self.folder, self.device = folder, choose_device(device)
+        self.folder, self.device, self._max_languages = folder, choose_device(device), max_languages
         self.precision = self._settle(precision)
         self._dtype = DTYPES.get(self.precision, torch.float32)
         self.vocabulary = lru_cache(max_languages)(folder.vocabulary)
         self.speaker = lru_cache(max_languages)(self._speaker)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
         keep_freed_memory()
+
+    def successor(self) -> "LoadedModel | None":
+        """The model that has since replaced this one in its folder, if any has."""
+        folder = ModelFolder(self.folder.location)
+        if folder.digest == self.folder.digest:
+            return None
+        return LoadedModel(folder, str(self.device), self.precision, self._max_languages)
 
     def _settle(self, precision: str) -> str:
         require_precision(precision)
@@ -49,9 +56,12 @@ class LoadedModel:
         return Network(self.folder.index.shape, {key: self._module(key) for key in keys})
 
     def _load(self, key: ModuleKey) -> Any:
-        owners = [code for code in key.languages(self.folder.index.shape) if code in self.folder.index.vocabularies]
-        module = build_module(key, self.folder.index.shape, {code: len(self.vocabulary(code)) for code in owners[:1]})
-        module.load_state_dict(self.folder.weights(key))
+        weights = self.folder.weights(key)
+        module = build_module(key, self.folder.index.shape, self.folder.vocabulary_sizes(key))
+        try:
+            module.load_state_dict(weights)
+        except RuntimeError:
+            raise self.folder.misfit(key) from None
         module.eval().requires_grad_(False).to(self.device, self._dtype)
         if self.precision == "int8":
             int8.quantize(module)

@@ -20,11 +20,12 @@ def segments_of(line: str, language: str, vocabulary: Vocabulary, limit: int) ->
     sentences = sentencex.segment(plain_language(language), text) if text else []
     encoded = [tokens for sentence in sentences if (tokens := vocabulary.encode(sentence))]
     pieces = [piece for tokens in encoded for piece in _cut(tokens, vocabulary, limit)]
-    if (total := sum(map(len, pieces))) > limit:
+    if len(pieces) > len(encoded):
         log.warning(
-            "A line of %d tokens is longer than the %d that the model was trained on, so it is translated in %d "
+            "A sentence is longer than the %d tokens that the model was trained on, so its line is translated in %d "
             "pieces: %.40s…",
-            *(total, limit, len(pieces), text),
+            *(limit, len(pieces), text),
+            extra={"kind": "A sentence is longer than the model was trained on"},
         )
     return pieces
 

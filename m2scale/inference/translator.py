@@ -1,16 +1,17 @@
 """The Python API for translation."""
 
+import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.sentences import Sentences
-from m2scale.errors import UserError
+from m2scale.errors import DamagedFileError, UserError
 from m2scale.inference.glossary import Glossary
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.score import score_pairs
@@ -18,6 +19,10 @@ from m2scale.inference.segments import Segment, join_translations, segments_of
 from m2scale.search.beam import Search, length_limits
 from m2scale.search.constrained import search_with_terms
 from m2scale.search.stepper import Hypothesis
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
 
@@ -31,7 +36,7 @@ class Translator:
     """Translates between any two languages of a model. One line in gives one line out."""
 
     def __init__(self, model: LoadedModel) -> None:
-        self._model = model
+        self._model, self._glossary = model, Glossary({})  # the last one used, since a large one is slow to build
 
     @classmethod
     def load(
@@ -93,7 +98,33 @@ class Translator:
             self._model.folder.require_language(language)
         if glossary and len(targets) > 1:
             raise UserError("A glossary is for one target language. Translate into each by itself.")
-        lines = list(lines)
+        return self._surviving(partial(self._search, list(lines), source, targets, via, search, n_best, glossary))
+
+    def score(self, sources: Sequence[str], targets: Sequence[str], source: str, target: str) -> list[float]:
+        """For each pair of lines, the mean log-probability of the target's tokens and its end."""
+        return self._surviving(lambda: score_pairs(self._model, sources, targets, source, target))
+
+    def _surviving(self, work: Callable[[], T]) -> T:
+        """Training on deletes the files that are not loaded yet. Then the whole of the new model takes over."""
+        try:
+            return work()
+        except DamagedFileError:
+            if not (successor := self._model.successor()):
+                raise
+        log.warning("The model in %s has been replaced, so the new one is used from now on.", successor.folder.location)
+        self._model = successor
+        return self._surviving(work)
+
+    def _search(
+        self,
+        lines: list[str],
+        source: str,
+        targets: Sequence[str],
+        via: str | None,
+        search: Search,
+        n_best: int,
+        glossary: Mapping[str, str] | None,
+    ) -> dict[str, list[list[Translation]]]:
         if via and via != source:
             found = self._translate(lines, source, [via], search, n_best)
             onward = [target for target in targets if target != via]
@@ -101,16 +132,23 @@ class Translator:
         else:
             found = self._translate(lines, source, targets, search, n_best)
         if glossary and targets:
-            terms, (target,) = Glossary(glossary), targets
+            if glossary != self._glossary.entries:
+                self._glossary = Glossary(glossary)
+            terms, (target,) = self._glossary, targets
             route = [source, target] if via in (None, source, target) else [source, via or "", target]
             for row, line in enumerate(lines):
                 if not all(term in each.text for term in terms.terms_for(line) for each in found[target][row]):
                     found[target][row] = self._with_terms(line, route, terms, search, n_best)
         return {target: found[target] for target in targets}
 
-    def score(self, sources: Sequence[str], targets: Sequence[str], source: str, target: str) -> list[float]:
-        """For each pair of lines, the mean log-probability of the target's tokens and its end."""
-        return score_pairs(self._model, sources, targets, source, target)
+    def _sentences(self, line: str, source: str) -> list[str]:
+        """The pieces that a line is translated in, for a server that takes a few at a time."""
+
+        def cut() -> list[str]:
+            vocabulary, limit = self._model.vocabulary(source), self._model.folder.index.max_tokens
+            return list(map(vocabulary.decode, segments_of(line, source, vocabulary, limit)))
+
+        return self._surviving(cut)
 
     def _translate(
         self, lines: Iterable[str], source: str, targets: Sequence[str], search: Search, n_best: int
@@ -178,8 +216,16 @@ def _best_joined(sentences: list[list[Translation]], count: int) -> list[Transla
     """The best ways to choose one translation for each sentence of a line."""
     if len(sentences) == 1:
         return sentences[0]
-    best: list[tuple[float, tuple[str, ...]]] = [(0.0, ())]
+    scores, choices = [0.0], []  # for each sentence and each of the best ways so far: the way before, and its option
     for options in sentences:
-        extended = ((score + option.score, (*texts, option.text)) for score, texts in best for option in options)
-        best = sorted(extended, key=lambda choice: -choice[0])[:count]
-    return [Translation(join_translations(texts), score) for score, texts in best]
+        extended = [(score + option.score, way, option.text) for way, score in enumerate(scores) for option in options]
+        choices.append(sorted(extended, key=lambda choice: -choice[0])[:count])
+        scores = [score for score, _, _ in choices[-1]]
+    joined = []
+    for way, score in enumerate(scores):
+        texts = []
+        for kept in reversed(choices):
+            _, way, text = kept[way]
+            texts.append(text)
+        joined.append(Translation(join_translations(reversed(texts)), score))
+    return joined

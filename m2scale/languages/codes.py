@@ -1,8 +1,91 @@
-"""What a language code means."""
+"""What a language code means. Everything that needs to know asks here."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from langcodes import Language, LanguageTagError
+
+_SHAPE = re.compile(r"([a-z]{2,3}|[A-Z]{2,3})([-_][A-Za-z0-9]{2,8}){0,3}")
+# ISO 639-3 has given most of these to some language, but in a column's or a file's name they never mean it.
+_ORDINARY_WORDS = re.compile("all|dev|doc|ids|idx|key|new|num|old|raw|ref|src|tag|tgt|tok|trg|tst|txt|uid|url|val")
+_KNOWN_TO_LIBRARIES_AS = {"nb": "no"}
 
 
+@lru_cache(maxsize=4096)
+def _parse(code: str) -> Language | None:
+    try:
+        return Language.get(code.strip())
+    except LanguageTagError:
+        return None
+
+
+def looks_like_code(text: str) -> bool:
+    return bool(_SHAPE.fullmatch(text.strip()))
+
+
+def is_language(text: str) -> bool:
+    """Whether this name of a column or a file is the code of a real language, or one for private use."""
+    tag = _parse(text) if looks_like_code(text) and not _ORDINARY_WORDS.fullmatch(text.strip().lower()) else None
+    return tag is not None and tag.is_valid()
+
+
+@lru_cache(maxsize=4096)
 def plain_language(code: str) -> str:
-    """Without its region or script: pt for pt-BR."""
-    return re.split("[-_]", code.lower())[0]
+    """The shortest code, with no region or script: de for deu_Latn, and zh for cmn. Any name will do, even en-1."""
+    first = re.split("[-_]", code.strip().lower())[0]
+    language = tag.prefer_macrolanguage().language if (tag := _parse(first)) else None
+    return _KNOWN_TO_LIBRARIES_AS.get(language or "", language or first)
+
+
+def script_of(code: str) -> str | None:
+    """As the code says, or else the usual one there: Hant for zh_TW."""
+    tag = _parse(code) or _parse(plain_language(code))
+    return tag.maximize().script if tag else None
+
+
+def find_code(language: str, codes: Iterable[str]) -> str | None:
+    """The file's code that serves `language`: itself in any case, or else a narrower or another form of it.
+
+    So en-GB and eng_Latn both serve en. Of several, one in the language's own script is taken.
+    """
+    wanted, serving = _spelling(language), []
+    for code in codes:
+        if _spelling(code) == wanted:
+            return code
+        if _spelling(code).startswith(f"{wanted}-") or (is_language(code) and _narrows(code, language)):
+            serving.append(code)
+    return min(serving, key=lambda code: script_of(code) != script_of(language), default=None)
+
+
+def _narrows(code: str, language: str) -> bool:
+    theirs, ours = _parse(code), _parse(language)
+    if not (theirs and ours) or ours.variants or ours.private:
+        return False
+    same_script = ours.script in (None, script_of(code))
+    return theirs.language == ours.language and same_script and ours.territory in (None, theirs.territory)
+
+
+def _spelling(code: str) -> str:
+    return code.strip().lower().replace("_", "-")
+
+
+def plain_codes(codes: Sequence[str]) -> list[str]:
+    """Language names for one file's codes. A region is dropped, unless the file has one language in several."""
+    distinct = {_spelling(code): code.strip() for code in reversed(codes)}
+    names = []
+    for code in codes:
+        primary = _spelling(code).partition("-")[0]
+        suffix = distinct[_spelling(code)][len(primary) :]
+        is_alone = sum(other.partition("-")[0] == primary for other in distinct) == 1
+        names.append(primary if is_alone and re.fullmatch(r"[-_]([A-Za-z]{2}|\d{3})", suffix) else primary + suffix)
+    return list(dict.fromkeys(names))
+
+
+def in_several_scripts(codes: Iterable[str]) -> list[list[str]]:
+    """Groups of codes that name one language, but not one script, as zh_CN and zh_TW do."""
+    by_language = defaultdict(set)
+    for code in codes:
+        by_language[plain_language(code)].add(code)
+    return [sorted(group) for group in by_language.values() if len(set(map(script_of, group))) > 1]

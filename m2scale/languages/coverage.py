@@ -67,7 +67,7 @@ def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]
 
 def _best_connected(languages: list[str], pairs: set[Direction]) -> str:
     partners = Counter(pair.source for pair in pairs)
-    return max(languages, key=lambda code: (partners[code], plain_language(code) in ("en", "eng")))
+    return max(languages, key=lambda code: (partners[code], plain_language(code) == "en"))
 
 
 def _require_known(named: Iterable[str], languages: list[str], key: str) -> None:

@@ -11,6 +11,7 @@ from m2scale.languages.length import letters
 
 _MIN_IDENTIFIED_LENGTH = 20  # shorter text says too little about its language
 _MIN_CONFIDENCE = 0.9
+_MIN_JUDGED_LENGTH, _MIN_PLAUSIBLE = 10, 0.01
 
 
 @cache
@@ -21,14 +22,14 @@ def _identifier() -> Any:
 
 
 def _identifiable(language: str) -> bool:
-    return plain_language(language) in _identifier().nb_classes
+    return plain_language(language) in map(plain_language, _identifier().nb_classes)
 
 
 def require_identifiable(languages: list[str]) -> None:
     if unknown := [code for code in languages if not _identifiable(code)]:
         raise UserError(
             f"data.clean.wrong_language cannot identify {', '.join(unknown)}. It knows languages by codes such as "
-            "en, de and pt-BR. Rename the language, or turn the setting off."
+            "en, deu and pt-BR. Rename the language, or turn the setting off."
         )
 
 
@@ -37,12 +38,24 @@ def is_foreign(text: str, language: str) -> bool:
     if letters(text) < _MIN_IDENTIFIED_LENGTH:
         return False
     found, confidence = _identifier().classify(text)
-    return bool(found != plain_language(language) and confidence >= _MIN_CONFIDENCE)
+    return bool(plain_language(found) != plain_language(language) and confidence >= _MIN_CONFIDENCE)
 
 
 def wrong_language_share(outputs: Sequence[str], references: Sequence[str], language: str) -> float | None:
-    """Outputs that are clearly in another language while their reference is not. None for an unknown language."""
+    """The share of outputs that are hardly in the language, among those whose reference plausibly is.
+
+    That asks less than `is_foreign`: text that could be Czech or Slovak is still not German. None if nothing is known.
+    """
     if not _identifiable(language):
         return None
-    pairs = zip(outputs, references, strict=True)
-    return fmean(is_foreign(output, language) and not is_foreign(wanted, language) for output, wanted in pairs)
+    judged = [
+        not _is_plausible(output, language)
+        for output, wanted in zip(outputs, references, strict=True)
+        if min(letters(output), letters(wanted)) >= _MIN_JUDGED_LENGTH and _is_plausible(wanted, language)
+    ]
+    return fmean(judged) if judged else None
+
+
+def _is_plausible(text: str, language: str) -> bool:
+    wanted = plain_language(language)
+    return sum(chance for found, chance in _identifier().rank(text) if plain_language(found) == wanted) > _MIN_PLAUSIBLE

@@ -13,6 +13,7 @@ from typing import Any
 import deepspeed
 import torch
 import torch.distributed as dist
+from deepspeed.runtime.utils import clip_grad_norm_
 from deepspeed.utils import groups
 from torch import Tensor, nn
 
@@ -88,6 +89,7 @@ class Engine:
             model=self._flat, optimizer=self._optimizer, mpu=self._mpu, config=full_settings, dist_init_required=False
         )[0]
         self._engine.enable_backward_allreduce = self.replicas > 1 or self._partitioned
+        self._engine.clip_fp32_gradients = self._clip_and_remember
         self._flat.bind()
         self.load(initial, {})  # DeepSpeed took its master weights from the rounded ones
 
@@ -116,6 +118,17 @@ class Engine:
         # Both of these rely on hooks in engine.forward, which is never called.
         settings["zero_optimization"] |= buckets | {"contiguous_gradients": False, "overlap_comm": False}
         return settings
+
+    def _clip_and_remember(self) -> None:
+        """What DeepSpeed does in fp32, where it alone drops the norm."""
+        engine = self._engine
+        engine._global_grad_norm = clip_grad_norm_(self._flat.parameters(), engine.gradient_clipping(), mpu=self._mpu)
+
+    @property
+    def gradient_norm(self) -> float | None:
+        """Of the last update, summed over the replicas and before clipping. DeepSpeed may need clipping on for it."""
+        norm = self._engine.get_global_grad_norm()
+        return float(norm) if norm else None
 
     def collect_gradient(self) -> Tensor:
         """This worker's part of the gradient, scaled so that DeepSpeed's mean over the replicas is the sum."""

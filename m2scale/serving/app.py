@@ -4,14 +4,16 @@ import asyncio
 import json
 import queue
 import secrets
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
 
 from m2scale.errors import UserError
 from m2scale.inference.translator import Translator
@@ -42,6 +44,10 @@ def build_app(translator: Translator, settings: Settings) -> FastAPI:
     async def as_libretranslate_error(_: Request, error: HTTPException) -> JSONResponse:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
 
+    @app.exception_handler(ClientDisconnect)
+    async def to_nobody(_: Request, error: ClientDisconnect) -> Response:
+        return Response(status_code=499)
+
     @app.get("/", response_class=HTMLResponse)
     async def try_it() -> str:
         return page.read_text()
@@ -65,7 +71,7 @@ def build_app(translator: Translator, settings: Settings) -> FastAPI:
         texts = [text.split("\n") for text in ([query.q] if isinstance(query.q, str) else query.q)]
         try:
             answer = batcher.submit([line for lines in texts for line in lines], query.source, query.target)
-            translated = iter(await asyncio.wrap_future(answer))
+            translated = iter(await _unless_client_leaves(request, answer))
         except queue.Full:
             raise HTTPException(429, f"{settings.max_waiting} requests are waiting.", {"Retry-After": "1"}) from None
         except UserError as error:
@@ -74,6 +80,19 @@ def build_app(translator: Translator, settings: Settings) -> FastAPI:
         return {"translatedText": results[0] if isinstance(query.q, str) else results}
 
     return app
+
+
+async def _unless_client_leaves(request: Request, answer: Future[list[str]]) -> list[str]:
+    working = asyncio.wrap_future(answer)
+    leaving: asyncio.Future[Any] = asyncio.ensure_future(request.receive())  # all that can come after the body
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
 
 
 async def _read_query(request: Request, limit: int) -> _Query:

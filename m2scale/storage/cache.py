@@ -24,5 +24,8 @@ def local_copy(location: str, version: str = "") -> str:
         return absolute(location)
     cached = cache_folder() / "files" / digest(f"{location} {version}".encode())
     if not cached.exists():
-        copy(location, str(cached))
+        try:
+            copy(location, str(cached))
+        except ConnectionError as error:
+            raise UserError(f"{location} is cut short: {error}. Run the command again.") from None
     return str(cached)

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import tempfile
-import urllib.request
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,8 +18,11 @@ import pyarrow.fs as arrow_fs
 
 from m2scale.errors import DamagedFileError, UserError
 from m2scale.storage.locations import URI, absolute, is_remote, is_web, join, parent
+from m2scale.storage.outages import patient
+from m2scale.storage.web import download, web_stamp
 
-_WEB_TIMEOUT_SECONDS = 60
+_MAX_INDEX_BYTES = 1 << 30
+_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
 
 
 @cache
@@ -38,6 +40,7 @@ def _locate(location: str) -> tuple[Any, str]:
     return arrow_fs.LocalFileSystem(), absolute(location)
 
 
+@patient
 def _info(location: str) -> Any:
     filesystem, path = _locate(location)
     return filesystem.get_file_info(path)
@@ -46,16 +49,12 @@ def _info(location: str) -> Any:
 def stamp(location: str) -> str | None:
     """A value that changes when the file does, or None if there is no such file."""
     if is_web(location):
-        try:
-            request = urllib.request.Request(location, method="HEAD")
-            with urllib.request.urlopen(request, timeout=_WEB_TIMEOUT_SECONDS) as reply:
-                return " ".join(reply.headers.get(name, "") for name in ("Content-Length", "ETag", "Last-Modified"))
-        except OSError as error:
-            if getattr(error, "code", None) == 404:
-                return None
-            raise UserError(f"Cannot reach {location}: {error}. Check the address, or use a local copy.") from error
+        return web_stamp(location)
     info = _info(location)
-    return f"{info.size} {info.mtime_ns}" if info.is_file else None
+    if not info.is_file:
+        return None
+    # A program can set a local file's time of modification back, but not its time of change.
+    return f"{info.size} {info.mtime_ns}" + ("" if is_remote(location) else f" {os.stat(info.path).st_ctime_ns}")
 
 
 def exists(location: str) -> bool:
@@ -67,6 +66,7 @@ def size(location: str) -> int:
     return int((stamp(location) or "").partition(" ")[0] or 0)
 
 
+@patient
 def names_in(folder: str) -> list[str]:
     filesystem, path = _locate(folder)
     entries = filesystem.get_file_info(arrow_fs.FileSelector(path, allow_not_found=True))
@@ -92,9 +92,10 @@ def glob(pattern: str) -> list[str]:
     return [location for location in found if exists(location)]
 
 
+@patient
 def open_read(location: str) -> IO[bytes]:
     if is_web(location):
-        return urllib.request.urlopen(location, timeout=_WEB_TIMEOUT_SECONDS)
+        return download(location)
     if is_remote(location):
         filesystem, path = _locate(location)
         return filesystem.open_input_stream(path, compression=None, buffer_size=1 << 22)
@@ -111,8 +112,7 @@ def open_write(location: str) -> Iterator[IO[bytes]]:
         with tempfile.NamedTemporaryFile() as staged:
             yield staged
             staged.flush()
-            filesystem, path = _locate(location)
-            arrow_fs.copy_files(staged.name, path, destination_filesystem=filesystem)
+            _upload(location, staged.name)
         return
     final = Path(absolute(location))
     final.parent.mkdir(parents=True, exist_ok=True)
@@ -127,6 +127,18 @@ def open_write(location: str) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+@patient
+def _upload(location: str, local: str) -> None:
+    filesystem, path = _locate(location)
+    arrow_fs.copy_files(local, path, destination_filesystem=filesystem)
+
+
+def is_partial(name: str) -> bool:
+    """Whether a killed write left this file."""
+    return bool(_PARTIAL.fullmatch(name))
+
+
+@patient
 def read_bytes(location: str) -> bytes:
     with open_read(location) as file:
         return file.read()
@@ -147,16 +159,19 @@ def write_json(location: str, value: Any) -> None:
 
 def read_versioned(location: str, newest: int) -> Any:
     """The JSON index of a stored format, refused if a later release wrote it."""
+    if size(location) > _MAX_INDEX_BYTES:
+        raise DamagedFileError(f"{location} is over {_MAX_INDEX_BYTES >> 20} MB, the limit for an index.")
     try:
         index = read_json(location)
         version = int(index["format"])
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise DamagedFileError(f"{location} is damaged: {error!r}") from error
     if version > newest:
         raise UserError(f"{location} has format {version}, and this release reads up to {newest}. Upgrade m2scale.")
     return index
 
 
+@patient
 def copy(source: str, destination: str) -> None:
     with open_read(source) as reader, open_write(destination) as writer:
         shutil.copyfileobj(reader, writer, 1 << 22)
@@ -167,6 +182,7 @@ def require_empty(folder: str) -> None:
         raise UserError(f"{folder} is not empty, and what it holds could be lost. Choose a new folder.")
 
 
+@patient
 def remove(location: str) -> None:
     """Delete a file, or a folder with all it holds. A missing one is fine."""
     filesystem, path = _locate(location)
@@ -179,6 +195,16 @@ def remove(location: str) -> None:
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def file_digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def remove_if_empty(folder: str) -> None:
+    if not names_in(folder):
+        remove(folder)
 
 
 def local_folder(location: str, staging: str) -> str:

@@ -2,7 +2,9 @@
 
 import os
 import re
+from urllib.parse import urlsplit
 
+SQLITE = "sqlite:///"
 URI = re.compile(r"([a-z][a-z0-9]+://[^/]*)/?(.*)", re.DOTALL)
 
 
@@ -28,6 +30,13 @@ def absolute(location: str, start: str = ".") -> str:
     return os.path.abspath(os.path.join(start, path))
 
 
+def absolute_database(uri: str, start: str = ".") -> str:
+    """A SQLite URI with an absolute path. The folder that it gains is escaped, or %41 there would be read as A."""
+    if not uri.startswith(SQLITE):
+        return uri
+    return SQLITE + absolute(uri.removeprefix(SQLITE), absolute(start).replace("%", "%25").replace("?", "%3F"))
+
+
 def model_name(name: str) -> str:
     """A model's name as another process can use it."""
     return name if is_mlflow_uri(name) else absolute(name)
@@ -39,3 +48,8 @@ def join(folder: str, *names: str) -> str:
 
 def parent(location: str) -> str:
     return location.rpartition("/")[0] or "/"
+
+
+def file_name(location: str) -> str:
+    """Its last part, without a web address's query."""
+    return (urlsplit(location).path if is_web(location) else location).rpartition("/")[2]

@@ -1,14 +1,33 @@
-"""Where the MLflow store is."""
+"""Where the MLflow store is, and which of its runs a folder belongs to."""
 
 import os
+from urllib.parse import unquote
 
-_SQLITE = "sqlite:///"
+from m2scale import storage
+from m2scale.errors import redact
+
+RUN_NOTE = "run.json"
 
 
 def tracking_uri(configured: str | None) -> str:
-    uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
-    return _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else uri
+    return storage.absolute_database(
+        configured or os.environ.get("MLFLOW_TRACKING_URI") or f"{storage.SQLITE}mlflow.db"
+    )
 
 
 def sqlite_file(uri: str) -> str | None:
-    return uri.removeprefix(_SQLITE) if uri.startswith(_SQLITE) else None
+    return unquote(uri.removeprefix(storage.SQLITE).partition("?")[0]) if uri.startswith(storage.SQLITE) else None
+
+
+def run_note_of(model: str) -> dict[str, str] | None:
+    """For a model that is still in its run's folder."""
+    note = storage.join(storage.parent(model), RUN_NOTE)
+    return storage.read_json(note) if model.endswith("/model") and storage.exists(note) else None
+
+
+def noted_store(note: dict[str, str], configured: str | None = None) -> str | None:
+    """A note holds no secret, so a URI that had one must come again, from the config or the environment."""
+    noted, offered = note.get("tracking_uri"), [configured, os.environ.get("MLFLOW_TRACKING_URI")]
+    if noted and "***" not in noted:
+        return noted
+    return next((uri for uri in offered if uri and noted in (None, redact(uri))), None)

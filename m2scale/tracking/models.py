@@ -1,54 +1,99 @@
 """A model folder as an MLflow model, there and back."""
 
+import logging
 import tempfile
 import warnings
-from importlib.metadata import requires
+from functools import cache
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import mlflow
+from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
+from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from m2scale import storage
-from m2scale.errors import UserError
+from m2scale.errors import UserError, brief
 
+log = logging.getLogger(__name__)
 # MLflow would check an input example by loading the model, which the driver never does.
 warnings.filterwarnings("ignore", ".*An input example was not provided")
 
-_TRAINING_ONLY = ("ray", "deepspeed")
+_NEEDED_TO_TRANSLATE = "langcodes numpy pyarrow pydantic ruamel.yaml safetensors sentencepiece sentencex torch"
 
 
-def upload_model(uri: str, run_id: str, folder: str) -> None:
-    client, version = mlflow.MlflowClient(uri), storage.digest(storage.read_bytes(storage.join(folder, "model.json")))
-    if client.get_run(run_id).data.tags.get("model_digest") == version:
-        return
-    columns = Schema([ColSpec("string", name) for name in ("text", "source", "target")])
-    signature = ModelSignature(columns, Schema([ColSpec("string")]), ParamSchema([ParamSpec("beam", "long", 4)]))
-    mlflow.set_tracking_uri(uri)
-    with tempfile.TemporaryDirectory() as staging, mlflow.start_run(run_id):
-        mlflow.pyfunc.log_model(
-            name="model",
-            loader_module="m2scale.pyfunc",
-            data_path=storage.local_folder(folder, storage.join(staging, "model")),
-            code_paths=[str(files(package)) for package in ("m2scale", "ds_configs")],
-            signature=signature,
-            pip_requirements=[
-                name
-                for name in requires("m2scale") or []
-                if not name.startswith(_TRAINING_ONLY) and "extra" not in name
-            ],
+class ModelUpload:
+    """Logs a model folder when it is called. Called again after a failure, it goes on with the same logged model."""
+
+    def __init__(self, uri: str, run_id: str, folder: str, registered_name: str | None) -> None:
+        self._uri, self._client = uri, mlflow.MlflowClient(uri)
+        self._run_id, self._folder, self._name = run_id, folder, registered_name
+
+    def __call__(self) -> None:
+        client, digest = self._client, storage.digest(storage.read_bytes(storage.join(self._folder, "model.json")))
+        run = client.get_run(self._run_id)
+        logged = self._logged(run, digest)
+        if logged.status != "READY":
+            self._upload(logged.model_id)
+            client.log_outputs(self._run_id, [LoggedModelOutput(logged.model_id, 0)])
+            client.finalize_logged_model(logged.model_id, "READY")
+        client.set_tag(self._run_id, "model_digest", digest)
+        if self._name:
+            self._register(self._name, logged.model_id)
+
+    def _logged(self, run: Any, digest: str) -> Any:
+        own = self._client.search_logged_models([run.info.experiment_id], f"source_run_id = '{self._run_id}'")
+        found = next((model for model in own if model.tags.get("model_digest") == digest), None)
+        return found or self._client.create_logged_model(
+            run.info.experiment_id, "model", self._run_id, {"model_digest": digest}
         )
-    client.set_tag(run_id, "model_digest", version)
+
+    def _upload(self, model_id: str) -> None:
+        columns = Schema([ColSpec("string", name) for name in ("text", "source", "target")])
+        signature = ModelSignature(columns, Schema([ColSpec("string")]), ParamSchema([ParamSpec("beam", "long", 4)]))
+        with tempfile.TemporaryDirectory() as staging:
+            mlflow.pyfunc.save_model(
+                storage.join(staging, "logged"),
+                loader_module="m2scale.pyfunc",
+                data_path=storage.local_folder(self._folder, storage.join(staging, "model")),
+                code_paths=[str(files(package)) for package in ("m2scale", "ds_configs")],
+                mlflow_model=Model(run_id=self._run_id, model_id=model_id),
+                signature=signature,
+                # A build's suffix, such as +cpu, is not on PyPI.
+                pip_requirements=[
+                    f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED_TO_TRANSLATE.split()
+                ],
+            )
+            self._client.log_model_artifacts(model_id, storage.join(staging, "logged"))
+
+    def _register(self, name: str, model_id: str) -> None:
+        mlflow.set_tracking_uri(self._uri)  # the registry looks for a logged model in this global store
+        try:
+            self._client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"models:/{model_id}"
+        own = self._client.search_model_versions(f"run_id = '{self._run_id}'")
+        if not any((each.name, each.source) == (name, source) for each in own):
+            made = self._client.create_model_version(name, source, self._run_id, model_id=model_id)
+            log.info("Registered the model as models:/%s/%s.", name, made.version)
 
 
-def download_model(uri: str) -> str:
+@cache
+def download_model(uri: str, tracking_uri: str | None) -> str:
     """The local folder of a models:/ or runs:/ model."""
+    if tracking_uri:
+        mlflow.set_tracking_uri(tracking_uri)
     try:
         folder = Path(mlflow.artifacts.download_artifacts(uri, dst_path=tempfile.mkdtemp(dir=_downloads.name)))
     except (MlflowException, OSError) as error:
-        raise UserError(f"Cannot fetch {uri}; check it, and MLFLOW_TRACKING_URI. {error!s:.300}") from None
+        raise UserError(
+            f"Cannot fetch {uri}; check it, and tracking.uri or MLFLOW_TRACKING_URI. {brief(error)}"
+        ) from None
     for index in folder.rglob("model.json"):
         return str(index.parent)
     raise UserError(f"{uri} is not an m2scale model.")

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
-from mlflow.exceptions import MlflowException
 
-from m2scale.errors import UserError, suggestion
+from m2scale.errors import UserError, brief, suggestion
 from m2scale.tracking.address import sqlite_file
 
 _MAX_RUNS = 1000  # compared at once: the newest
@@ -23,8 +22,10 @@ def read_runs(uri: str, experiment: str | None) -> list[dict[str, Any]]:
         if experiment and experiment not in ids:
             raise UserError(f"MLflow has no experiment '{experiment}'. {suggestion(experiment, ids)}")
         runs = client.search_runs([ids[experiment]] if experiment else list(ids.values()), max_results=_MAX_RUNS)
-    except MlflowException as error:
-        raise UserError(f"Cannot read MLflow; check --tracking-uri. {error!s:.300}") from None
+    except UserError:
+        raise
+    except Exception as error:  # each store has its own exception types
+        raise UserError(f"Cannot read MLflow; check --tracking-uri. {brief(error)}") from None
     return [
         {
             "id": run.info.run_id,

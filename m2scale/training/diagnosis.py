@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from m2scale.config import Config
+from m2scale.errors import listing
 
 _GAIN = "valid_source_gain/"
 _FIRST_STEP = 100  # a shorter run is only a trial of the setup
 _LEAST_GAIN = 0.25  # of the loss
-_NAMED_DIRECTIONS = 6
 
 
 def diagnose(metrics: Mapping[str, float], step: int, config: Config) -> str | None:
@@ -26,8 +26,7 @@ def diagnose(metrics: Mapping[str, float], step: int, config: Config) -> str | N
         "more train.steps": True,
         "a lower train.learning_rate": True,
     }
-    named = ", ".join(deaf[:_NAMED_DIRECTIONS]) + (" and others" if len(deaf) > _NAMED_DIRECTIONS else "")
     return (
-        f"The model hardly uses its source in {named}: the validation loss is almost as low with shuffled sources. "
+        f"The model hardly uses its source in {listing(deaf)}: its loss is almost as low with shuffled sources. "
         f"Check that the corpora are aligned, then try {', or '.join(name for name, fits in remedies.items() if fits)}."
     )

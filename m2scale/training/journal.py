@@ -1,5 +1,7 @@
 """The records of a run, kept beside its checkpoints."""
 
+import re
+
 from m2scale import storage
 from m2scale.training.events import Record
 
@@ -10,11 +12,17 @@ def write_journal(run_dir: str, step: int, records: list[Record]) -> None:
 
 
 def clear_journal(run_dir: str) -> None:
-    storage.remove(storage.join(run_dir, "metrics"))
+    for file in _files(run_dir, after_step=0):
+        storage.remove(file)
 
 
 def read_journal(run_dir: str, after_step: int) -> list[Record]:
-    folder = storage.join(run_dir, "metrics")
-    names = [name for name in storage.names_in(folder) if name > f"step-{after_step:08d}.json"]
-    records = {item["step"]: Record(**item) for name in names for item in storage.read_json(storage.join(folder, name))}
+    records = {item["step"]: Record(**item) for file in _files(run_dir, after_step) for item in storage.read_json(file)}
     return [records[step] for step in sorted(records) if step > after_step]
+
+
+def _files(run_dir: str, after_step: int) -> list[str]:
+    """The user may keep files of their own beside them."""
+    folder = storage.join(run_dir, "metrics")
+    named = (re.fullmatch(r"step-(\d{8,})\.json", name) for name in storage.names_in(folder))
+    return [storage.join(folder, name[0]) for name in named if name and int(name[1]) > after_step]

@@ -1,9 +1,7 @@
 """The training loop. Every worker runs it, and they all take the same branches."""
 
 import time
-from collections import defaultdict
 
-import numpy as np
 import torch
 
 from m2scale.artifacts.checkpoint import Progress
@@ -13,10 +11,10 @@ from m2scale.training.events import Monitor, Notice, Record, Samples, Started
 from m2scale.training.feed import Feed
 from m2scale.training.journal import write_journal
 from m2scale.training.meter import Meter
+from m2scale.training.metrics import training_metrics
 from m2scale.training.profiling import profiling
-from m2scale.training.rates import learning_rate
 from m2scale.training.resume import resume
-from m2scale.training.save import save_checkpoint, save_model
+from m2scale.training.save import save_checkpoint, save_model, settle_model
 from m2scale.training.validation import validate
 from m2scale.training.worker import Worker
 
@@ -43,7 +41,7 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
             if not (validating or saving or step == 1 or step % settings.log_every == 0):
                 continue
 
-            metrics = _training_metrics(worker, meter)
+            metrics = training_metrics(worker, meter)
             progress.loss = metrics.get("loss", progress.loss)
             if validating:
                 metrics |= _validate(worker, monitor)
@@ -56,20 +54,9 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
                 save_checkpoint(worker)
                 journal = []
             meter = Meter()
-    if progress.is_finished(config) and progress.model_step(config) == progress.step:
-        save_model(worker, settings.average)
+    if progress.is_finished(config):
+        settle_model(worker)
     return progress
-
-
-def _training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
-    metrics = meter.metrics() | {"learning_rate": learning_rate(worker.progress.step, worker.config.train)}
-    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for rank, (usage, terms) in enumerate(worker.team.gather((meter.usage(worker.team.device), meter.terms()))):
-        metrics |= {f"{name}/worker-{rank}": value for name, value in usage.items()}
-        for name, sums in terms.items():
-            totals[name] += sums
-    metrics |= {f"loss/{name}": float(total / tokens) for name, (total, tokens) in totals.items()}
-    return metrics | ({"loss_scale": worker.progress.loss_scale} if worker.precision == "fp16" else {})
 
 
 def _validate(worker: Worker, monitor: Monitor) -> dict[str, float]:

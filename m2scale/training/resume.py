@@ -2,6 +2,7 @@
 
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder, read_tensors
+from m2scale.artifacts.run_config import starting_model
 from m2scale.errors import DamagedFileError, UserError
 from m2scale.model.keys import ModuleKey, key_of
 from m2scale.parallel.engine import Tensors
@@ -26,7 +27,7 @@ def resume(worker: Worker, monitor: Monitor) -> None:
     if faults:
         raise UserError(f"No checkpoint is whole. {faults[0]} Restore it, or delete the checkpoints to start again.")
     if worker.config.train.init_from:
-        base = ModelFolder(worker.config.train.init_from)
+        base = starting_model(worker.config)
         for key in worker.network.modules:
             if str(key) in base.index.modules:
                 worker.load(key, base.weights(key), {})
@@ -53,7 +54,8 @@ def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int) -> str:
     folder = checkpoints.folder(step)
     try:
         checkpoint = checkpoints.read(step)
-        checkpoint.require_fit(worker.config, worker.manifest)
+        checkpoint.require_fit(worker.config)
+        checkpoint.require_same_data(worker.config, worker.manifest)
         for key in worker.network.modules:
             state = checkpoint.optimizers.get(str(key))
             weights = read_tensors(folder, checkpoint.modules[str(key)])

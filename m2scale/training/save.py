@@ -4,7 +4,9 @@ import torch
 
 from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints, settings_of
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, read_tensors, write_tensors
+from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, holds_step, read_tensors, write_tensors
+from m2scale.artifacts.run_config import starting_model
+from m2scale.errors import UserError
 from m2scale.model.keys import ModuleKey
 from m2scale.parallel.engine import Tensors
 from m2scale.storage.stored_file import StoredFile
@@ -37,8 +39,7 @@ def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
 
 
 def _inherited_limit(worker: Worker) -> int:
-    base = worker.config.train.init_from
-    return ModelFolder(base).index.max_tokens if base else 0
+    return starting_model(worker.config).index.max_tokens if worker.config.train.init_from else 0
 
 
 def save_model(worker: Worker, average: int = 1) -> None:
@@ -63,6 +64,25 @@ def save_model(worker: Worker, average: int = 1) -> None:
     )
     if worker.team.rank == 0:
         index.publish(folder)
+
+
+def settle_model(worker: Worker) -> None:
+    """Make RUN_DIR/model what a finished run's settings ask for. A mean of checkpoints moves the best one aside."""
+    config, progress = worker.config, worker.progress
+    model, best = (storage.join(config.run_dir, name) for name in ("model", "best"))
+    if config.train.average > 1:
+        if worker.team.rank == 0 and holds_step(model, progress.best_step):
+            ModelFolder(model).copy_to(best)
+        save_model(worker, config.train.average)
+    elif progress.model_step(config) == progress.step:
+        save_model(worker)
+    elif worker.team.rank == 0 and not holds_step(model, progress.best_step):
+        if not holds_step(best, progress.best_step):
+            raise UserError(
+                f"The best weights, of step {progress.best_step}, are no longer in {config.run_dir}. "
+                "Raise train.steps to train on, or set train.average to 2 or more."
+            )
+        ModelFolder(best).copy_to(model)
 
 
 def save_checkpoint(worker: Worker) -> None:

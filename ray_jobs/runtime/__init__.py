@@ -2,10 +2,12 @@
 
 import os
 
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
 
 def submitted() -> bool:
     """Whether this process was started by `ray job submit`."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return JOB_VARIABLE in os.environ
 
 
 def cluster_address(configured: str | None) -> str | None:

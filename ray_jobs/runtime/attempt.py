@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
@@ -21,6 +21,15 @@ _POLL_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 60
 
 
+class Fault(NamedTuple):
+    text: str
+    error: str = ""  # the exception, if a worker raised one
+
+    @classmethod
+    def of(cls, pulse: Pulse) -> "Fault":
+        return cls(f"{pulse} failed with {pulse.crash}", pulse.crash)
+
+
 class Attempt:
     def __init__(
         self, plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], workers: int
@@ -32,7 +41,7 @@ class Attempt:
         self._timeout = plan.config.cluster.timeout
         self._failure: Exception | None = None
 
-    def run(self, on_event: Callable[[Event], None], stopping: Callable[[], bool]) -> str | None:
+    def run(self, on_event: Callable[[Event], None], stopping: Callable[[], bool]) -> Fault | None:
         """None if the workers ended by themselves; else what went wrong, naming the worker."""
         # Off the main thread, Ray Train leaves SIGINT alone, and this one is free to watch.
         fitting = threading.Thread(target=self._fit, daemon=True)
@@ -75,7 +84,7 @@ class Attempt:
             except Exception as error:
                 self._failure = error
 
-    def _diagnose(self, pulses: list[Pulse]) -> str:
+    def _diagnose(self, pulses: list[Pulse]) -> Fault:
         """When one worker fails its peers fail too, on the broken connection. This looks for the first."""
         reported = getattr(self._failure, "worker_failures", {})
         unfinished = sorted((pulse for pulse in pulses if not pulse.done), key=lambda pulse: pulse.received)
@@ -83,17 +92,17 @@ class Attempt:
             if pulse.rank in reported:
                 reason = f"{reported[pulse.rank]} {getattr(reported[pulse.rank], 'health_check_failure', '')}"
                 if "running low on memory" in reason:
-                    return f"{pulse} ran out of memory, and Ray killed it"
-                return f"{pulse} died: it was killed, ran out of memory, or its node was lost"
+                    return Fault(f"{pulse} ran out of memory, and Ray killed it")
+                return Fault(f"{pulse} died: it was killed, ran out of memory, or its node was lost")
         crashed = sorted((pulse for pulse in pulses if pulse.crash), key=lambda pulse: pulse.received)
         if crashed and "gloo" not in crashed[0].crash and "NCCL" not in crashed[0].crash:
-            return f"{crashed[0]} failed with {crashed[0].crash}"
+            return Fault.of(crashed[0])
         if unfinished:
             slowest = min(unfinished, key=lambda pulse: (pulse.meetings, pulse.received))
             silent = time.monotonic() - unfinished[0].received > self._timeout / 2
             if self._failure is None or any("imed out" in pulse.crash for pulse in crashed):
-                return f"{unfinished[0] if silent else slowest} hung for {self._timeout:g} seconds (cluster.timeout)"
-            return f"{unfinished[0]} stopped answering: it was killed, ran out of memory, or its node was lost"
-        return (
-            f"{crashed[0]} failed with {crashed[0].crash}" if crashed else f"the workers did not start: {self._failure}"
-        )
+                return Fault(
+                    f"{unfinished[0] if silent else slowest} hung for {self._timeout:g} seconds (cluster.timeout)"
+                )
+            return Fault(f"{unfinished[0]} stopped answering: it was killed, ran out of memory, or its node was lost")
+        return Fault.of(crashed[0]) if crashed else Fault(f"the workers did not start: {self._failure}")

@@ -9,13 +9,14 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO
 
 from m2scale import storage
 from m2scale.config import Config
+from m2scale.storage.ownership import record, require_ours
 from ray_jobs.runtime.resources import room_for, worker_resources
 from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
@@ -36,14 +37,20 @@ class _Child:
 def write_child_config(config: Config) -> str:
     """The tracking URI is left out, since it can hold a password; children get it from the environment."""
     location = storage.join(config.run_dir, "config.json")
+    record(config.run_dir, require_ours(config.run_dir, ["config.json"]))
     storage.write_bytes(
         location, config.model_dump_json(indent=1, by_alias=True, exclude={"tracking": {"uri"}}).encode()
     )
     return location
 
 
-def run_children(session: Session, tracking_uri: str, jobs: Mapping[str, list[list[str]]]) -> dict[str, str]:
-    """Run each job's commands in order. One failure does not stop the others. Returns the failures, with causes."""
+def run_children(
+    session: Session, tracking_uri: str, jobs: Mapping[str, list[list[str]]], check: Callable[[], None]
+) -> dict[str, str]:
+    """Run each job's commands in order. One failure does not stop the others. Returns the failures, with causes.
+
+    `check` is called as they run, and ends them all if it raises.
+    """
     ray = session.start()
     at_once = max(1, room_for(session, worker_resources(session, cpus=1)) // session.cluster.workers)
     environment = os.environ | {
@@ -57,6 +64,7 @@ def run_children(session: Session, tracking_uri: str, jobs: Mapping[str, list[li
         waiting = deque(jobs.items())
         stack.callback(_end, running)
         while (waiting or running) and not stop.signal_number:
+            check()
             while waiting and len(running) < at_once:
                 name, commands = waiting.popleft()
                 log.info("%s: started.", name)

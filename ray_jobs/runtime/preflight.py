@@ -3,13 +3,12 @@
 import os
 import uuid
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
-import m2scale
 from m2scale import storage
-from m2scale.config import Config
-from m2scale.errors import UserError
+from m2scale.config import Config, schema
+from m2scale.errors import UserError, brief
 from m2scale.tracking.address import sqlite_file, tracking_uri
+from ray_jobs.runtime.origin import code_version
 from ray_jobs.runtime.session import Session
 
 _PACKAGES = ("torch", "deepspeed", "sentencepiece", "pyarrow")
@@ -25,8 +24,8 @@ def require_lasting(locations: dict[str, str | None]) -> None:
             )
 
 
-def require_lasting_store(config: Config) -> None:
-    require_lasting({"tracking.uri": sqlite_file(tracking_uri(config.tracking.uri))})
+def require_lasting_store(settings: schema.Tracking) -> None:
+    require_lasting({"tracking.uri": sqlite_file(tracking_uri(settings.uri))})
 
 
 def outputs_of(config: Config) -> dict[str, str | None]:
@@ -55,7 +54,7 @@ def require_visible(session: Session, folders: dict[str, str], mlflow_run: tuple
             except ray.exceptions.RayError as error:
                 if not any(node["Alive"] and node["NodeID"] == node_id for node in ray.nodes()):
                     continue  # lost meanwhile; the run will do without it
-                problem = f"cannot run m2scale. Install it there, or submit with a runtime environment. {error!s:.300}"
+                problem = f"cannot run m2scale. Install it there, or submit with a runtime environment. {brief(error)}"
             if problem:
                 raise UserError(f"The node {address} {problem}")
     finally:
@@ -65,8 +64,7 @@ def require_visible(session: Session, folders: dict[str, str], mlflow_run: tuple
 
 def _versions() -> dict[str, str]:
     """A build's local suffix is left out, since the head often has PyTorch for CPUs."""
-    sources = sorted(Path(m2scale.__file__).parent.rglob("*.py"))
-    versions = {"m2scale": f"{m2scale.__version__} ({storage.digest(b''.join(map(Path.read_bytes, sources)))[:8]})"}
+    versions = {"m2scale": code_version()}
     for package in _PACKAGES:
         try:
             versions[package] = version(package).partition("+")[0]
@@ -99,5 +97,5 @@ def _inspect_mlflow(uri: str, run_id: str) -> str:
     try:
         check_artifact_write(uri, run_id, ray.get_runtime_context().get_node_id()[:12])
     except Exception as error:  # each artifact store has its own exception types
-        return f"cannot write an MLflow artifact. Check tracking.uri and the store's credentials there. {error!s:.300}"
+        return f"cannot write an MLflow artifact. Check tracking.uri and the store's credentials there. {brief(error)}"
     return ""

@@ -14,13 +14,16 @@ import psutil
 
 from m2scale import storage
 from m2scale.config import schema
-from m2scale.errors import UserError
+from m2scale.errors import RunError, UserError, brief
 from ray_jobs.runtime import cluster_address
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _PRIVATE_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes 127.0.0.1 the node's address; read when Ray is imported
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder to itself
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     # Nothing reads these without a dashboard, and on a small machine they take a share of the workers' cores.
@@ -34,6 +37,7 @@ _PRIVATE_SETTINGS = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+_SETTINGS_AT_HOME = (".aws", ".azure", ".config", ".databrickscfg", ".local", ".mlflow", ".netrc")  # workers need them
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many clusters that starts
 _OBJECT_STORE_BYTES = 200 << 20  # data goes through files, not through Ray
 
@@ -67,6 +71,7 @@ class Session:
     def start(self) -> Any:
         """The `ray` module, connected."""
         if self._ray is None:
+            log.info("Starting Ray." if self.is_private else "Joining the Ray cluster.")
             handler = signal.getsignal(signal.SIGTERM)
             self._ray = self._start_private() if self.is_private else self._join()
             signal.signal(signal.SIGTERM, handler)  # Ray installs its own
@@ -103,7 +108,7 @@ class Session:
         with suppress(OSError):  # some sandboxes have only the default policy
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         earlier_children = set(psutil.Process().children())
-        with _stand_in_home(Path(home)):
+        with _stand_in_home(Path(home)), _failing_plainly():
             ray.init(
                 "local",
                 num_cpus=cpus,
@@ -115,6 +120,14 @@ class Session:
             )
         self._cleanup.callback(_end_cluster, ray, set(psutil.Process().children()) - earlier_children)
         return ray
+
+
+@contextmanager
+def _failing_plainly() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray raises a bare Exception when its own processes are slow to start
+        raise RunError(f"Ray did not start; if the machine is busy, run the command again. {brief(error)}") from None
 
 
 def _end_cluster(ray: Any, daemons: set[psutil.Process]) -> None:
@@ -138,9 +151,9 @@ def _stand_in_home(folder: Path) -> Iterator[None]:
     """Ray asks cloud metadata addresses where it is running, unless it finds a cluster config in the home folder."""
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     home = Path.home()
-    os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", str(home / ".aws/credentials"))
-    os.environ.setdefault("AWS_CONFIG_FILE", str(home / ".aws/config"))
-    os.environ.setdefault("PYTHONUSERBASE", str(home / ".local"))
+    for name in _SETTINGS_AT_HOME:
+        if (home / name).exists():
+            (folder / name).symlink_to(home / name)
     os.environ.setdefault("M2SCALE_CACHE", str(storage.cache_folder()))
     os.environ["HOME"] = str(folder)
     try:

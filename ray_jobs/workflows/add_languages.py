@@ -1,5 +1,6 @@
 """Adds languages to a model. Each trains by itself against the frozen rest, and the results are merged."""
 
+import logging
 from statistics import fmean
 from typing import Any
 
@@ -10,6 +11,7 @@ from m2scale.artifacts.card import write_card
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.merge import merge_models
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.errors import RunError
 from m2scale.evaluation.scoring import Scoring
@@ -17,27 +19,30 @@ from m2scale.languages.direction import Direction, directions_among
 from ray_jobs.runtime.children import run_children, write_child_config
 from ray_jobs.workflows.addition_configs import addition_configs
 from ray_jobs.workflows.evaluate import evaluate_job
-from ray_jobs.workflows.job import run_dir_job
+from ray_jobs.workflows.job import require_no_training_in, run_dir_job
+
+log = logging.getLogger(__name__)
 
 
 def add_languages_job(config: Config) -> dict[str, Any]:
-    assert config.train.init_from is not None
-    base, out = ModelFolder(config.train.init_from), storage.join(config.run_dir, "model")
+    base, out = starting_model(config), storage.join(config.run_dir, "model")
     configs = addition_configs(config, base)
-    with run_dir_job(config) as job:
-        tracker = job.open_run(config)
+    require_no_training_in(config.run_dir)
+    with run_dir_job(config, "model", "languages", "report.json") as job:
+        tracker = job.open_run(config.tracking)
         tags = config.tracking.tags | {"mlflow.parentRunId": tracker.run_id}
         jobs = {}
         for language, child in configs.items():
             tracked = child.model_copy(update={"tracking": child.tracking.model_copy(update={"tags": tags})})
             jobs[language] = [["train", write_child_config(tracked)]]  # a finished one only checks its data
-        if failures := run_children(job.session, tracker.uri, jobs):
+        if failures := run_children(job.session, tracker.uri, jobs, job.require_lock):
             causes = " ".join(f"{language}: {cause}" for language, cause in failures.items())
             raise RunError(f"Run the command again to redo only the languages that failed. {causes}")
         job.require_lock()
         packs = [ModelFolder(child.run_dir) for child in configs.values()]
         merge_models([base, *packs], out, {}, new_bridge=packs[0] if config.addition.train_bridge else None)
         write_card(out, [base, *packs])
+        log.info("Scoring the new directions.")
         report = _report(config, base, ModelFolder(out))
         storage.write_json(storage.join(config.run_dir, "report.json"), report)
         tracker.log_json("report.json", report)

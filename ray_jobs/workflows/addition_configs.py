@@ -43,7 +43,7 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
         settings["addition"]["related"] = {code: other for code, other in addition.related.items() if code == language}
         settings["backtranslate"]["rounds"] = 0
         settings["cluster"]["address"] = None  # it joins the parent's cluster
-        settings["tracking"]["name"] = language
+        settings["tracking"] |= {"name": language, "registered": None}
         configs[language] = Config.model_validate(settings)
     return configs
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -23,13 +23,17 @@ from data_tools.synthetic.training_text import write_training_text
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import schema
+from m2scale.config.schema import flatten
 from m2scale.errors import UserError
 from m2scale.inference.loaded import LoadedModel
+from m2scale.tracking.address import run_note_of
 from ray_jobs.runtime.pool import map_on_actors
 from ray_jobs.runtime.preflight import require_lasting, require_visible
 from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
-from ray_jobs.runtime.session import Session
-from ray_jobs.workflows.job import locked_job
+from ray_jobs.workflows.job import Job, locked_job
+
+if TYPE_CHECKING:
+    from m2scale.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -62,15 +66,20 @@ class _Actor:
         return {"seconds": time.monotonic() - started}
 
 
-def backtranslate_job(work: Backtranslation, sources: list[Source], cluster: schema.Cluster) -> dict[str, Any]:
+def backtranslate_job(
+    work: Backtranslation, sources: list[Source], cluster: schema.Cluster, tracking: schema.Tracking | None = None
+) -> dict[str, Any]:
+    """With `tracking` it is an MLflow run. A round's is not, since the round's own run names its data."""
     require_lasting({"--out": work.out})
-    with locked_job(work.out, cluster) as job:
+    with locked_job(work.out, _entries(work), cluster) as job:
         if job.session.is_private:
             require_local_gpus(cluster)
-        shards = _shards(work, sources or _training_text(work))
+        shards = _shards(work, sources)
+        tracker = _open_run(job, work, tracking) if tracking else None
         finished = set(storage.names_in(storage.join(work.out, "finished")))
         if pending := [shard for shard in shards if shard["name"] not in finished]:
-            _report_progress(_translate(job.session, work, pending), len(shards) - len(pending), len(shards))
+            log.info("Translating %d shards.", len(pending))
+            _report_progress(_translate(job, work, pending), len(shards) - len(pending), len(shards))
         job.require_lock()
         files, counts = defaultdict(list), defaultdict[str, Counter[str]](Counter)
         for shard in shards:
@@ -84,7 +93,30 @@ def backtranslate_job(work: Backtranslation, sources: list[Source], cluster: sch
         storage.write_json(
             storage.join(work.out, synthetic.INDEX), {"format": synthetic.FORMAT, **summary, "shards": files}
         )
-    return summary | {"out": work.out}
+        if tracker:
+            figures = flatten({"rows": summary["rows"], "kept": kept, "dropped": dict(counts)})
+            tracker.log_metrics({key.replace(".", "/", 1): count for key, count in figures.items()}, 0, time.time())
+    return summary | {"out": work.out, "mlflow_run_id": tracker and tracker.run_id}
+
+
+def _entries(work: Backtranslation) -> list[str]:
+    languages, via = {code for pair in work.recipe.directions for code in pair}, work.recipe.generation.via
+    texts = [f"training.{code}{other}" for code in languages for other in ("", f".{via}")]
+    exports = [f"{source}.{target}.{kind}" for source, target in work.recipe.directions for kind in ("tsv", "parquet")]
+    return ["job.json", "finished", synthetic.INDEX, *texts, *exports]
+
+
+def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tracker | None":
+    """The rows are worth more than their record, so a store that cannot be used stops nothing."""
+    try:
+        tracker = job.open_run(tracking)
+    except UserError as error:
+        log.warning("This back-translation is not recorded in MLflow. %s", error)
+        return None
+    note = run_note_of(ModelFolder(work.model).location)
+    links = {"job": "backtranslate", "out": work.out} | ({"model_run": note["mlflow_run_id"]} if note else {})
+    tracker.log_settings({}, links | flatten(work.recipe.model_dump(mode="json"), "backtranslate."))
+    return tracker
 
 
 def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict[str, Any]:
@@ -118,30 +150,39 @@ def _training_text(work: Backtranslation) -> list[Source]:
 
 def _shards(work: Backtranslation, sources: list[Source]) -> list[dict[str, str]]:
     """Cut the input up, and refuse a folder that was begun with another model, setting or input."""
+    note, store, settings = storage.join(work.out, "job.json"), Store(work.out), work.recipe.model_dump(mode="json")
+    before = storage.read_json(note) if storage.names_in(storage.join(work.out, "finished")) else None
+
+    def require_same(now: dict[str, Any]) -> None:
+        if changed := [key for key in now if before and now[key] != before.get(key)]:
+            raise UserError(
+                f"{work.out} was begun with another {' and '.join(changed)}. Change it back, or use a new --out."
+            )
+
+    require_same(settings)
+    sources = sources or _training_text(work)
     calls = [(source, list(map(storage.stamp, source.files)), SHARD_LINES) for source in sources]
-    shards = [
-        {"part": part, "language": source.languages[0], "origin": source.files[0].rpartition("/")[2]}
-        for source, result in zip(sources, Store(work.out).run(run_here, split_source, calls), strict=True)
-        for part in result["files"]
-    ]
-    now = work.recipe.model_dump(mode="json") | {"input": storage.digest(json.dumps(shards).encode())}
-    note = storage.join(work.out, "job.json")
-    before = storage.read_json(note) if storage.names_in(storage.join(work.out, "finished")) else now
-    if changed := [key for key in now if now[key] != before.get(key)]:
-        raise UserError(
-            f"{work.out} was begun with another {' and '.join(changed)}. Change it back, or use a new --out."
-        )
-    storage.write_json(note, now)
+    with store.undone_if_refused():
+        shards = [
+            {"part": part, "language": source.languages[0], "origin": storage.file_name(source.files[0])}
+            for source, result in zip(sources, store.run(run_here, split_source, calls), strict=True)
+            for part in result["files"]
+        ]
+        settings["input"] = storage.digest(json.dumps(shards).encode())
+        require_same(settings)
+    storage.write_json(note, settings)
     return [shard | {"name": f"{number:08d}.json"} for number, shard in enumerate(shards)]
 
 
-def _translate(session: Session, work: Backtranslation, shards: list[dict[str, str]]) -> Iterator[float]:
+def _translate(job: Job, work: Backtranslation, shards: list[dict[str, str]]) -> Iterator[float]:
     """Yields what each finished shard cost the pool: its seconds over the number of actors."""
+    session = job.session
     resources = worker_resources(session)
     if not session.is_private:
         require_visible(session, {"--out": work.out})
     actors = min(len(shards), wait_for_workers(session, resources, lambda: False))
     for result in map_on_actors(session, _Actor, (work, int(resources["CPU"])), shards, actors, resources):
+        job.require_lock()
         yield result["seconds"] / actors
 
 

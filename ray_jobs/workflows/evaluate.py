@@ -1,21 +1,24 @@
 """Scores a model's directions: in this process, or spread over Ray workers."""
 
 import json
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from data_tools.corpora.held_out import read_test_sets
+from data_tools.corpora.held_out import identify, read_test_sets
 from data_tools.corpora.sources import Source
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import schema
 from m2scale.errors import UserError
-from m2scale.evaluation.publish import publish
+from m2scale.evaluation.publish import Destination
 from m2scale.evaluation.scoring import Scoring, Tests, TestSet, means, score_model
 from m2scale.languages.direction import Direction
 from ray_jobs.runtime.preflight import require_lasting
 from ray_jobs.runtime.resources import device_kind, worker_resources
 from ray_jobs.runtime.session import Session
+
+log = logging.getLogger(__name__)
 
 
 def evaluate_job(
@@ -25,10 +28,13 @@ def evaluate_job(
     out: str | None = None,
     workers: int = 1,
     tracked: bool = True,
+    name: str | None = None,
+    tracking_uri: str | None = None,
 ) -> dict[str, Any]:
     require_lasting({"--out": out})
     folder = ModelFolder(scoring.model)
     tests = _choose_tests(folder, sources, directions)
+    log.info("Translating %d directions.", len(tests))
     if workers == 1:
         parts = [score_model(scoring, tests)]
     else:
@@ -49,8 +55,8 @@ def evaluate_job(
         metrics |= {
             name: value for name, value in result.items() if name.endswith(("_bleu", "_language")) and value is not None
         }
-    if tracked:
-        publish(folder, metrics, texts | {"scores.json": json.dumps(result, indent=1).encode()}, out)
+    files = texts | {"scores.json": json.dumps(result, indent=1).encode()}
+    Destination(out, tracked, tracking_uri).publish(folder, identify(sources, name), metrics, files)
     return result
 
 

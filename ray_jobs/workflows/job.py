@@ -1,12 +1,16 @@
 """What every workflow does first and last: take the lock, open the MLflow run, and set its status."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.config import Config, schema
-from m2scale.errors import RunError
-from m2scale.storage.lease import Lease
+from m2scale.errors import RunError, UserError
+from m2scale.storage.lease import LOCK, Lease
+from m2scale.storage.ownership import record, require_ours
+from m2scale.tracking.address import RUN_NOTE
+from ray_jobs.runtime.origin import origin_tags
 from ray_jobs.runtime.preflight import outputs_of, require_lasting, require_lasting_store
 from ray_jobs.runtime.session import Session
 
@@ -18,13 +22,14 @@ class Job:
     def __init__(self, lease: Lease, session: Session, cleanup: ExitStack) -> None:
         self.lease, self.session, self._cleanup = lease, session, cleanup
 
-    def open_run(self, config: Config, identity: str = "", resuming: bool = True) -> "Tracker":
+    def open_run(self, settings: schema.Tracking, identity: str = "", resuming: bool = True) -> "Tracker":
         """Call it as late as it can be, so that a mistake shows at once and leaves no run behind."""
-        require_lasting_store(config)
+        require_lasting_store(settings)
         from m2scale.tracking.tracker import Tracker  # slow to import
 
-        tracker = Tracker(config, identity, resuming)
+        tracker = Tracker(self.lease.folder, settings, identity, resuming)
         self._cleanup.push(lambda kind, error, trace: tracker.close(_status(error)))
+        tracker.log_settings({}, settings.tags | origin_tags())
         return tracker
 
     def require_lock(self) -> None:
@@ -33,18 +38,28 @@ class Job:
 
 
 @contextmanager
-def locked_job(folder: str, cluster: schema.Cluster) -> Iterator[Job]:
+def locked_job(folder: str, entries: Collection[str], cluster: schema.Cluster) -> Iterator[Job]:
+    """`entries` are the files and folders in `folder` that the job may replace."""
+    unrecorded = require_ours(folder, [LOCK, RUN_NOTE, *entries])
     with Lease(folder) as lease, Session(cluster) as session, ExitStack() as cleanup:
+        record(folder, unrecorded)
         job = Job(lease, session, cleanup)
         yield job
         job.require_lock()
 
 
 @contextmanager
-def run_dir_job(config: Config) -> Iterator[Job]:
+def run_dir_job(config: Config, *entries: str) -> Iterator[Job]:
     require_lasting(outputs_of(config))
-    with locked_job(config.run_dir, config.cluster) as job:
+    prepared = ("data/manifest.json", "data/report.json", "data/dropped.jsonl")
+    with locked_job(config.run_dir, [*prepared, *entries], config.cluster) as job:
         yield job
+
+
+def require_no_training_in(run_dir: str) -> None:
+    """For a job that copies its result to RUN_DIR/model."""
+    if Checkpoints(run_dir).steps():
+        raise UserError(f"{run_dir} holds a training, whose model this job would replace. Choose a new run_dir.")
 
 
 def _status(error: BaseException | None) -> str:

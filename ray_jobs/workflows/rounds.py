@@ -17,9 +17,10 @@ from m2scale.config import Config
 from m2scale.data.prepared import store_of
 from m2scale.evaluation.scoring import Scoring
 from m2scale.languages.direction import Direction
+from m2scale.tracking.address import run_note_of
 from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job
 from ray_jobs.workflows.evaluate import evaluate_job
-from ray_jobs.workflows.job import run_dir_job
+from ray_jobs.workflows.job import require_no_training_in, run_dir_job
 from ray_jobs.workflows.prepare import run_preparation
 from ray_jobs.workflows.train import Outcome
 
@@ -29,21 +30,24 @@ log = logging.getLogger(__name__)
 def rounds_job(config: Config, train: Callable[[Config], Outcome]) -> Outcome:
     """With no train.init_from, round 0 trains the first model. The last round's is copied to RUN_DIR/model."""
     preparation, out = Preparation(config), storage.join(config.run_dir, "model")
-    with run_dir_job(config) as job:
-        run_preparation(preparation, job.session)  # its text is what each round translates
+    require_no_training_in(config.run_dir)
+    with run_dir_job(config, "model", *(f"round-{n}" for n in range(config.backtranslate.rounds + 1))) as job:
+        run_preparation(preparation, job)  # its text is what each round translates
         job.session.close()  # each stage starts its own
-        tracker, model = job.open_run(config), config.train.init_from
+        tracker, model = job.open_run(config.tracking), config.train.init_from
         for number in range(1 if model else 0, config.backtranslate.rounds + 1):
+            job.require_lock()
             log.info("Round %d of %d.", number, config.backtranslate.rounds)
             run_dir, settings = storage.join(config.run_dir, f"round-{number}"), config.model_dump()
             settings["tracking"]["tags"] |= {"mlflow.parentRunId": tracker.run_id}
             settings["data"]["prepared"], settings["train"]["init_from"] = store_of(config), model
             if model:
                 folder = storage.join(run_dir, "synthetic")
-                made = _generate(config, ModelFolder(model), folder)
+                made = _generate(config, ModelFolder(model, config.tracking.uri), folder)
                 settings["data"]["train"].append({"file": folder})
                 settings["tracking"]["tags"] |= {f"synthetic.{key}": str(value) for key, value in made.items()}
-            settings["tracking"]["name"], settings["backtranslate"]["rounds"] = f"round {number}", 0
+            settings["tracking"] |= {"name": f"round {number}", "registered": None}
+            settings["backtranslate"]["rounds"] = 0
             outcome = train(Config.model_validate(settings | {"run_dir": run_dir}))
             model = outcome.model
             tracker.log_metrics(_test_scores(config, run_dir), number, time.time())
@@ -65,8 +69,8 @@ def _generate(config: Config, model: ModelFolder, out: str) -> dict[str, Any]:
     )
     work = Backtranslation(model.location, recipe, out, config.cluster.device, text_from=config.run_dir)
     link = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": model.digest}
-    note = storage.join(storage.parent(model.location), "run.json")
-    return link | ({"model_run": storage.read_json(note)["mlflow_run_id"]} if storage.exists(note) else {})
+    note = run_note_of(model.location)
+    return link | ({"model_run": note["mlflow_run_id"]} if note else {})
 
 
 def _test_scores(config: Config, run_dir: str) -> dict[str, float]:
@@ -76,6 +80,7 @@ def _test_scores(config: Config, run_dir: str) -> dict[str, float]:
     model = ModelFolder(run_dir)
     out = storage.join(run_dir, "scores", model.digest[:8])
     if not storage.exists(storage.join(out, "scores.json")):
-        evaluate_job(Scoring(model.location), [listed.source for listed in list_sources(config, "test")], out=out)
+        sources = [listed.source for listed in list_sources(config, "test")]
+        evaluate_job(Scoring(model.location), sources, out=out, tracking_uri=config.tracking.uri)
     scores = storage.read_json(storage.join(out, "scores.json"))
     return {f"test/{name}": value for name, value in scores.items() if name.endswith("_bleu") and value is not None}

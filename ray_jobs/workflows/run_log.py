@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from m2scale import storage
 from m2scale.artifacts.checkpoint import may_change_on_resume
-from m2scale.config import Config
+from m2scale.config import Config, schema
 from m2scale.config.schema import flatten
-from m2scale.data.prepared import settings_digest
+from m2scale.data.prepared import Manifest, settings_digest
 from m2scale.training.events import Artifact, Event, Notice, Record, Samples, Started
 from m2scale.training.journal import clear_journal, read_journal
 
@@ -25,11 +25,10 @@ class RunLog:
         self,
         config: Config,
         resuming: bool,
-        open_run: Callable[[Config, str, bool], "Tracker"],
+        open_run: Callable[[schema.Tracking, str, bool], "Tracker"],
         show: Callable[[Event], None],
     ) -> None:
         self._config, self._resuming, self._open_run, self._show = config, resuming, open_run, show
-        # A tracking URI can hold a password.
         self._settings = {key: value for key, value in config.flat().items() if key != "tracking.uri"}
         self._fixed = {key: value for key, value in self._settings.items() if not may_change_on_resume(key)}
 
@@ -37,15 +36,22 @@ class RunLog:
     def tracker(self) -> "Tracker":
         """The run opens at its first use."""
         identity = storage.digest(f"{self._fixed} {settings_digest(self._config)}".encode())
-        tracker = self._open_run(self._config, identity, self._resuming)
+        tracker = self._open_run(self._config.tracking, identity, self._resuming)
         if not self._resuming:
             clear_journal(self._config.run_dir)
         return tracker
 
-    def begin(self, report: dict[str, Any]) -> None:
+    @property
+    def address(self) -> tuple[str, str]:
+        return self.tracker.uri, self.tracker.run_id
+
+    def begin(self, manifest: Manifest, report: dict[str, Any]) -> None:
         settings = self._settings
+        if self._config.train.init_from:  # its vocabularies are kept, whatever the config says
+            settings = settings | {"vocab.size": max(manifest.vocabulary_sizes.values())}
         changeable = {key: value for key, value in settings.items() if key not in self._fixed}
-        self.tracker.log_settings(self._fixed, changeable | self._config.tracking.tags)
+        self.tracker.log_settings(self._fixed, changeable)
+        self._log_datasets(manifest)
         self.tracker.log_json(f"config/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.json", settings)
         self.tracker.log_json("data/report.json", report)
         if not self.tracker.logged_step:
@@ -53,6 +59,19 @@ class RunLog:
             counts = flatten({"corpus": corpora, "direction": report["directions"], "language": report["languages"]})
             self.tracker.log_metrics({f"data/{key}": value for key, value in counts.items()}, 0, time.time())
         self.catch_up()
+
+    def _log_datasets(self, manifest: Manifest) -> None:
+        """A corpus's hash is that of the rows which training reads."""
+        data = self._config.data
+        for context, corpora, views in (
+            ("train", data.train, manifest.train),
+            ("validation", data.valid, manifest.valid),
+        ):
+            for number, corpus in enumerate(corpora):
+                shards = [shard.model_dump_json() for own in views.values() for shard in own if shard.corpus == number]
+                files = [corpus.file] if corpus.file else list((corpus.files or {}).values())
+                name, digest = " ".join(map(storage.file_name, files)), storage.digest("".join(shards).encode())
+                self.tracker.log_dataset(name, digest, context, storage.absolute(files[0], data.root))
 
     def catch_up(self) -> None:
         """Send the records that were saved with a checkpoint but never arrived."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from m2scale import storage
+from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.run_config import load_run_config
 from m2scale.config import Config, schema
 from m2scale.config.loading import checked, read_tree
@@ -51,10 +52,10 @@ def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, C
 
 def sweep_job(folder: str, configs: dict[str, Config]) -> None:
     first = next(iter(configs.values()))
-    require_lasting_store(first)
-    with locked_job(folder, first.cluster) as job:
+    require_lasting_store(first.tracking)
+    with locked_job(folder, [], first.cluster) as job:
         jobs = {name: commands for name, config in configs.items() if (commands := _remaining_commands(config))}
-        if jobs and (failures := run_children(job.session, tracking_uri(first.tracking.uri), jobs)):
+        if jobs and (failures := run_children(job.session, tracking_uri(first.tracking.uri), jobs, job.require_lock)):
             causes = " ".join(f"{name}: {cause}" for name, cause in failures.items())
             raise RunError(f"Run the sweep again to redo only the runs that failed. {causes}")
 
@@ -63,10 +64,13 @@ def _remaining_commands(config: Config) -> list[list[str]]:
     """None for a run that has finished with these very settings."""
     config = config.model_copy(update={"cluster": config.cluster.model_copy(update={"address": None})})
     scores, file = storage.join(config.run_dir, "scores"), storage.join(config.run_dir, "config.json")
+    last_written = storage.join(scores, "analysis.json")
+    if checkpoint := Checkpoints(config.run_dir).newest():
+        checkpoint.require_fit(config)
     before = storage.read_bytes(file) if storage.exists(file) else None
     if storage.read_bytes(write_child_config(config)) != before:
-        storage.remove(scores)
-    if storage.exists(storage.join(scores, "analysis.json")):
+        storage.remove(last_written)
+    if storage.exists(last_written):
         return []
     scoring = [[command, config.run_dir, "--config", file, "--out", scores] for command in ("evaluate", "analyze")]
     return [["train", file], *(scoring if config.data.test else [])]

@@ -2,17 +2,19 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from data_tools.prepare.pipeline import Preparation
 from m2scale import storage
-from m2scale.artifacts.card import training_section, write_card
+from m2scale.artifacts.card import CARD, training_section, write_card
 from m2scale.artifacts.checkpoint import Checkpoints, Progress
-from m2scale.artifacts.model_folder import INDEX, ModelFolder
+from m2scale.artifacts.model_folder import holds_step
+from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
-from m2scale.errors import RunError
+from m2scale.errors import RunError, UserError
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
 from m2scale.training.events import Event
@@ -27,6 +29,8 @@ from ray_jobs.workflows.prepare import run_preparation
 from ray_jobs.workflows.run_log import RunLog
 
 log = logging.getLogger(__name__)
+
+_SAME_ERRORS = 3
 
 
 @dataclass(frozen=True)
@@ -45,16 +49,18 @@ def train_job(config: Config, show: Callable[[Event], None]) -> Outcome:
         require_local_gpus(config.cluster)
     checkpoints, model = Checkpoints(config.run_dir), storage.join(config.run_dir, "model")
 
-    with run_dir_job(config) as job:
+    with run_dir_job(config, "checkpoints", "model", "best", "metrics", "profile") as job:
         if checkpoint := checkpoints.newest():
             checkpoint.require_fit(config)
+        elif not checkpoints.steps() and storage.exists(storage.join(model, CARD)):
+            raise UserError(f"{model} is a finished model with no checkpoint to go on from. Choose a new run_dir.")
         run_log = RunLog(config, checkpoint is not None, job.open_run, show)
-        if not job.session.is_private:
-            check_nodes(job.session, config, (run_log.tracker.uri, run_log.tracker.run_id))
-        manifest, report = run_preparation(preparation, job.session)
-        if checkpoint:
-            checkpoint.require_fit(config, manifest)
-        run_log.begin(report)
+        if not job.session.is_private:  # a run that exists is not opened until its data is known to fit
+            check_nodes(job.session, config, None if checkpoint else run_log.address)
+        manifest, report = run_preparation(preparation, job)
+        if checkpoint and not job.session.is_private:
+            check_nodes(job.session, config, run_log.address)
+        run_log.begin(manifest, report)
 
         with StopRequest() as stop:
             if not _is_complete(checkpoint.progress if checkpoint else Progress(), config, model):
@@ -68,16 +74,13 @@ def train_job(config: Config, show: Callable[[Event], None]) -> Outcome:
             sys.exit(128 + stop.signal_number)
         records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
         section = training_section(config, report, records[0].metrics if records else {})
-        write_card(model, [ModelFolder(config.train.init_from)] if config.train.init_from else [], section)
+        write_card(model, [starting_model(config)] if config.train.init_from else [], section)
         run_log.tracker.log_model(model)
         return Outcome(model, progress, run_log.tracker.run_id, run_log.tracker.uri)
 
 
 def _is_complete(progress: Progress, config: Config, model: str) -> bool:
-    if not (progress.is_finished(config) and storage.exists(storage.join(model, INDEX))):
-        return False
-    index = ModelFolder(model).index
-    return (index.step, index.average) == (progress.model_step(config), config.train.average)
+    return progress.is_finished(config) and holds_step(model, progress.model_step(config), config.train.average)
 
 
 def _run_attempts(
@@ -87,16 +90,22 @@ def _run_attempts(
     from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
 
     resources, limit = worker_resources(session), plan.config.cluster.max_restarts
+    errors = Counter[tuple[str, int]]()  # by text and by the checkpoint that the attempt had reached
     for restart in range(1, limit + 2):
         workers = wait_for_workers(session, resources, stopping)
         if stopping():
             return
         if workers < plan.config.cluster.workers:
             log.warning("The cluster has room for only %d workers, so the modules are placed on those.", workers)
+        log.info("Starting %d workers.", workers)
         fault = Attempt(plan, settings, resources, workers).run(run_log.on_event, stopping)
         run_log.catch_up()
         if fault is None or stopping():
             return
+        reached = max(Checkpoints(plan.config.run_dir).steps(), default=0)
+        errors[fault.error, reached] += 1
+        if fault.error and errors[fault.error, reached] == _SAME_ERRORS:
+            raise RunError(f"The same error came {_SAME_ERRORS} times, so no restart will mend it: {fault.text}.")
         if restart > limit:
-            raise RunError(f"No restart is left (cluster.max_restarts is {limit}): {fault}.")
-        log.warning("Restarting from the last checkpoint (%d of %d): %s.", restart, limit, fault)
+            raise RunError(f"No restart is left (cluster.max_restarts is {limit}): {fault.text}.")
+        log.warning("Restarting from the last checkpoint (%d of %d): %s.", restart, limit, fault.text)

@@ -1,6 +1,7 @@
 """Jobs on a real Ray head, submitted as a user would."""
 
 import json
+import re
 import sys
 
 import mlflow
@@ -40,8 +41,17 @@ def outputs(tmp_path):
 
 
 def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, tmp_path, monkeypatch):
-    settings = ["cluster.workers=2", "train.steps=12", "train.profile=true", "tracking.tags.team=mt"]
-    result = last_json(submit("train", *outputs(tmp_path), *settings, "--json").finish())
+    settings = [
+        "cluster.workers=2",
+        "train.steps=12",
+        "train={profile: true, bleu_sentences: 5}",
+        "tracking.tags.team=mt",
+    ]
+    output = submit("train", *outputs(tmp_path), *settings, "--json", name=["--submission-id=first"]).finish()
+    assert re.search(
+        "(?s)Joining.*Cleaning.*vocabularies.*Encoding.*Starting 2 workers.*BLEU.*Sending the model", output
+    )
+    result = last_json(output)
     assert (result["steps"], result["model"]) == (12, f"{tmp_path}/run/model")
 
     uri, run_id = f"sqlite:///{tmp_path}/mlflow.db", result["mlflow_run_id"]
@@ -54,6 +64,8 @@ def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, tmp
         run.metrics
     )
     assert {"loss/translation", "loss/denoising", "loss/alignment"} < set(run.metrics)
+    assert {"gradient_norm/bridge", "system/cpu_utilization_percentage"} < set(run.metrics)
+    assert (run.tags["ray.job_id"], len(client.get_run(run_id).inputs.dataset_inputs)) == ("first", 3)
     assert {"plan.json", "config", "data", "nodes", "profile"} <= {item.path for item in client.list_artifacts(run_id)}
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)

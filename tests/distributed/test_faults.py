@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from m2scale.artifacts.checkpoint import Checkpoints
-from tests.support.jobs import BIN, Process, answers, free_port, logged_steps, m2scale, wait_until
+from tests.support.jobs import BIN, Process, alive, answers, free_port, logged_steps, m2scale, wait_until
 from tests.support.runs import make_config, saved_digests, small_config_file, train_plainly
 
 STEPS = 120
@@ -76,17 +76,39 @@ def test_a_killed_worker_a_killed_driver_and_ctrl_c_change_nothing(train, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_ten_kills_at_random_moments(train, tmp_path, assert_undisturbed):
-    draw, steps = random.Random(1), 800  # enough to outlast the kills: a run makes dozens of steps between two
-    with train(f"train.steps={steps}") as job:
-        for kill in range(10):
-            job.wait_for(lambda kill=kill: job.stderr.count(" on 2 × ") > kill)
-            time.sleep(draw.uniform(0, 0.6))
-            draw.choice(job.workers()).kill()
-        job.finish()
-        assert job.stderr.count("Restarting") == 10
+@pytest.mark.timeout(7200)
+def test_a_hundred_kills_of_workers_and_of_the_driver_at_random_moments(train, tmp_path, assert_undisturbed):
+    """A kill comes as the workers start, or a random time after they have begun to train or have saved."""
+    draw, run_dir = random.Random(1), tmp_path / "run"
+    steps, saved = 1500, 0  # enough to outlast the kills: a run makes dozens of steps between two
+    settings = [f"train.steps={steps}", "cluster.max_restarts=100"]
+    victims = draw.sample(["driver"] * 10 + ["worker"] * 90, 100)
+    while victims:
+        with train(*settings) as job:
+            attempts = 0
+            while victims:
+                attempts += 1
+                job.wait_for(lambda n=attempts: job.stderr.count("Starting 2 workers") == n and len(job.workers()) == 2)
+                if draw.random() < 0.3:
+                    saved = job.wait_for_checkpoint(run_dir, past=max(Checkpoints(str(run_dir)).steps(), default=0))
+                time.sleep(draw.uniform(0, 0.6))
+                workers = job.workers()
+                if victims.pop() == "driver":
+                    job.popen.kill()
+                    break
+                draw.choice(workers).kill()
+                job.wait_for(lambda workers=workers: not any(map(alive, workers)))
+    assert 200 < saved < steps
+    train(*settings).finish()
     assert_undisturbed(steps=steps)
+
+
+@pytest.mark.slow
+def test_an_error_that_repeats_ends_the_job_with_restarts_left(train, tmp_path):
+    (tmp_path / "broken.json").write_text('{"zero_optimization": {"stage": 1, "reduce_scatter": "perhaps"}}')
+    with train(f"cluster.deepspeed={tmp_path}/broken.json") as job:
+        job.finish(1)
+        assert (job.stderr.count("Restarting"), "same error came 3 times" in job.stderr) == (2, True)
 
 
 @pytest.mark.slow

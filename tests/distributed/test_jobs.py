@@ -50,7 +50,17 @@ def test_a_round_trains_on_what_its_starting_model_wrote(submit, model, tmp_path
 
 def test_backtranslate_writes_the_models_translations(submit, model, tmp_path):
     (tmp_path / "news.qaa").write_text("\n".join(LINES))
-    result = submit("backtranslate", model, f"qaa={tmp_path}/news.qaa", f"--out={tmp_path}/out", "--export=tsv")
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    result = submit(
+        "backtranslate",
+        model,
+        f"qaa={tmp_path}/news.qaa",
+        f"--out={tmp_path}/out",
+        "--export=tsv",
+        f"--tracking-uri={uri}",
+    )
+    run = mlflow.MlflowClient(uri).get_run(result["mlflow_run_id"])
+    assert (run.info.status, run.data.metrics["kept/qab.qaa"]) == ("FINISHED", result["rows"])
     _, *rows = (tuple(row.split("\t")) for row in (tmp_path / "out/qab.qaa.tsv").read_text().splitlines())
     assert len(rows) == result["rows"] > 10
     assert set(rows) <= set(zip(Translator.load(model).translate(LINES, "qaa", "qab"), LINES, strict=True))

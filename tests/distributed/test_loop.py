@@ -19,8 +19,10 @@ from m2scale.errors import RunError, UserError
 from m2scale.evaluation.scoring import Scoring
 from m2scale.model.keys import ModuleKey
 from m2scale.training.events import Artifact, Notice, Record, Samples
+from m2scale.training.feed import Feed
 from ray_jobs.workflows.addition_configs import addition_configs
 from ray_jobs.workflows.evaluate import evaluate_job
+from tests.support import reference
 from tests.support.runs import (
     Recorder,
     make_config,
@@ -134,6 +136,8 @@ def test_a_request_to_stop_saves_a_checkpoint(tmp_path):
     [
         ("model.width=64", "model.width (was 32, now 64)"),
         ("seed=2", "seed"),
+        ("model.adapters.qaa=4", "model.adapters.qaa (was None, now 4)"),
+        ("model.groups.both={languages: [qaa, qab], share: [encoder]}", "model.groups.both"),
         ("vocab.size=320", "vocab.size"),
         ("data.train.0.lines=':50'", "data.train"),
         ("data.train.0.weight=2", "weights of data.train"),
@@ -216,6 +220,17 @@ def test_the_bytes_reduced_are_those_of_the_plan(tmp_path):
     planned = plan.summary(plan.place(["", ""]), "fp32")["sync_bytes_per_step"]
     metrics, reduced = train_plainly(config, 2, bytes_reduced)[0]
     assert reduced / 6 == metrics[6]["sync_bytes_per_step/worker-1"] == planned
+
+
+@pytest.mark.parametrize("preset", ["fp32", "bf16", "zero1"])
+def test_the_logged_gradient_norm_is_the_whole_steps_before_clipping(tmp_path, preset):
+    settings = ["train={steps: 1, clip_norm: 0.001, precision: auto}", "model.dropout=0", "loss.alignment=0"]
+    plan = make_plan(make_config(tmp_path, *settings, f"cluster.deepspeed={preset}"))
+    network, batches = reference.initial_network(plan), Feed(plan, range(6)).batches(0).values()
+    (sum(reference.summed_loss(network, b, 0.1) for b in batches) / sum(b.target_tokens for b in batches)).backward()
+    expected = torch.cat([part.grad.flatten() for part in network.module("decoder", "en").parameters()]).norm()
+    logged = records(train_plainly(plan.config, 2)[0])[1]
+    assert logged["gradient_norm/decoder.en"] == pytest.approx(expected.item(), rel=0.05)
 
 
 def test_profiling_writes_a_trace(tmp_path):

@@ -1,8 +1,15 @@
 """A real S3 server on loopback: SeaweedFS."""
 
+import http.client
+import http.server
 import json
+import os
 import shutil
+import subprocess
+import sys
+import threading
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import boto3
 import botocore.exceptions
@@ -13,6 +20,8 @@ from m2scale import Translator, storage
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
+from m2scale.errors import UserError
+from m2scale.storage.lease import Lease
 from m2scale.training.feed import Feed
 from tests.support.jobs import Process, free_port, last_json, logged_steps, m2scale
 from tests.support.runs import make_config, make_plan, saved_digests, small_config_file, train_plainly
@@ -103,3 +112,44 @@ def test_a_write_that_fails_publishes_nothing(bucket):
     with pytest.raises(KeyboardInterrupt):
         write()
     assert not storage.exists(f"{bucket}/half")
+
+
+def test_an_outage_that_outlasts_pyarrows_patience_is_waited_out(bucket):
+    """The store is behind a relay, which says 503 for a while."""
+    endpoint, refusals = urlsplit(os.environ["AWS_ENDPOINT_URL"]), []
+
+    class Relay(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if refusals:
+                return self.send_error(refusals.pop())
+            store = http.client.HTTPConnection(endpoint.hostname, endpoint.port)
+            store.request(self.command, self.path, headers=dict(self.headers))
+            reply = store.getresponse()
+            self.send_response(reply.status)
+            self.send_header("Content-Length", reply.headers["Content-Length"])
+            self.end_headers()
+            self.wfile.write(reply.read())
+
+        do_HEAD = do_GET
+
+    storage.write_bytes(f"{bucket}/kept", b"whole")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        script = f"from m2scale import storage\nfor _ in range(2): input(); print(storage.read_bytes('{bucket}/kept'))"
+        environment = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{relay.server_port}"}
+        with Process(sys.executable, "-uc", script, env=environment, stdin=subprocess.PIPE) as reader:
+            os.write(reader.popen.stdin.fileno(), b"\n")
+            reader.wait_for(lambda: reader.stdout)
+            refusals += [503] * 8
+            os.write(reader.popen.stdin.fileno(), b"\n")
+            assert reader.finish().split() == ["b'whole'"] * 2
+            assert "does not answer" in reader.stderr
+        relay.shutdown()
+
+
+def test_a_second_job_never_takes_a_live_lock(bucket):
+    with Lease(f"{bucket}/locked") as first:
+        for _ in range(3):
+            with pytest.raises(UserError, match="Another job"), Lease(f"{bucket}/locked"):
+                pass
+    assert not first.lost

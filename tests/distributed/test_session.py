@@ -1,10 +1,13 @@
 """The private Ray cluster that a command starts for itself."""
 
+import os
 import sys
 
 import psutil
 
-from tests.support.jobs import Process, alive, wait_until
+from tests.support.jobs import Process, alive, m2scale, wait_until
+from tests.support.runs import small_config_file
+from tests.support.trees import snapshot, write_files
 
 _STUCK_WHILE_EXITING = """
 import atexit, os, subprocess, sys, time
@@ -36,3 +39,29 @@ def test_a_process_of_rays_that_hangs_while_exiting_ends_with_the_session(tmp_pa
         stuck, bystander = map(int, job.stdout.split())
         wait_until(lambda: stuck not in {process.pid for process in job.descendants()}, seconds=5)
         assert alive(psutil.Process(bystander))
+
+
+_SEEN_BY_A_WORKER = """
+from pathlib import Path
+from m2scale.config.schema import Cluster
+from ray_jobs.runtime.session import Session
+
+with Session(Cluster()) as session:
+    print(*session.run_tasks([lambda: (Path.home() / ".mlflow/credentials").read_text()]))
+    from ray._private.ray_constants import RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    print(RAY_ENABLE_UV_RUN_RUNTIME_ENV)
+"""
+
+
+def test_workers_find_the_users_credentials_and_uv_uploads_nothing(tmp_path):
+    write_files(tmp_path, {".mlflow/credentials": "mine"})
+    with Process(sys.executable, "-c", _SEEN_BY_A_WORKER, env=os.environ | {"HOME": str(tmp_path)}) as job:
+        assert job.finish().split() == ["mine", "False"]
+    assert snapshot(tmp_path) == {".mlflow/credentials": b"mine"}
+
+
+def test_a_ray_that_cannot_start_gives_one_message(tmp_path):
+    (tmp_path / "file").touch()
+    with m2scale("train", small_config_file(tmp_path), env=os.environ | {"RAY_TMPDIR": f"{tmp_path}/file"}) as job:
+        job.finish(1)
+        assert job.stderr.splitlines()[-1].startswith("Error: Ray did not start")

@@ -19,7 +19,13 @@ pytestmark = pytest.mark.slow
 
 def test_backtranslation_is_exact_after_a_killed_actor_and_driver(model, tmp_path, cli):
     (tmp_path / "news.qaa").write_text("\n".join(generate(40_000, seed=8)["qaa"]))
-    arguments = [model, f"qaa={tmp_path}/news.qaa", "--method=top-k", "--json"]
+    arguments = [
+        model,
+        f"qaa={tmp_path}/news.qaa",
+        "--method=top-k",
+        "--json",
+        f"--tracking-uri=sqlite:///{tmp_path}/mlflow.db",
+    ]
     with ray_head("--num-cpus=2") as ray_job:
         entry = ["python", "-m", "ray_jobs.backtranslate", *arguments, f"--out={tmp_path}/calm"]
         calm = last_json(ray_job("submit", "--", *entry).finish())

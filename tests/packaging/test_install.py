@@ -7,11 +7,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 import zipfile
+from importlib.metadata import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]
 ISOLATE = [
@@ -68,4 +71,39 @@ def test_the_demo_and_the_tutorial_run_in_a_new_environment(origin, request, tmp
     output = subprocess.check_output([*ISOLATE, "bash", "-ec", script], cwd=folder, env=environment, text=True)
     assert float(re.search(r"([\d.]+) zero-shot", output)[1]) > 50
     assert json.loads(output.splitlines()[-1])["translatedText"] == (folder / "text/test.en").read_text().split("\n")[0]
+    shutil.rmtree(tmp_path / "environment")
+
+
+def lower_bounds():
+    dependencies = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    return {each.name: [bound.version for bound in each.specifier if bound.operator == ">="] for each in dependencies}
+
+
+def test_every_dependency_has_a_lower_bound():
+    assert [name for name, bounds in lower_bounds().items() if not bounds] == []
+
+
+def newest_python(folder):
+    """The newest that Ray lists: from the PATH, or else from conda-forge."""
+    listed = re.findall(r"Python :: 3\.(\d+)", " ".join(metadata("ray").get_all("Classifier")))
+    name = f"python3.{max(map(int, listed))}"
+    if shutil.which(name):
+        return name
+    if not shutil.which("micromamba"):
+        pytest.skip(f"needs {name} or micromamba")
+    subprocess.run(["micromamba", "create", "-qyp", folder, "-c", "conda-forge", name.replace("n3", "n=3")], check=True)
+    return folder / "bin" / name
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("edge", ["lower bounds", "newest Python"])
+def test_the_demo_runs_at_the_edges_of_what_is_declared(edge, wheel, tmp_path):
+    python = sys.executable if edge == "lower bounds" else newest_python(tmp_path / "python")
+    pins = [f"{name}=={bound}" for name, (bound,) in lower_bounds().items()] if edge == "lower bounds" else []
+    subprocess.run([python, "-m", "venv", tmp_path / "environment"], check=True)
+    programs = tmp_path / "environment/bin"
+    subprocess.run([programs / "pip", "install", "--quiet", "--no-compile", wheel, *pins], check=True)
+    output = subprocess.check_output([*ISOLATE, programs / "m2scale", "demo"], cwd=tmp_path, text=True)
+    assert float(re.search(r"([\d.]+) zero-shot", output)[1]) > 70
     shutil.rmtree(tmp_path / "environment")

@@ -11,7 +11,9 @@ from data_tools.prepare import parts
 from m2scale.config import schema
 from m2scale.data.noise import add_noise
 from m2scale.data.order import Rota, Toss, shuffled
+from m2scale.data.prepared import Shard
 from m2scale.data.sentences import Sentences
+from m2scale.data.stream import Stream
 from m2scale.data.vocabulary import MASK
 from m2scale.training.feed import Feed
 from tests.support.reference import rows_of
@@ -141,3 +143,20 @@ def test_a_toss_is_fair_random_and_counts_its_turns(first, seed):
         sides.append(toss.member_at(turn) < len(first))
     assert sum(sides) == 100
     assert 25 < sum(sides[::2]) < 75
+
+
+@given(corpora=st.lists(st.tuples(st.integers(1, 10**9), st.floats(0.001, 1000)), min_size=2, max_size=5))
+def test_each_rows_share_follows_its_weight_for_corpora_of_any_size(corpora):
+    shards = [Shard(corpus=n, index="", buckets=[rows], columns={}, tokens={}) for n, (rows, _) in enumerate(corpora)]
+    weights = [weight for _, weight in corpora]
+    stream = Stream("", shards, weights, batch_tokens=4096, seed=1)
+    # So many batches that a row of weight 1 is due a million times.
+    batches = round(10**6 * sum(w * len(group) for w, group in zip(sorted(set(weights)), stream._groups, strict=True)))
+    passes = [stream._rota.turns_before(batches, n) / len(group) for n, group in enumerate(stream._groups)]
+    assert passes == pytest.approx([10**6 * weight for weight in sorted(set(weights))], rel=0.01)
+
+
+@given(members=st.integers(1, 40), offset=st.integers(0, 9))
+def test_equal_weights_take_strict_turns(members, offset):
+    rota = Rota([1 / 3] * members, offset)
+    assert sorted(map(rota.member_at, range(7, 7 + members))) == list(range(members))

@@ -46,6 +46,11 @@ def test_paths_start_at_the_config_but_overrides_at_the_current_folder(load, tmp
     assert load(MINIMAL, "run_dir=2026-12-25").run_dir == f"{tmp_path}/here/2026-12-25"
 
 
+@pytest.mark.parametrize("text", ["5:", "'5:'"])
+def test_a_slice_needs_no_quotes(load, text):
+    assert load(MINIMAL, f"data.train.0.lines={text}").data.train[0].lines == "5:"
+
+
 def test_settings_replace_those_of_the_preset(load):
     model = load(MINIMAL + "model: {preset: small, heads: 8}\n", "model.bridge.queries=7").model
     assert (model.width, model.heads, model.bridge.layers, model.bridge.queries) == (128, 8, 2, 7)
@@ -59,6 +64,7 @@ def test_settings_replace_those_of_the_preset(load):
         (MINIMAL, ["data.train.0.line=1:"], "Did you mean 'lines'?"),
         (MINIMAL, ["data.train.3.lines=1:"], "data.train has no entry '3'"),
         (MINIMAL, ["train.steps"], "key=value"),
+        (MINIMAL, ["data.train=[{for: [de], file: 'a.{pair}.jsonl'}]"], 'languages: [en, "{lang}"]'),
         (MINIMAL, ["train.steps=true"], "train.steps"),
         (MINIMAL, ["train.learning_rate=.nan"], "train.learning_rate"),
         (MINIMAL, ["model.preset=huge"], "model.preset"),

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from sacrebleu.metrics import BLEU
 
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.cli.tables import print_ranking
 from m2scale.data.vocabulary import END
 from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.ranking import rank
@@ -128,3 +130,31 @@ def test_score_gives_the_plain_log_probability(cli, model, files):
     log_probs = reference.logits(loaded.network("qaa", "en"), "qaa", "en", [source], [target])[:, 0].log_softmax(1)
     assert len(values) == 100
     assert values[7] == pytest.approx(log_probs[range(len(target) + 1), [*target, END]].mean().item(), abs=2e-4)
+
+
+def test_a_repeated_warning_is_shown_once_with_its_count(cli, model, files, tmp_path):
+    for code in ("qaa", "en"):
+        (tmp_path / code).write_text(
+            "".join(f"{line} " * 4 + "\n" for line in files[code].read_text().splitlines()[:20])
+        )
+    err = cli("evaluate", model, f"qaa={tmp_path}/qaa", f"en={tmp_path}/en", "--beam=1")[2]
+    assert (err.count("Warning"), "applied 40 times" in err) == (1, True)
+
+
+def test_fifty_mixed_runs_take_a_line_each_and_untested_ones_say_so(capsys):
+    common = {f"train.key{n}": "0" for n in range(30)}
+    valid = {"valid_loss": 2.0, "valid_loss/de.en": 2.0, "valid_bleu/de.en": 21.0, "valid_bleu/de.fr": 9.0}
+    runs = [
+        {"metrics": valid | {"valid_zero_shot_bleu": n}, "settings": common | {"seed": str(n)}} for n in range(48)
+    ] + [
+        {"metrics": valid | {"test/zero_shot_bleu": 3.0}, "settings": common | {"test_set": "news"}},
+        {"metrics": {}, "settings": dict.fromkeys(common, "another\nvalue")},
+    ]
+    print_ranking(
+        rank([{"id": "", "name": f"run{n}", "status": "FINISHED", "minutes": 1} | run for n, run in enumerate(runs)])
+    )
+    out = capsys.readouterr().out
+    assert len([line for line in out.splitlines() if line.strip()]) == 50 + 3 * 3
+    assert re.search(
+        r"(?s)tested on news.*run48.*validation scores.*run47 +47.00 +21.00 +2.00 +seed=47 *\n.*run49", out
+    )

@@ -60,3 +60,13 @@ def test_an_unclear_glossary_line_is_named(tmp_path, line):
     (file := tmp_path / "terms.tsv").write_bytes(f"Hund\tchien\n{line}\n".encode())
     with pytest.raises(UserError, match="line 2"):
         read_glossary(str(file), "utf-8")
+
+
+def test_a_glossary_is_built_once_and_again_when_it_changes(model):
+    translator, glossary = Translator.load(model), {LINES[0].split()[1]: "Acme"}
+    translator.translate(LINES[:1], "qaa", "en", glossary=glossary)
+    built = translator._glossary
+    translator.translate(LINES[:1], "qaa", "en", glossary=glossary)
+    assert translator._glossary is built
+    glossary[LINES[0].split()[1]] = "Zenith"
+    assert "Zenith" in translator.translate(LINES[:1], "qaa", "en", glossary=glossary)[0]

@@ -1,7 +1,12 @@
 import gzip
 import json
 
-from m2scale.config import load_config
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_tools.corpora.sizing import sizes_for
+from m2scale.config import Config, load_config
+from tests.support.trees import write_files
 
 
 def test_a_folder_of_downloads_gets_a_config_that_prepares(cli, tmp_path):
@@ -29,3 +34,45 @@ def test_a_folder_of_downloads_gets_a_config_that_prepares(cli, tmp_path):
     )
     assert list(json.loads(cli("prepare", tmp_path / "config.yaml", "--json")[1])["languages"]) == ["de", "en", "no"]
     assert cli("init", tmp_path / "corpora", "--out", tmp_path / "config.yaml")[0] == 2
+
+
+def found_in(cli, folder, files):
+    write_files(folder / "corpus", files)
+    status, _, err = cli("init", folder / "corpus", "--out", folder / "config.yaml")
+    assert status == 0
+    return load_config(str(folder / "config.yaml")), err
+
+
+def languages_by_split(data):
+    return [[list(each.files or each.languages) for each in split] for split in (data.train, data.valid, data.test)]
+
+
+def test_flores_names_and_words_that_only_look_like_splits_or_codes(cli, tmp_path):
+    names = ["train.{}", "latest/developers.{}", "dev/{}.dev", "devtest/{}.devtest"]
+    files = {name.format(code): "text" for name in names for code in ("eng_Latn", "hin_Deva")}
+    config, err = found_in(cli, tmp_path, files | {"en-de.txt": "A.\tB.", "notes.abc": "x"})
+    pair = ["eng_Latn", "hin_Deva"]
+    assert languages_by_split(config.data) == [[pair, pair], [pair], [pair]]
+    assert "en-de.txt, notes.abc" in err
+
+
+def test_two_scripts_stay_two_languages_and_two_regions_become_one(cli, tmp_path):
+    config, _ = found_in(cli, tmp_path, {"a.tsv": "en-US\tzh_CN\na\t书\n", "b.tsv": "en-GB\tzh_TW\na\t書\n"})
+    assert languages_by_split(config.data)[0] == [["en", "zh_CN"], ["en", "zh_TW"]]
+
+
+def test_more_text_gets_a_larger_vocabulary_and_more_steps(cli, tmp_path):
+    def sized(rows):
+        text = ("Some words of a sentence. " * 4 + "\n") * rows
+        return found_in(cli, tmp_path / str(rows), {"a.en": text, "a.de": text})[0]
+
+    small, large = sized(1), sized(100_000)
+    assert (small.vocab.size, small.train.steps, small.model.encoder_layers) == (1000, 1000, 1)
+    assert (large.vocab.size, large.model.encoder_layers) == (6000, 2)
+    assert large.train.steps > 10_000
+
+
+@given(tokens=st.integers(0, 10**11))
+def test_any_size_gives_settings_that_are_valid(tokens):
+    config = Config.model_validate({"run_dir": "x", "data": {"train": [{"file": "x"}]}} | sizes_for(tokens))
+    assert config.train.warmup_steps < config.train.steps / 10

@@ -218,3 +218,50 @@ def test_corpora_on_a_web_server(tmp_path):
         with pytest.raises(UserError, match="there is no file"):
             prepare(tmp_path / "elsewhere", [FILES], root)
         server.shutdown()
+
+
+def test_columns_pick_the_text_among_others(tmp_path):
+    (tmp_path / "a.tsv").write_text("".join(f"1.07\t{de}\t{en}\tweb\n" for en, de in PAIRS))
+    corpus = {"file": "a.tsv", "languages": ["en", "de"]}
+    with pytest.raises(UserError, match="'columns'"):
+        prepare(tmp_path, [corpus])
+    assert stored_pairs(tmp_path, corpus | {"columns": [3, 2]}) == PAIRS
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_spreadsheets_cell_with_line_breaks_is_read_whole(tmp_path, side):
+    broken, whole = ["One.", "Eins."], ["One.", "Eins."]
+    broken[side], whole[side] = '"A ""b"".\n\nC.\nD."', 'A "b". C. D.'
+    (tmp_path / "a.tsv").write_text("".join("\t".join(row) + "\n" for row in [*PAIRS[:2], broken, *PAIRS[2:]]))
+    assert stored_pairs(tmp_path, {"file": "a.tsv", "languages": ["en", "de"]}) == [*PAIRS[:2], (*whole,), *PAIRS[2:]]
+
+
+@pytest.mark.parametrize(("value", "languages"), [(7, "de en"), ("row-7", "de en"), ("Salju turun.", "de en id")])
+def test_a_column_called_id_is_a_language_only_if_it_holds_text(tmp_path, value, languages):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"id": value, "en": "Snow.", "de": "Schnee.", "url": "a.org"}))
+    (tmp_path / "a.tsv").write_text(f"id\ten\tde\n{value}\tSnow.\tSchnee.\n")
+    for name in ("a.jsonl", "a.tsv"):
+        assert list(prepare(tmp_path, [{"file": name}])[0].vocabularies) == languages.split()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("marked", "plain"),
+    [
+        ("one<ph>&lt;BR /&gt;</ph>two", "one two"),
+        ('one<ph type="lb"/>two<ph>\\line </ph>three', "one two three"),
+        ("o<bpt>&lt;b&gt;</bpt>n<ept>&lt;/b&gt;</ept>e", "one"),
+        ("o&#x1F;n\x01e&#11;two &amp;#1;", "one two &#1;"),
+    ],
+)
+def test_a_tmxs_breaks_and_control_characters(tmp_path, marked, plain, encoding):
+    units = [(f"{marked} {n}", f"eins zwei {n}") for n in range(300)]  # enough to cross the pieces that it is read in
+    (tmp_path / "a.tmx").write_text(tmx(units), encoding)
+    assert [en for en, _ in stored_pairs(tmp_path, {"file": "a.tmx"})] == [f"{plain} {n}" for n in range(300)]
+
+
+def test_a_tmx_in_an_encoding_with_several_bytes(tmp_path):
+    (tmp_path / "a.tmx").write_text(
+        tmx([("Snow.", "雪です。")], '<?xml version="1.0" encoding="Shift_JIS"?>'), "shift_jis"
+    )
+    assert stored_pairs(tmp_path, {"file": "a.tmx"}) == [("Snow.", "雪です。")]

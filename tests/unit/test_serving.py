@@ -3,7 +3,9 @@ import os
 import queue
 import re
 import shutil
+import socket
 import threading
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +15,9 @@ import pytest
 from libretranslatepy import LibreTranslateAPI
 from selenium import webdriver
 
+from data_tools.toy_languages import generate
 from m2scale import Translator
-from m2scale.serving.batcher import Batcher
+from m2scale.serving.batcher import TURN_CHARACTERS, Batcher
 from tests.support.jobs import m2scale, wait_until
 from tests.unit.test_decoding import HARD_LINES, LINES
 
@@ -109,3 +112,50 @@ def test_waiting_requests_form_one_batch_and_the_queue_is_bounded():
     release.set()
     assert [answer.result() for answer in answers] == [["A"], ["B", "C"], ["D"]]
     assert batches == [["a"], ["b", "c", "d"]]
+
+
+def test_a_long_request_lets_others_in_and_stops_when_it_is_cancelled(model, monkeypatch):
+    translator, turns, permits = Translator.load(model), queue.Queue(), threading.Semaphore(0)
+    translate = translator.translate
+
+    def held(lines, *direction, beam):
+        turns.put(lines)
+        permits.acquire()
+        return translate(lines, *direction, beam=1)
+
+    monkeypatch.setattr(translator, "translate", held)
+    batcher = Batcher(translator, beam=1, max_waiting=9)
+    long = batcher.submit([" ".join(LINES * 100)], "qaa", "en")
+    assert sum(map(len, turns.get())) < 2 * TURN_CHARACTERS
+    short = batcher.submit(LINES[:1], "qaa", "en")
+    permits.release(2)
+    assert (short.result(60), long.done()) == (translate(LINES[:1], "qaa", "en", beam=1), False)
+    assert [LINES[0] in turns.get(), LINES[0] in turns.get()] == [True, False]
+    long.cancel()
+    last = batcher.submit(LINES[1:2], "qaa", "en")
+    permits.release(2)
+    assert (turns.get(), len(last.result(60))) == (LINES[1:2], 1)
+
+
+def test_a_line_that_takes_several_turns_is_translated_as_a_whole_one_is(url, model):
+    line = " ".join(LINES * 4)
+    assert post(url, q=line)[1]["translatedText"] == Translator.load(model).translate([line], "qaa", "en")[0]
+
+
+def test_work_stops_when_its_client_has_gone_and_nothing_is_logged(model):
+    body = json.dumps({"source": "qaa", "target": "en", "q": generate(100_000, seed=3)["qaa"]}).encode()
+    head = (
+        f"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    with m2scale("serve", model, "--port=0", "--max-request-bytes=9000000") as server:
+        address = server.wait_for(lambda: re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr))
+        for sent in (body[:100], body):
+            with socket.create_connection(("127.0.0.1", int(address[1]))) as client:
+                client.sendall(head.encode() + sent)
+                assert post(address[0], q=LINES[0])[0] == post(address[0], q=LINES[1])[0] == 200
+        for _ in range(3):  # turns, in which the long request would still take part
+            post(address[0], q=LINES[0])
+        before = server.popen.cpu_times().user
+        time.sleep(1)
+        assert server.popen.cpu_times().user - before < 0.1
+        assert "Traceback" not in server.stderr

@@ -210,3 +210,10 @@ def test_the_time_left_comes_from_the_shards_own_times(caplog, monkeypatch):
     with caplog.at_level("INFO", "ray_jobs"):
         _report_progress(iter([2.0]), done_before=9, total=40)
     assert caplog.messages == ["10 of 40 shards, 0:01:00 left."]
+
+
+def test_training_on_says_what_it_drops_and_what_it_ignores(cli, model, tmp_path):
+    settings = [f"run_dir={tmp_path}", f"train.init_from={model}", "tasks.directions=[en:qaa]", "vocab.size=8000"]
+    err = cli("prepare", Path(model).parents[1] / "config.yaml", *settings)[2]
+    assert "will not have qab" in err
+    assert "vocab.size is not used" in err

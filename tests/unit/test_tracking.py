@@ -1,13 +1,14 @@
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from m2scale.tracking.queries import read_runs
 from m2scale.tracking.tracker import Tracker
 from m2scale.training.events import Record
 from m2scale.training.journal import write_journal
 from ray_jobs.workflows.run_log import RunLog
-from tests.support.runs import make_config
+from tests.support.runs import make_config, make_plan
 
 REPORT = {"corpora": [], "directions": {"pt-BR:zh_Hant": {"rows": 5}}, "languages": {}}
 
@@ -20,8 +21,8 @@ def record(step):
 
 def attempt(config, resuming, steps):
     """Returns the run's id and the steps of its loss curve."""
-    log = RunLog(config, resuming, Tracker, show=lambda event: None)
-    log.begin(REPORT)
+    log = RunLog(config, resuming, partial(Tracker, config.run_dir), show=lambda event: None)
+    log.begin(make_plan(config).manifest, REPORT)
     for step in steps:
         log.on_event(record(step))
     log.tracker.close("KILLED")
@@ -43,7 +44,7 @@ def test_a_run_has_each_step_once_and_other_settings_make_another_run(tmp_path):
 
 
 def open_run(config):
-    return Tracker(config).run_id
+    return Tracker(config.run_dir, config.tracking).run_id
 
 
 def test_jobs_that_start_together_share_one_new_sqlite_store(tmp_path):

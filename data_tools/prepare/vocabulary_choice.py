@@ -1,0 +1,76 @@
+"""Where each language's vocabulary comes from: the starting model, the user, or its own text."""
+
+import logging
+from collections import defaultdict
+
+from data_tools.prepare.store import Runner, Store, run_here
+from data_tools.prepare.vocabulary import Text, import_vocabulary, train_vocabulary
+from m2scale import storage
+from m2scale.artifacts.run_config import starting_model
+from m2scale.config import Config
+from m2scale.data.prepared import VocabularyEntry
+from m2scale.data.vocabulary import Vocabulary
+from m2scale.errors import UserError, listing
+from m2scale.model.keys import key_of
+
+log = logging.getLogger(__name__)
+
+
+def choose_vocabularies(
+    config: Config, languages: list[str], texts: list[Text], store: Store, runner: Runner, warnings: list[str]
+) -> dict[str, VocabularyEntry]:
+    """Languages that share an embedding get one vocabulary."""
+    settings, owners = config.vocab, {code: key_of("embedding", code, config.model).owner for code in languages}
+    by_owner = defaultdict(list)
+    for text in texts:
+        by_owner[owners[text[1]]].append(text)
+    inherited = _inherited(config, languages, warnings)
+    locations = {owners[code]: location for code, location in (inherited | settings.models).items()}
+    trained = sorted(set(owners.values()) - set(locations))
+    if unreal := set(trained) - set(by_owner):
+        raise UserError(f"data.train has only synthetic {min(unreal)} text. Add real text, or set train.init_from.")
+
+    shared_settings = settings.model_copy(update={"models": {}})
+    results = store.run(runner, train_vocabulary, [(by_owner[owner], shared_settings) for owner in trained])
+    if small := [
+        f"{code} ({r['size']})" for code, r in zip(trained, results, strict=True) if r["size"] < settings.size
+    ]:
+        log.info(
+            "The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing(small)
+        )
+    results += store.run(run_here, import_vocabulary, [(file, storage.stamp(file)) for file in locations.values()])
+    entries = {
+        owner: VocabularyEntry(file=result["files"][0], digest=result["digest"], size=result["size"])
+        for owner, result in zip([*trained, *locations], results, strict=True)
+    }
+
+    for code, location in settings.models.items():
+        if not Vocabulary(store.get(entries[owners[code]].file)).spells_everything:
+            warnings.append(
+                f"vocab.models.{code}: {location} has no byte fallback, so each character that it lacks is lost, and "
+                "is written as ⁇. Train it with byte_fallback=true, or leave it out."
+            )
+    sizes = {code: entries[owners[code]].size for code in inherited}
+    if "size" in settings.model_fields_set and not trained and set(sizes.values()) - {settings.size}:
+        kept = listing([f"{code} ({size})" for code, size in sizes.items()])
+        warnings.append(f"vocab.size is not used: the weights of train.init_from need their own vocabularies: {kept}.")
+    return {code: entries[owner] for code, owner in owners.items()}
+
+
+def _inherited(config: Config, languages: list[str], warnings: list[str]) -> dict[str, str]:
+    if not config.train.init_from:
+        return {}
+    base = starting_model(config)
+    inherited = [code for code in base.index.vocabularies if code in languages]
+    if both := set(inherited) & set(config.vocab.models):
+        raise UserError(
+            f"vocab.models names {min(both)}, but its weights in train.init_from need their own vocabulary."
+        )
+    if dropped := [code for code in base.languages if code not in languages]:
+        warnings.append(
+            f"The result will not have {listing(dropped)}, which train.init_from has and no task here uses. To keep "
+            "them, add their corpora; or, to add a language and change nothing else, use add-language."
+        )
+    for code in inherited:
+        base.vocabulary(code)  # names a damaged file
+    return {code: storage.join(base.location, base.index.vocabularies[code].name) for code in inherited}

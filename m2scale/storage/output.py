@@ -1,0 +1,72 @@
+"""A file that the user names as an output. It behaves as in other Unix tools."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import IO, Any
+
+import pyarrow as pa
+
+from m2scale import storage
+from m2scale.errors import UserError
+
+
+class _KeptOpen(io.RawIOBase):
+    """pyarrow closes the file under a compressed stream."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def write(self, content: Any) -> int:
+        return self._file.write(content)
+
+    def writable(self) -> bool:
+        return True
+
+
+def _zstd(file: IO[bytes]) -> Any:
+    return pa.CompressedOutputStream(_KeptOpen(file), "zstd")
+
+
+_COMPRESSORS: dict[str, Callable[[Any], Any]] = {
+    "gz": lambda file: gzip.GzipFile("", "wb", fileobj=file),
+    "bz2": lambda file: bz2.open(file, "wb"),  # noqa: SIM115
+    "xz": lambda file: lzma.open(file, "wb"),  # noqa: SIM115
+    "zst": _zstd,
+    "zstd": _zstd,
+}
+
+
+@contextmanager
+def open_output(location: str) -> Iterator[IO[bytes]]:
+    """Compressed if its extension says so. An existing file keeps its links and mode; after an error, its text too."""
+    compress = _COMPRESSORS.get(location.rpartition(".")[2].lower(), nullcontext)
+    with _open_plain(storage.absolute(location)) as file, compress(file) as compressed:
+        yield compressed
+
+
+@contextmanager
+def _open_plain(location: str) -> Iterator[IO[bytes]]:
+    if storage.is_remote(location) or not os.path.lexists(location):
+        with storage.open_write(location) as file:
+            yield file
+        return
+    try:
+        existing = open(location, "ab")  # noqa: SIM115
+    except OSError as error:
+        raise UserError(f"Cannot write to {location}: {error.strerror}.") from None
+    with existing:
+        if not os.path.isfile(location) or location in ("/dev/stdout", "/dev/stderr"):
+            yield existing
+            return
+        with tempfile.TemporaryFile() as staged:
+            yield staged
+            staged.seek(0)
+            existing.truncate(0)
+            shutil.copyfileobj(staged, existing)

@@ -1,0 +1,57 @@
+"""Adds test scores to the run that trained a model. Each test set keeps its own."""
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mlflow
+
+from m2scale.errors import brief
+from m2scale.tracking.address import sqlite_file
+from m2scale.tracking.tracker import metric_batches
+
+log = logging.getLogger(__name__)
+
+MAIN_SET = "test_set"  # a tag with the first set's name; test_set.NAME has each set's hash
+
+
+def log_scores(
+    uri: str,
+    run_id: str,
+    test_set: tuple[str, str],
+    metrics: Mapping[str, float],
+    step: int,
+    files: Mapping[str, bytes],
+) -> None:
+    """`test_set` is a name and a hash. The run's first set is also logged with no name, and `compare` ranks on it."""
+    try:
+        if (database := sqlite_file(uri)) and not os.path.exists(database):
+            raise FileNotFoundError(f"there is no store at {database}")
+        client = mlflow.MlflowClient(uri)
+        name, is_main = _enter(client, run_id, *test_set)
+        named = {f"test/{name}/{key}": value for key, value in metrics.items()}
+        named |= {f"test/{key}": value for key, value in metrics.items()} if is_main else {}
+        for batch in metric_batches(named, step, time.time()):
+            client.log_batch(run_id, metrics=batch)
+        with tempfile.TemporaryDirectory() as staging:
+            for file, content in files.items():
+                Path(staging, file).write_bytes(content)
+            client.log_artifacts(run_id, staging, "scores" if is_main else f"scores/{name}")
+    except Exception as error:  # each store has its own exception types, and none may cost the user their scores
+        log.warning("The scores could not be added to the MLflow run %s: %s", run_id, brief(error))
+
+
+def _enter(client: Any, run_id: str, name: str, digest: str) -> tuple[str, bool]:
+    """The set's name in this run, which no other text has there; and whether it is the main set."""
+    run = client.get_run(run_id).data
+    if run.tags.get(f"{MAIN_SET}.{name}", digest) != digest:
+        name = f"{name}-{digest[:6]}"
+    client.set_tag(run_id, f"{MAIN_SET}.{name}", digest)
+    if MAIN_SET not in run.tags and not any(key.startswith("test/bleu/") for key in run.metrics):
+        client.set_tag(run_id, MAIN_SET, name)
+        return name, True
+    return name, run.tags.get(f"{MAIN_SET}.{run.tags.get(MAIN_SET)}") == digest
