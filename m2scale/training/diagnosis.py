@@ -7,7 +7,7 @@ from m2scale.errors import listing
 
 _GAIN = "valid_source_gain/"
 _FIRST_STEP = 100  # a shorter run is only a trial of the setup
-_LEAST_GAIN = 0.25  # of the loss
+_LEAST_GAIN = 0.15  # of the loss. Sound runs pass 0.3 early, and those that ignore their source stay near 0.
 
 
 def diagnose(metrics: Mapping[str, float], step: int, config: Config) -> str | None:
