@@ -43,21 +43,19 @@ def bare(plan: Plan, device: torch.device) -> Step:
     """The same model, clipping and fp32 master weights in PyTorch alone."""
     config, sizes, dtype = plan.config, plan.manifest.vocabulary_sizes, DTYPES[plan.config.train.precision]
     network = Network(config.model, {key: build_module(key, config.model, sizes) for key in plan.parameters})
-    flats = [FlatParameters(module).to(device, dtype) for module in network.modules.values()]
-    masters = [flat.vector.detach().float() for flat in flats]
-    optimizer = torch.optim.AdamW(masters, 1e-5, fused=True)
-    for flat in flats:
-        flat.bind()
+    flat = FlatParameters(network.modules).to(device)
+    optimizer = torch.optim.AdamW(flat.parameters(), 1e-5, fused=True)
+    flat.bind(dtype)
 
     def step(batches: dict[int, Batch]) -> None:
         own = list(batches.values())
-        accumulate_gradients(network, own, config.train, 1 / sum(batch.target_tokens for batch in own))
-        for flat, master in zip(flats, masters, strict=True):
-            master.grad = flat.collect_gradient().float()
-            nn.utils.clip_grad_norm_(master, config.train.clip_norm)
+        scale = 1 / sum(batch.target_tokens for batch in own)
+        accumulate_gradients(network, own, config.train, scale, flat.absorb_gradients)
+        flat.vector.grad = flat.gradient
+        nn.utils.clip_grad_norm_(flat.vector, config.train.clip_norm)
         optimizer.step()
-        for flat, master in zip(flats, masters, strict=True):
-            flat.vector.data.copy_(master)
+        flat.refresh()
+        flat.clear_gradient()
 
     return step
 

@@ -19,13 +19,14 @@ _INDEX = "checkpoint.json"
 
 # These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
 _FREE_KEYS = re.compile(
-    r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate)\..*|train\.(init_from|steps|micro_batch_tokens|precision|log_every"
-    r"|checkpoint_every|keep_checkpoints|validate_every|patience|average|max_skipped_steps|profile)"
+    r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate)\..*|train\.(init_from|steps|micro_batch_tokens|precision"
+    r"|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every|patience|average|max_skipped_steps|profile)"
 )
 _NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|vocab\.models\.")
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,
+    **dict.fromkeys(("tasks.stand_ins", "tasks.typos", "tasks.split_pieces", "tasks.adversarial", "loss.stability"), 0.0),
     "train.optimizer": "adamw",
     "train.embedding_rate": 1.0,
 }

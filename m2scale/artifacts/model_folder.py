@@ -49,6 +49,7 @@ class ModelIndex(BaseModel):
     shape: schema.Model
     coverage: Coverage
     max_tokens: Annotated[int, Field(ge=1, le=8192)]  # the longest sentence that training could hold
+    stand_ins: bool = False  # whether it has learnt to carry them over
     step: int
     average: int = 1  # the weights are the mean of up to this many checkpoints, ending at `step`
     vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]

@@ -71,7 +71,10 @@ def print_plan(plan: dict[str, Any]) -> None:
     replicated = plan["replicated"]
     print(f"Parameters: {plan['parameters'] / 1e6:.1f}M, of which {plan['trained_parameters'] / 1e6:.1f}M are trained.")
     print(f"Replicated: {', '.join(replicated[:12]) or 'nothing'}{' …' if len(replicated) > 12 else ''}")
-    print(f"Traffic: {plan['sync_bytes_per_step'] / 1e6:.1f} MB of {plan['precision']} gradients reduced per step.")
+    print(f"Traffic: {plan['sync_bytes_per_step'] / 1e6:.1f} MB of fp32 gradients reduced per step.")
+    print(f"A checkpoint: {plan['checkpoint_bytes'] / 1e6:,.1f} MB.")
+    for warning in plan["warnings"]:
+        print(f"Warning: {warning}")
     if not plan["prepared"]:
         print("The data is not prepared yet, so this assumes full vocabularies and corpora of equal size.")
 

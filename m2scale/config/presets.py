@@ -8,13 +8,15 @@ SIZES: dict[str, Tree] = {
     "tiny": {"width": 64, "feed_forward": 256, "heads": 4, "encoder_layers": 2, "decoder_layers": 2},
     "small": {"width": 128, "feed_forward": 512, "heads": 4, "encoder_layers": 2, "decoder_layers": 2},
     "base": {"width": 256, "feed_forward": 1024, "heads": 8, "encoder_layers": 6, "decoder_layers": 6},
+    "big": {"width": 1024, "feed_forward": 4096, "heads": 16, "encoder_layers": 6, "decoder_layers": 6},
 }
-BRIDGE_LAYERS = {"tiny": 1, "small": 2, "base": 3}
-FIXED_QUERIES = {"tiny": 12, "small": 24, "base": 50}
+BRIDGE_LAYERS = {"tiny": 1, "small": 2, "base": 3, "big": 3}
+FIXED_QUERIES = {"tiny": 12, "small": 24, "base": 50, "big": 50}
+BIG_TRAINING: Tree = {"train": {"learning_rate": 0.0005}}  # a step moves a layer's output in proportion to its width
 
 _WITH_A_FIXED_BRIDGE: Tree = {
     "model": {"bridge": {"queries": "fixed"}},
-    "tasks": {"denoise_size": 1.0},
+    "tasks": {"denoise_size": 1.0, "stand_ins": 0.0, "typos": 0.0},
     "loss": {"alignment": 0.5},
     "train": {"optimizer": "adamw", "embedding_rate": 1.0, "start_alike": False},
 }

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from m2scale.config.presets import BRIDGE_LAYERS, FIXED_QUERIES, METHODS, SIZES, underlay
+from m2scale.config.presets import BIG_TRAINING, BRIDGE_LAYERS, FIXED_QUERIES, METHODS, SIZES, underlay
 from m2scale.config.values import (
     Count,
     DirectionName,
@@ -105,6 +105,10 @@ class Tasks(Section):
     synthetic_ratio: Positive | None = None
     tag_synthetic: bool = False
     online: Literal["none", "direct", "hub"] = "none"
+    stand_ins: Probability = 0.1
+    typos: Probability = 0.1
+    split_pieces: Probability = 0.0
+    adversarial: Probability = 0.0
 
     @model_validator(mode="after")
     def _denoising_is_there(self) -> Self:
@@ -118,6 +122,7 @@ class Loss(Section):
     synthetic: Positive = 1.0
     alignment: Weight = 0.8
     consistency: Weight = 0.0
+    stability: Weight = 0.0
 
 
 class Bridge(Section):
@@ -153,7 +158,7 @@ class Group(Section):
 
 
 class Model(Section):
-    preset: Literal["tiny", "small", "base"] = "base"
+    preset: Literal["tiny", "small", "base", "big"] = "base"
     width: Size
     feed_forward: Size
     heads: Size
@@ -193,7 +198,7 @@ class Train(Section):
     steps: Count = 50000
     batch_tokens: Count = 4096
     batches_per_step: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    micro_batch_tokens: Count = 8192
+    micro_batch_tokens: Count | Literal["auto"] = "auto"
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: Positive = 0.002
     embedding_rate: Positive = 3.0
@@ -207,6 +212,7 @@ class Train(Section):
     clip_norm: Annotated[float, Field(ge=0)] = 1.0
     label_smoothing: Probability = 0.1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    deterministic: bool = False
     start_alike: bool = True
     init_from: Location | None = None
     freeze: Names = []
@@ -309,7 +315,11 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_from_method(cls, given: Any) -> Any:
-        return underlay(given, METHODS.get(str(given.get("method")), {})) if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        if isinstance(given.get("model"), dict) and given["model"].get("preset") == "big":
+            given = underlay(given, BIG_TRAINING)
+        return underlay(given, METHODS.get(str(given.get("method")), {}))
 
     def flat(self) -> dict[str, Any]:
         """The settings by dotted key. A list is one value."""

@@ -26,6 +26,17 @@ class Sentences:
         first = self.lengths[: rows.start or 0].sum()
         return Sentences(self.tokens[first : first + self.lengths[rows].sum()], self.lengths[rows])
 
+    def rows(self) -> list[list[int]]:
+        tokens, ends = self.tokens.tolist(), self.lengths.cumsum().tolist()
+        return [tokens[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def spliced(self, starts: np.ndarray, ends: np.ndarray, new: Sequence[Sequence[int]]) -> "Sentences":
+        """With each run of tokens[start:end] replaced. They are in order, and none crosses into another sentence."""
+        parts, lengths = np.split(self.tokens, np.column_stack([starts, ends]).ravel()), self.lengths.copy()
+        parts[1::2] = [np.array(tokens, np.int64) for tokens in new]
+        np.add.at(lengths, self.owners()[starts], np.array(list(map(len, new)), np.int64) - (ends - starts))
+        return Sentences(np.concatenate(parts), lengths)
+
     def owners(self) -> np.ndarray:
         """The sentence of each token."""
         return np.repeat(np.arange(len(self)), self.lengths)

@@ -59,6 +59,21 @@ class Vocabulary:
         return np.array([piece.startswith("▁") for piece in self.spellings])
 
     @cached_property
+    def lettered(self) -> np.ndarray:
+        """Whether each token holds nothing but letters and a word mark."""
+        return np.array([piece == "▁" or piece.removeprefix("▁").isalpha() for piece in self.spellings])
+
+    @cached_property
+    def halves(self) -> np.ndarray:
+        """[tokens, 2]: the two tokens that spell each one and part it most evenly; PAD twice if there are none."""
+        tokens, halves = {piece: token for token, piece in enumerate(self.spellings)}, np.zeros((len(self), 2), np.int64)
+        for piece, token in tokens.items():
+            cuts = sorted(range(1, len(piece)), key=lambda cut: abs(2 * cut - len(piece)))
+            if cut := next((cut for cut in cuts if piece[:cut] in tokens and piece[cut:] in tokens), 0):
+                halves[token] = tokens[piece[:cut]], tokens[piece[cut:]]
+        return halves
+
+    @cached_property
     def unspeakable(self) -> list[int]:
         """The tokens that a translation never holds."""
         pieces = self._pieces

@@ -8,7 +8,8 @@ import torch
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.errors import UserError
 from m2scale.kernels import int8, native
-from m2scale.kernels.hardware import DTYPES, choose_device, has_fast_bf16, keep_freed_memory
+from m2scale.kernels.hardware import DTYPES, choose_device, has_fast_bf16, tune_for
+from m2scale.kernels.linear import FixedLinear, replace_linears
 from m2scale.model.decoders.decoder import Speaker
 from m2scale.model.keys import ModuleKey, decoding_modules, encoding_modules
 from m2scale.model.network import Network
@@ -30,7 +31,7 @@ class LoadedModel:
         self.vocabulary = lru_cache(max_languages)(folder.vocabulary)
         self.speaker = lru_cache(max_languages)(self._speaker)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
-        keep_freed_memory()
+        tune_for(self.device)
 
     def successor(self) -> "LoadedModel | None":
         """The model that has since replaced this one in its folder, if any has."""
@@ -64,7 +65,9 @@ class LoadedModel:
             raise self.folder.misfit(key) from None
         module.eval().requires_grad_(False).to(self.device, self._dtype)
         if self.precision == "int8":
-            int8.quantize(module)
+            replace_linears(module, int8.Int8Linear, native.LANES)
+        elif self.device.type == "cpu":
+            replace_linears(module, FixedLinear)
         return module
 
     def _speaker(self, language: str) -> Speaker:

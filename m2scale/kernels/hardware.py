@@ -1,6 +1,7 @@
 """What this machine's CPU and GPU can do."""
 
 import ctypes
+import os
 import platform
 import re
 from functools import cache
@@ -30,6 +31,10 @@ def device_name(device: torch.device) -> str:
     )
 
 
+def device_memory(gpu: torch.device) -> int:
+    return torch.cuda.get_device_properties(gpu).total_memory
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     """Without instructions for it, bf16 is emulated, and many times slower than fp32."""
     if device.type == "cuda":
@@ -46,6 +51,16 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"This machine has {torch.cuda.device_count()} GPUs, so '{name}' is not there. Use cpu.")
     return device
+
+
+def tune_for(device: torch.device, deterministic: bool = False) -> None:
+    keep_freed_memory()
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every shape, and a search has many
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
 @cache

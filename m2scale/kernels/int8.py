@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from m2scale.kernels import compiler, native
-from m2scale.kernels.linear import Linear
+from m2scale.kernels import compiler
 
 _PANEL = 64  # outputs that the kernel computes together
 
@@ -33,12 +32,3 @@ class Int8Linear(nn.Module):
         weights = self.panels, self.offsets, self.scales, self.bias
         compiler.call("int8_linear", x.contiguous(), *weights, out, *x.shape, out.shape[1])
         return out[:, : self.outputs]
-
-
-def quantize(module: nn.Module) -> None:
-    """Replace every linear layer inside `module` that the kernel can take."""
-    for name, child in module.named_children():
-        if isinstance(child, Linear) and child.in_features % native.LANES == 0:
-            setattr(module, name, Int8Linear(child.weight, child.bias))
-        else:
-            quantize(child)

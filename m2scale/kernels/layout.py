@@ -1,10 +1,13 @@
 """Where sentences lie in a matrix of packed tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
+
+BLOCK_ROWS = 32
 
 
 def filled(rows: int) -> int:
@@ -12,12 +15,33 @@ def filled(rows: int) -> int:
 
     oneDNN compiles a kernel for each new shape, at about 1 ms and 0.6 MB, and keeps only the last 1,024.
     """
-    multiple = max(32, 1 << max(0, rows.bit_length() - 4))
+    multiple = max(BLOCK_ROWS, 1 << max(0, rows.bit_length() - 4))
     return -(-rows // multiple) * multiple
 
 
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=True)
+def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+    if tensor.is_cpu and device.type == "cuda":
+        tensor = tensor.pin_memory()  # or the copy waits for the GPU
+    return tensor.to(device, non_blocking=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Runs of rows that each have weights of their own. A run is a whole number of blocks."""
+
+    sizes: list[int]
+    ends: Tensor  # [groups]
+    of_block: Tensor  # [blocks]: the group of each
+    membership: Tensor  # [groups, blocks]: 1 where the block is the group's
+
+    @classmethod
+    def of(cls, sizes: Sequence[int], device: torch.device) -> "Groups":
+        assert not any(size % BLOCK_ROWS for size in sizes)
+        of_block = np.repeat(np.arange(len(sizes)), np.array(sizes) // BLOCK_ROWS)
+        membership = np.arange(len(sizes))[:, None] == of_block
+        parts = np.cumsum(sizes).astype(np.int32), of_block.astype(np.int32), membership.astype(np.float32)
+        return cls(list(sizes), *(to_device(part, device) for part in parts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +60,7 @@ class Layout:
     starts: np.ndarray
     lengths: np.ndarray
     _paddings: dict[torch.device, Padding] = field(default_factory=dict)
+    _bounds: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, lengths: np.ndarray) -> "Layout":
@@ -59,9 +84,17 @@ class Layout:
         return np.arange(self.tokens) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
 
     def sums(self, values: Tensor) -> Tensor:
-        """[rows] → [sentences], for sentences that lie back to back."""
+        """[rows, …] → [sentences, …], for sentences that lie back to back."""
         owners = to_device(np.repeat(np.arange(len(self)), self.lengths), values.device)
-        return values.new_zeros(len(self)).index_add_(0, owners, values[: self.tokens])
+        return values.new_zeros(len(self), *values.shape[1:]).index_add_(0, owners, values[: self.tokens])
+
+    def bounds(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The starts with the last sentence's end, and the lengths, as flash attention takes them."""
+        if device not in self._bounds:
+            edges = np.append(self.starts, self.starts[-1] + self.lengths[-1])
+            both = to_device(np.concatenate([edges, self.lengths]).astype(np.int32), device)
+            self._bounds[device] = both[: len(edges)], both[len(edges) :]
+        return self._bounds[device]
 
     def padding(self, device: torch.device) -> Padding:
         if device not in self._paddings:

@@ -3,13 +3,17 @@
 PyTorch's own first copies the bias into every output row, and in fp32 goes through MKL, which is slow on AMD.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd import Function
 
 from m2scale.kernels.hardware import cpu_flags, has_fast_bf16
+
+_USUAL_ROWS = 512
 
 
 class _Affine(Function):
@@ -31,6 +35,29 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return _Affine.apply(x, self.weight, self.bias) if _suits_onednn(x) else super().forward(x)
+
+
+class FixedLinear(nn.Module):
+    """For decoding. On x86 CPUs its weights are laid out for oneDNN once, and not at every call."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self._packed, self._bias = _suits_onednn(weight), bias.detach()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _USUAL_ROWS) if self._packed else weight
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self._packed:
+            return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
+        return F.linear(x, self._weight, self._bias)
+
+
+def replace_linears(module: nn.Module, make: Callable[[Tensor, Tensor], nn.Module], multiple_of: int = 1) -> None:
+    """Each one inside `module` whose inputs are such a multiple becomes make(weight, bias)."""
+    for name, child in module.named_children():
+        if isinstance(child, Linear) and child.in_features % multiple_of == 0:
+            setattr(module, name, make(child.weight, child.bias))
+        else:
+            replace_linears(child, make, multiple_of)
 
 
 def _suits_onednn(x: Tensor) -> bool:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import Function
@@ -98,7 +97,7 @@ def attend(
     return _Attend.apply(q, k, v, queries, keys, heads, causal, rate)
 
 
-def attend_history(q: Tensor, history: Tensor, ancestry: np.ndarray, heads: int) -> Tensor:
+def attend_history(q: Tensor, history: Tensor, ancestry: Tensor, heads: int) -> Tensor:
     out = _with_zero_filler(q, len(ancestry))
     call("attend_history", q, q.stride(0), history, ancestry, out, *ancestry.shape, heads, q.shape[1] // heads)
     return out

@@ -1,11 +1,11 @@
-"""The kernels in PyTorch alone. They serve GPUs, and CPUs with no C++ compiler."""
+"""The kernels in PyTorch alone. They define what the faster ones compute, and stand in for any that cannot run."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2scale.kernels.layout import Layout, to_device
+from m2scale.kernels.layout import Groups, Layout
 
 
 def draw_seed() -> int:
@@ -31,6 +31,25 @@ def add_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, rate: fl
     return F.layer_norm(residual + dropout(x, rate), weight.shape, weight, bias)
 
 
+def grouped_product(x: Tensor, weights: Tensor, groups: Groups) -> Tensor:
+    """Each group's rows @ its own weights.T; those are [groups, outputs, inputs]."""
+    return torch.cat([rows @ own.T for rows, own in zip(x.split(groups.sizes), weights, strict=True)])
+
+
+def grouped_shift(x: Tensor, biases: Tensor, groups: Groups, relu: bool = False, rate: float = 0.0) -> Tensor:
+    """Adds each group's own bias; with `relu`, that and dropout follow."""
+    shifted = torch.cat([rows + own for rows, own in zip(x.split(groups.sizes), biases, strict=True)])
+    return relu_dropout(shifted, rate) if relu else shifted
+
+
+def grouped_add_norm(
+    x: Tensor, shifts: Tensor, residual: Tensor, weights: Tensor, biases: Tensor, groups: Groups, rate: float
+) -> Tensor:
+    """add_norm of the shifted rows, with each group's own weight and bias."""
+    rows = grouped_shift(x, shifts, groups).split(groups.sizes), residual.split(groups.sizes)
+    return torch.cat([add_norm(*own, rate) for own in zip(*rows, weights, biases, strict=True)])
+
+
 def attend(
     q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, heads: int, causal: bool, rate: float
 ) -> Tensor:
@@ -48,10 +67,10 @@ def attend(
     return F.pad(packed.to(q.dtype), (0, 0, 0, len(q) - len(packed)))
 
 
-def attend_history(q: Tensor, history: Tensor, ancestry: np.ndarray, heads: int) -> Tensor:
+def attend_history(q: Tensor, history: Tensor, ancestry: Tensor, heads: int) -> Tensor:
     """One query per row over the rows of history [stored, 2 × width] that ancestry [rows, steps] lists."""
     rows, steps = ancestry.shape
-    gathered = history.index_select(0, to_device(ancestry.ravel(), q.device))
+    gathered = history.index_select(0, ancestry.flatten())
     k, v = gathered.view(rows, steps, 2, heads, -1).permute(2, 0, 3, 1, 4)
     mixed = F.scaled_dot_product_attention(q[:rows].reshape(rows, heads, 1, -1), k, v)
     return F.pad(mixed.reshape(rows, -1), (0, 0, 0, len(q) - rows))

@@ -9,7 +9,8 @@ from torch.autograd import Function
 
 from m2scale.kernels import kernels_for
 
-_CHUNK_ROWS = {"cpu": 512, "cuda": 8192}  # rows of logits that exist at a time
+_CPU_CHUNK_ROWS, _GPU_CHUNK_VALUES = 512, 1 << 29  # of the logits that exist at a time
+_GPU_ALIGNMENT = 8  # without it, the largest products miss the tensor cores' fast path
 
 
 class _Lookup(Function):
@@ -38,18 +39,21 @@ class _ProjectedLoss(Function):
     def forward(
         ctx: Any, states: Tensor, projection: Tensor, labels: Tensor, weights: Tensor, smoothing: float, learning: bool
     ) -> tuple[Tensor, Tensor]:
+        classes, rows = len(projection), _CPU_CHUNK_ROWS if states.is_cpu else _GPU_CHUNK_VALUES // len(projection)
+        if not states.is_cpu and classes % _GPU_ALIGNMENT:  # the added logits are 0, and stay so as gradients
+            projection = F.pad(projection, (0, 0, 0, -classes % _GPU_ALIGNMENT))
         grad_states = torch.empty_like(states) if learning and ctx.needs_input_grad[0] else None
         grad_projection = torch.zeros_like(projection) if learning and ctx.needs_input_grad[1] else None
-        losses = torch.empty_like(weights)
-        for first in range(0, len(states), _CHUNK_ROWS[states.device.type]):
-            chunk = slice(first, first + _CHUNK_ROWS[states.device.type])
+        losses, cross_entropy_ = torch.empty_like(weights), kernels_for(states).cross_entropy_
+        for first in range(0, len(states), rows):
+            chunk = slice(first, first + rows)
             logits = states[chunk] @ projection.T
-            losses[chunk] = kernels_for(states).cross_entropy_(logits, labels[chunk], weights[chunk], smoothing)
+            losses[chunk] = cross_entropy_(logits[:, :classes], labels[chunk], weights[chunk], smoothing)
             if grad_states is not None:
                 torch.mm(logits, projection, out=grad_states[chunk])
             if grad_projection is not None:
                 grad_projection.addmm_(logits.T, states[chunk])
-        ctx.save_for_backward(grad_states, grad_projection)
+        ctx.save_for_backward(grad_states, None if grad_projection is None else grad_projection[:classes])
         ctx.mark_non_differentiable(losses)
         return losses @ weights, losses
 

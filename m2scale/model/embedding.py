@@ -1,8 +1,11 @@
 """From tokens to the first states."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from m2scale.config import schema
 from m2scale.data.vocabulary import END, START
@@ -28,15 +31,24 @@ class Embedding(nn.Module):
         self.weight = token_table(tokens, shape.width)
         self.tags = token_table(len(languages), shape.width) if len(languages) > 1 else None
 
-    def forward(self, tokens: np.ndarray, positions: np.ndarray, language: str) -> torch.Tensor:
+    def forward(self, tokens: np.ndarray | Tensor, positions: np.ndarray, language: str) -> Tensor:
         """[tokens] twice → [rows, width], with filler rows at the end."""
-        width, device = self.weight.shape[1], self.weight.device
-        inputs = np.zeros((2, filled(len(tokens))), np.int64)
-        inputs[:, : len(tokens)] = tokens, positions
-        token_ids, places = to_device(inputs, device)
-        waves = sinusoids(torch.arange(positions.max() + 1, device=device), width).to(self.weight.dtype)
-        x = waves.index_select(0, places).add_(lookup(self.weight, token_ids), alpha=width**0.5)
+        filler = 0, filled(len(tokens)) - len(tokens)
+        ids = to_device(np.pad(tokens, filler) if isinstance(tokens, np.ndarray) else F.pad(tokens, filler), self.weight.device)
+        x = placed(lookup(self.weight, ids), np.pad(positions, filler))
         if self.tags is not None:
-            marks = (token_ids == START) | (token_ids == END)
-            x = x.add(marks[:, None] * self.tags[self.languages.index(language)], alpha=width**0.5)
+            marks = (ids == START) | (ids == END)
+            x = x.add(marks[:, None] * self.tags[self.languages.index(language)], alpha=x.shape[1] ** 0.5)
         return kernels_for(x).dropout(x, self.rate if self.training else 0.0)
+
+
+def placed(vectors: Tensor, positions: np.ndarray) -> Tensor:
+    """The tokens' vectors, scaled, with their positions added."""
+    width = vectors.shape[1]
+    waves = _waves(1 << int(positions.max()).bit_length(), width, vectors.device, vectors.dtype)
+    return waves.index_select(0, to_device(positions, vectors.device)).add_(vectors, alpha=width**0.5)
+
+
+@lru_cache(maxsize=64)
+def _waves(count: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return sinusoids(torch.arange(count, device=device), width).to(dtype)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -49,7 +48,8 @@ class History(NamedTuple):
     """What one self-attention has seen so far in a search."""
 
     key_values: Tensor  # [capacity, 2 × width]
-    ancestry: np.ndarray  # [hypotheses, steps]: the rows that each has written, the last of them in this step
+    ancestry: Tensor  # [hypotheses, steps]: the rows that each has written, the last of them in this step
+    first: int  # the first of this step's rows
 
 
 class SelfAttention(Sublayer):
@@ -65,7 +65,7 @@ class SelfAttention(Sublayer):
             q, k, v = self.query_key_value(x).chunk(3, dim=1)
             return self.finish(x, kernels.attend(q, k, v, seen, seen, self.heads, self.causal, self.dropout))
         q, key_value = self.query_key_value(x).tensor_split([x.shape[1]], dim=1)
-        seen.key_values[seen.ancestry[0, -1] : seen.ancestry[-1, -1] + 1] = key_value[: len(seen.ancestry)]
+        seen.key_values[seen.first : seen.first + len(seen.ancestry)] = key_value[: len(seen.ancestry)]
         return self.finish(x, kernels.attend_history(q, seen.key_values, seen.ancestry, self.heads))
 
 

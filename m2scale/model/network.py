@@ -1,10 +1,10 @@
 """Routes sentences through whichever modules are at hand."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,29 +27,46 @@ def by_language(languages: Iterable[str]) -> dict[str, list[int]]:
     return places
 
 
+class Lesson(NamedTuple):
+    """What one language's decoder is taught in a pass."""
+
+    target: Sentences
+    memories: list[Memory]  # of its sentences, in their order
+    weights: np.ndarray  # [sentences]
+
+
 class Network:
     """Not an nn.Module: no engine or checkpoint ever treats the modules as one, and a worker holds only some."""
 
     def __init__(self, shape: schema.Model, modules: dict[ModuleKey, Any]) -> None:
         self.shape, self.modules = shape, modules
 
+    @property
+    def device(self) -> torch.device:
+        return next(next(iter(self.modules.values())).parameters()).device
+
     def module(self, kind: str, language: str) -> Any:
         return self.modules[key_of(kind, language, self.shape)]
 
     def encode(self, languages: Sequence[str], texts: Sequence[Sentences]) -> list[Memory]:
         """A memory for each text. Each language runs through its encoder once, and all through the bridge together."""
-        groups, encoded = by_language(languages), {}
-        for language, places in groups.items():
-            source = Sentences.join([texts[place] for place in places]).followed_by(END)
-            encoded[language] = self.module("encoder", language)(self._embed(language, source))
+        groups = by_language(languages)
+        joined = {code: Sentences.join([texts[place] for place in places]) for code, places in groups.items()}
+        encoded = self._run_encoders({code: text.followed_by(END) for code, text in joined.items()})
         memories: dict[int, Memory] = {}
         for learns in (True, False):  # apart, so that a frozen encoder's rows cost a frozen bridge no backward pass
             if together := [language for language in groups if encoded[language].states.requires_grad == learns]:
-                memory = Packed.join([encoded[language] for language in together])
-                memory = self.modules[BRIDGE](memory) if BRIDGE in self.modules else memory
+                memory = self._bridged(Packed.join([encoded[language] for language in together]))
                 order = [place for language in together for place in groups[language]]
                 memories.update(zip(order, memory.split([len(texts[place]) for place in order]), strict=True))
         return [self._adapted(language, memories[place]) for place, language in enumerate(languages)]
+
+    def embed(self, language: str, text: Sentences) -> Packed:
+        layout = Layout.of(text.lengths)
+        return Packed(self.module("embedding", language)(text.tokens, layout.positions(), language), layout)
+
+    def encode_embedded(self, language: str, source: Packed) -> Memory:
+        return self._adapted(language, self._bridged(self.module("encoder", language)(source)))
 
     def teach(
         self,
@@ -62,6 +79,12 @@ class Network:
         """The decoder's loss on `target`, with one weight, or one for each sentence."""
         decoder: Decoder = self.module("decoder", language)
         return decoder.teach(target, memory, self.voice(language), np.broadcast_to(weights, len(target)), smoothing)
+
+    def teach_all(self, lessons: Mapping[str, Lesson], smoothing: float) -> dict[str, Taught]:
+        return {
+            code: self.teach(code, target, Packed.join(memories), weights, smoothing)
+            for code, (target, memories, weights) in lessons.items()
+        }
 
     def voice(self, language: str) -> Voice:
         embedding, own = self.module("embedding", language), self.module("decoder", language).projection
@@ -82,9 +105,11 @@ class Network:
         for module in training:
             module.train()
 
-    def _embed(self, language: str, text: Sentences) -> Packed:
-        layout = Layout.of(text.lengths)
-        return Packed(self.module("embedding", language)(text.tokens, layout.positions(), language), layout)
+    def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
+        return {code: self.module("encoder", code)(self.embed(code, text)) for code, text in sources.items()}
+
+    def _bridged(self, encoded: Packed) -> Memory:
+        return self.modules[BRIDGE](encoded) if BRIDGE in self.modules else encoded
 
     def _adapted(self, language: str, memory: Memory) -> Memory:
         adapter = self.module("encoder", language).adapter

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2scale.kernels.layout import Layout, filled
+from m2scale.kernels.layout import Layout, filled, to_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,11 @@ class Packed:
     def zero_filled(self) -> Tensor:
         """The real states, then rows of zeros up to one of the few sizes that kernels are compiled for."""
         return F.pad(self.real_states(), (0, 0, 0, filled(self.layout.tokens) - self.layout.tokens))
+
+    def means(self) -> Tensor:
+        """[sentences, width], in fp32."""
+        lengths = to_device(self.layout.lengths, self.states.device)
+        return self.layout.sums(self.states.float()) / lengths[:, None]
 
     def real_states(self) -> Tensor:
         return self.states if len(self.states) == self.layout.tokens else self.states[: self.layout.tokens]

@@ -1,37 +1,72 @@
-"""A module's parameters as one vector, so that an update costs a few calls instead of a few per tensor."""
+"""Some modules' parameters as one fp32 vector, so that an update costs a few calls instead of a few per tensor."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from itertools import accumulate
+from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from m2scale.model.keys import ModuleKey
+
+
+class Part(NamedTuple):
+    key: ModuleKey
+    name: str
+    parameter: nn.Parameter
+    start: int
+    end: int
 
 
 class FlatParameters(nn.Module):
-    def __init__(self, module: nn.Module, multiple_of: int = 1, first: Iterable[str] = ()) -> None:
+    """The parameters in `first` lead, with equal shapes side by side. The embeddings follow, and then the rest."""
+
+    def __init__(
+        self, modules: Mapping[ModuleKey, nn.Module], multiple_of: int = 1, first: Collection[nn.Parameter] = ()
+    ) -> None:
         super().__init__()
-        self._parts = {name: module.get_parameter(name) for name in first} | dict(module.named_parameters())
-        self._sizes = [part.numel() for part in self._parts.values()]
-        self._padding = -sum(self._sizes) % multiple_of
-        self.vector = nn.Parameter(self.join(self._parts).detach())
+        leading = set(first)
+        named = [(key, name, each) for key, module in modules.items() for name, each in module.named_parameters()]
+        named.sort(key=lambda n: (0, *n[2].shape) if n[2] in leading else (1 if n[0].kind == "embedding" else 2,))
+        edges = [0, *accumulate(each.numel() for _, _, each in named)]
+        self.parts = [Part(*each, *span) for each, *span in zip(named, edges, edges[1:], strict=False)]
+        self.leading = self.parts[: len(leading)]
+        padding = named[0][2].new_zeros(-edges[-1] % multiple_of)
+        self.vector = nn.Parameter(torch.cat([*(each.detach().flatten() for _, _, each in named), padding]))
 
-    def join(self, tensors: Mapping[str, Tensor]) -> Tensor:
-        vector = torch.cat([tensors[name].reshape(-1) for name in self._parts])
-        return F.pad(vector, (0, self._padding)) if self._padding else vector
+    def views(self, vector: Tensor) -> list[Tensor]:
+        return [vector[part.start : part.end].view(part.parameter.shape) for part in self.parts]
 
-    def split(self, vector: Tensor) -> dict[str, Tensor]:
-        pieces = vector[: sum(self._sizes)].split(self._sizes)
-        return {name: piece.view(part.shape) for (name, part), piece in zip(self._parts.items(), pieces, strict=True)}
+    def bind(self, dtype: torch.dtype) -> None:
+        """Make the modules' parameters views of the vector, wherever that now is, or of its copy in lower precision."""
+        self._working = self.vector.data.to(dtype)
+        for part, view in zip(self.parts, self.views(self._working), strict=True):
+            part.parameter.data = view
+        self.gradient = torch.zeros_like(self.vector.data)
+        self._gradients, self._is_zero = self.views(self.gradient), True
 
-    def bind(self) -> None:
-        """Make the module's parameters views of the vector, wherever and in whatever precision that now is."""
-        for name, view in self.split(self.vector.data).items():
-            self._parts[name].data = view
+    def refresh(self) -> None:
+        """After the vector has changed."""
+        if self._working.dtype != self.vector.dtype:
+            self._working.copy_(self.vector.data)
 
-    def collect_gradient(self) -> Tensor:
-        """Move the parameters' gradients to the vector. A holder that did not run the module contributes zeros."""
-        parts = self._parts.items()
-        self.vector.grad = self.join({name: torch.zeros_like(p) if p.grad is None else p.grad for name, p in parts})
-        for part in self._parts.values():
-            part.grad = None
-        return self.vector.grad
+    def absorb_gradients(self) -> None:
+        """Move what a backward pass has left on the parameters into the fp32 sum."""
+        sums, grads = [], []
+        for part, total in zip(self.parts, self._gradients, strict=True):
+            if part.parameter.grad is not None:
+                sums.append(total)
+                grads.append(part.parameter.grad)
+                part.parameter.grad = None
+        if not grads:
+            return
+        if self._is_zero:
+            torch._foreach_copy_(sums, grads)
+        else:  # a GPU adds lists in one launch only if they are of one precision
+            pieces = torch.cat([grad.flatten() for grad in grads]).float().split([grad.numel() for grad in grads])
+            torch._foreach_add_([total.view(-1) for total in sums], pieces)
+        self._is_zero = False
+
+    def clear_gradient(self) -> None:
+        self.gradient.zero_()
+        self._is_zero = True

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,15 +14,17 @@ from m2scale.data.vocabulary import SPECIAL_TOKENS
 from m2scale.languages.coverage import Coverage
 from m2scale.model.keys import BRIDGE, ModuleKey, key_of
 from m2scale.model.specs import spec_for
+from m2scale.parallel.bundles import Bundle, bundle, longest_chain
+from m2scale.parallel.memory import FROZEN_BYTES, RUNTIME_BYTES, activation_bytes, automatic_tokens, trained_bytes
+from m2scale.parallel.presets import deepspeed_settings, zero_of
 from m2scale.parallel.placement import Placement, place
 from m2scale.parallel.schedule import Schedule
 from m2scale.tasks.choice import build_tasks
 from m2scale.tasks.task import Mirror, Task
 
-_RUNTIME_BYTES = 700 << 20  # Python, PyTorch, Ray and DeepSpeed, as measured on CPUs
-_TRAINED_BYTES = 20  # per parameter: weights, master weights, two Adam moments, and gradients twice
-_FROZEN_BYTES = 4
-_ASSUMED_LENGTH = 25  # tokens per sentence, before the data is prepared
+_ASSUMED_GPU_BYTES = 80 << 30  # unless cluster.memory_gb says otherwise
+_CHECKPOINT_BYTES = 12  # for a trained parameter: its value and two moments
+_WORTH_A_WARNING = 2  # times the traffic of the modules that must be replicated
 _SAMPLED_STEPS = 120
 _SEARCH_COST = 0.7  # of greedy search, against training on the same batch
 _MIRROR_COST = {Mirror.NONE: 0, Mirror.FIXED: 1 / 3, Mirror.LEARNING: 1}  # a forward pass is a third of the work
@@ -33,7 +35,7 @@ class Plan:
 
     def __init__(self, config: Config, coverage: Coverage, manifest: Manifest | None = None) -> None:
         self.config, self.coverage, self.manifest = config, coverage, manifest
-        tasks = build_tasks(coverage, config)
+        self._zero, tasks = zero_of(deepspeed_settings(config)), build_tasks(coverage, config)
         self.trained = {key for task in tasks for key in task.trained}
         full = dict.fromkeys(coverage.languages, config.vocab.size + SPECIAL_TOKENS)
         sizes = manifest.vocabulary_sizes if manifest else full
@@ -56,22 +58,35 @@ class Plan:
             return place(self.schedule, self._slot_work, nodes, lambda held: self.memory(held) <= limit * 2**30)
         return place(self.schedule, self._slot_work, nodes)
 
-    def memory(self, held: Collection[ModuleKey], slots: int | None = None, value_bytes: int = 4) -> int:
-        """Peak bytes of a worker that holds these modules and runs this many slots."""
-        model, train = self.config.model, self.config.train
-        weights = sum(self.parameters[key] * (_TRAINED_BYTES if key in self.trained else _FROZEN_BYTES) for key in held)
-        tokens = min(train.micro_batch_tokens, (slots or len(self.schedule.slots)) * train.batch_tokens)
-        bridge_layers = 0 if model.bridge.kind == "none" else model.bridge.layers
-        bridge_rows = model.bridge.fixed_length / _ASSUMED_LENGTH or 1
-        layers = model.encoder_layers + 1.5 * model.decoder_layers + bridge_rows * bridge_layers
-        activations = tokens * layers * (10 * model.width + 2 * model.feed_forward) * value_bytes
-        return int(_RUNTIME_BYTES + weights + activations)
+    def bundles(self, placement: Placement) -> list[Bundle]:
+        trained = {key: workers for key, workers in placement.holders.items() if key in self.trained}
+        return bundle(trained, self.schedule.never_idle())
+
+    def memory(
+        self,
+        held: Collection[ModuleKey],
+        slots: int | None = None,
+        value_bytes: int = 4,
+        holders: Mapping[ModuleKey, Sequence[int]] | None = None,
+    ) -> int:
+        """Peak bytes of a worker that holds these modules and runs this many slots; on its GPU, if it has one."""
+        config, on_gpu = self.config, self.config.cluster.device == "cuda"
+        weights = 0.0
+        for key in held:
+            each = trained_bytes(self._zero, len(holders[key]) if holders else 1, on_gpu)
+            weights += self.parameters[key] * (each if key in self.trained else FROZEN_BYTES)
+        limit = config.train.micro_batch_tokens
+        if limit == "auto":
+            gpu_bytes = (config.cluster.memory_gb or 0) * 2**30 or _ASSUMED_GPU_BYTES
+            limit = automatic_tokens(config.model, gpu_bytes if on_gpu else None)
+        tokens = min(limit, (slots or len(self.schedule.slots)) * config.train.batch_tokens)
+        return int(RUNTIME_BYTES + weights + tokens * activation_bytes(config.model, value_bytes))
 
     def summary(self, placement: Placement, precision: str) -> dict[str, Any]:
         value_bytes = 4 if precision == "fp32" else 2
         steps_trained = Counter(key for step in range(_SAMPLED_STEPS) for key in self.schedule.trained_at(step))
         replicated = [key for key, workers in placement.holders.items() if len(workers) > 1]
-        synced = sum(self.parameters[key] * steps_trained[key] for key in replicated) / _SAMPLED_STEPS
+        traffic = {key: 4 * self.parameters[key] * steps_trained[key] / _SAMPLED_STEPS for key in replicated}
         workers = []
         for worker, slots in enumerate(placement.slots):
             held = placement.modules_of(worker)
@@ -82,19 +97,43 @@ class Plan:
                     "parameters": sum(self.parameters[key] for key in held),
                     "load": round(work / sum(self._slot_work) * len(placement.slots), 4),
                     "slots": len(slots),
-                    "memory_bytes": self.memory(held, len(slots), value_bytes),
+                    "memory_bytes": self.memory(held, len(slots), value_bytes, placement.holders),
                 }
             )
+        trained = sum(self.parameters[key] for key in self.trained)
         return {
             "parameters": sum(self.parameters.values()),
-            "trained_parameters": sum(self.parameters[key] for key in self.trained),
-            "sync_bytes_per_step": round(synced * value_bytes),
+            "trained_parameters": trained,
+            "checkpoint_bytes": _CHECKPOINT_BYTES * trained + 4 * (sum(self.parameters.values()) - trained),
+            "sync_bytes_per_step": round(sum(traffic.values())),
+            "reduction_chain": longest_chain(self.bundles(placement)),
             "precision": precision,
             "prepared": self.manifest is not None,
             "replicated": [str(key) for key in replicated],
+            "warnings": self._traffic_warnings(traffic, len(workers)),
             "workers": workers,
             "tasks": {task.name: self._task_summary(task) for task in self.schedule.tasks},
         }
+
+    def _traffic_warnings(self, traffic: Mapping[ModuleKey, float], workers: int) -> list[str]:
+        """With no more workers than languages, only the bridge and the hubs need be replicated."""
+        needed = sum(size for key, size in traffic.items() if key.owner in ("", *self.coverage.hubs))
+        total, tasks = sum(traffic.values()), self.config.tasks
+        if total <= _WORTH_A_WARNING * needed or workers >= len(self.coverage.languages):
+            return []
+        causes = {
+            "train.batches_per_step (leave it out, or raise it)": self.config.train.batches_per_step,
+            "tasks.temperature": tasks.temperature,
+            "tasks.directions": tasks.directions != "hub",
+            "tasks.online": tasks.online != "none",
+            "back-translated data": self.coverage.synthetic,
+            "model.groups": self.config.model.groups,
+        }
+        named = ", ".join(name for name, applies in causes.items() if applies) or "the corpora's weights"
+        return [
+            f"Languages are spread over several workers, so a step reduces {total / 1e6:,.0f} MB, where the bridge "
+            f"and the hubs need {needed / 1e6:,.0f}. It comes from {named}."
+        ]
 
     def _task_summary(self, task: Task) -> dict[str, float | None]:
         rate = self.schedule.batches_per_step(task)

@@ -1,6 +1,6 @@
 """Reads `cluster.deepspeed`, refuses what cannot work with placed modules, and settles the precision."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import ds_configs
 from m2scale import storage
@@ -8,12 +8,12 @@ from m2scale.config import Config
 from m2scale.errors import UserError, suggestion
 
 _BATCHES = "m2scale forms the batches; set train.batch_tokens and train.batches_per_step"
-_WHOLE_MODEL = "it needs one engine around the whole model, and each module here has its own"
+_WHOLE_MODEL = "it needs one engine around the whole model, and each replica set here has its own"
 _REFUSED = {
     "optimizer": "each module has its own; set train.optimizer, train.learning_rate and train.weight_decay",
     "scheduler": "an idle module's engine is not stepped, so its scheduler would fall behind; set train.schedule",
     "gradient_clipping": "set train.clip_norm",
-    "data_types": "gradients reach the engines in the weights' precision",
+    "data_types": "gradients are always summed in fp32",
     "managed_gradient_accumulation": "m2scale accumulates the gradients; set train.micro_batch_tokens",
     **dict.fromkeys(("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"), _BATCHES),
     **dict.fromkeys(("pipeline", "tensor_parallel", "elasticity", "autotuning", "amp", "torch_autocast"), _WHOLE_MODEL),
@@ -50,6 +50,16 @@ def deepspeed_settings(config: Config) -> dict[str, Any]:
     if problems:
         raise UserError(f"cluster.deepspeed ({name}): {problems[0]}.")
     return settings
+
+
+class Zero(NamedTuple):
+    partitions: bool = False
+    offloads: bool = False
+
+
+def zero_of(settings: dict[str, Any]) -> Zero:
+    zero = settings.get("zero_optimization", {})
+    return Zero(zero.get("stage") == 1, (zero.get("offload_optimizer") or {}).get("device") == "cpu")
 
 
 def _precisions(settings: dict[str, Any]) -> set[str]:

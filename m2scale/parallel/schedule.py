@@ -64,6 +64,10 @@ class Schedule:
     def batches_per_step(self, task: Task) -> float:
         return sum(self.slots[number].rota.share(member) for number, member in self._seats[task])
 
+    def never_idle(self) -> set[ModuleKey]:
+        """The modules that some slot trains, whichever of its tasks has the turn."""
+        return {key for slot in self.slots for key in frozenset.intersection(*(task.trained for task in slot.tasks))}
+
     def trained_at(self, step: int) -> set[ModuleKey]:
         return {key for slot in self.slots for key in slot.task_at(step).trained}
 

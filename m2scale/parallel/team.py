@@ -32,8 +32,10 @@ class Team:
         return self._groups[ranks]
 
     def sum(self, values: Tensor) -> Tensor:
-        """The sum over all workers, on the CPU."""
+        """The sum over all workers of values on the CPU."""
         self.meetings += 1
+        if self.size == 1:
+            return values.double()
         values = values.to(self.device, torch.float64)
         dist.all_reduce(values)
         return values.cpu()

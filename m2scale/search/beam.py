@@ -1,17 +1,29 @@
-"""Batched beam search. A beam of one is greedy search."""
+"""Batched beam search, with its bookkeeping in NumPy. A beam of one is greedy search."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from m2scale.config.schema import MAX_BEAM
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, START
 from m2scale.errors import UserError
-from m2scale.kernels import kernels_for_logits
-from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, Stepper
+from m2scale.search.stepper import IMPOSSIBLE, Hypothesis
+
+MAX_BEAM = 64
+
+
+class Ranking(Protocol):
+    """What the search asks of a library's logits."""
+
+    def best(self, logits: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's k best log-probabilities, best first, and their tokens."""
+        ...
+
+    def of_ending(self, logits: Any) -> np.ndarray:
+        """Each row's log-probability of the end."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -32,25 +44,25 @@ def length_limits(source: Sentences) -> np.ndarray:
     return 3 * source.lengths + 10
 
 
-def beam_search(stepper: Stepper, limits: np.ndarray, search: Search) -> list[list[Hypothesis]]:
-    """Each sentence's hypotheses, best first, of at least one token and at most its own limit."""
+def beam_search(step: Callable[..., Any], ranking: Ranking, limits: np.ndarray, search: Search) -> list[list[Hypothesis]]:
+    """Each sentence's hypotheses, best first, of at least one token and at most its own limit. `step` is a Stepper's."""
     beam = search.beam
     finished: list[list[Hypothesis]] = [[] for _ in limits]
     live = parents = np.arange(len(limits))
     prefixes, scores = np.full((len(live), 1), START), np.zeros(len(live), np.float32)
     while len(live):
         length, width = prefixes.shape[1], len(prefixes) // len(live)
-        logits = stepper.step(live, parents, prefixes[:, -1])
+        logits = step(live, parents, prefixes[:, -1])
         if search.no_repeat:
             forbid_repeats(logits, prefixes, search.no_repeat)
         # One more than the beam, so that a full beam goes on even where the end is among the best.
-        log_probs, tokens = (part.cpu().numpy() for part in kernels_for_logits(logits).top_log_probs(logits, beam + 1))
+        log_probs, tokens = ranking.best(logits, beam + 1)
         if length == 1:
             log_probs[tokens == END] = -np.inf
         at_limit = limits[live] < length
         if len(ending := np.flatnonzero(np.repeat(at_limit, width))):
             tokens[ending], log_probs[ending] = END, -np.inf
-            log_probs[ending, 0] = logits[ending].log_softmax(1, dtype=torch.float32)[:, END].cpu().numpy()
+            log_probs[ending, 0] = ranking.of_ending(logits[ending])
 
         totals = (scores[:, None] + log_probs).reshape(len(live), -1)
         order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]
@@ -71,7 +83,7 @@ def beam_search(stepper: Stepper, limits: np.ndarray, search: Search) -> list[li
     return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)[:beam] for hypotheses in finished]
 
 
-def forbid_repeats(logits: Tensor, prefixes: np.ndarray, size: int) -> None:
+def forbid_repeats(logits: Any, prefixes: np.ndarray, size: int) -> None:
     if prefixes.shape[1] <= size:
         return
     ngrams = np.lib.stride_tricks.sliding_window_view(prefixes[:, 1:], size, axis=1)

@@ -1,9 +1,11 @@
 """All that a search knows of a decoder."""
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 IMPOSSIBLE = -30000.0  # a logit that is never chosen, and that fp16 can hold
 
@@ -16,11 +18,11 @@ class Hypothesis(NamedTuple):
 class Stepper(Protocol):
     """Runs a decoder one token at a time. All decoding state lives here, none on the modules."""
 
-    def step(self, sentences: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+    def step(self, sentences: np.ndarray, parents: "np.ndarray | Tensor", tokens: "np.ndarray | Tensor") -> "Tensor":
         """The next token's logits, [hypotheses, vocabulary].
 
         Hypothesis i is the last step's hypothesis parents[i] followed by tokens[i]. They are grouped by sentence,
-        with the same number for each of `sentences`.
+        with the same number for each of `sentences`. A sentence that has left does not come back.
         """
         ...
 

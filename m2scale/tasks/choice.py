@@ -14,6 +14,12 @@ from m2scale.tasks.terms.consistency import Consistency
 from m2scale.tasks.terms.online import OnlineBacktranslation
 from m2scale.tasks.transforms.noise import Noise
 from m2scale.tasks.transforms.tag import SyntheticTag
+from m2scale.tasks.transforms.stand_ins import StandIns
+from m2scale.tasks.transforms.typos import SplitPieces, Typos
+from m2scale.tasks.terms.stability import Stability
+from m2scale.tasks.terms.adversarial import Adversarial
+
+_STABILITY_TYPOS = 0.2  # of the words in the noisy copy
 
 
 def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
@@ -32,6 +38,11 @@ def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
 
 def _transforms(task: Task, config: Config) -> tuple[Transform, ...]:
     transforms: list[Transform] = []
+    if task.kind in ("translation", "synthetic"):
+        shares = {StandIns: config.tasks.stand_ins, Typos: config.tasks.typos, SplitPieces: config.tasks.split_pieces}
+        transforms += [kind(share) for kind, share in shares.items() if share]
+    if task.kind == "translation" and config.loss.stability:
+        transforms.append(Typos(_STABILITY_TYPOS, side=Stability.name))
     if task.kind == "denoising" and config.tasks.denoise == "dae":
         transforms.append(Noise(config.tasks.noise))
     if task.kind == "synthetic" and config.tasks.tag_synthetic:
@@ -49,6 +60,10 @@ def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
             terms.append(TokenAlignment(config.loss.alignment, hubs[0]))
     if task.kind == "translation" and config.loss.consistency:
         terms.append(Consistency(config.loss.consistency))
+    if task.kind == "translation" and config.loss.stability:
+        terms.append(Stability(config.loss.stability))
+    if task.kind == "translation" and config.tasks.adversarial:
+        terms.append(Adversarial(config.tasks.adversarial))
     if task.kind == "online":
         way = coverage.pivot(task.target, task.source) if config.tasks.online == "hub" else None
         terms.append(OnlineBacktranslation((task.target, *(way[:1] if way else ()), task.source)))

@@ -3,12 +3,16 @@
 from functools import cache
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from m2scale.data.prepared import Manifest
 from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END
 from m2scale.model.network import Network
 from m2scale.model.packed import Memory
 from m2scale.search.beam import Search, length_limits
+from m2scale.tasks.task import Batch
 
 
 class LiveTranslator:
@@ -28,3 +32,14 @@ class LiveTranslator:
     def translate(self, text: Sentences, source: str, target: str) -> Sentences:
         with self._network.evaluating():
             return Sentences.of(self.write(target, *self.encode(source, text)))
+
+    def source_gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The source's embedding table, and the loss's gradient for each source token's vector. No module gets any."""
+        network, task, source = self._network, batch.task, batch.source.followed_by(END)
+        with network.evaluating(), torch.enable_grad():
+            embedded = network.embed(task.source, source)
+            embedded.states.requires_grad_()
+            loss = network.teach(task.target, batch.target, network.encode_embedded(task.source, embedded)).total
+            (gradient,) = torch.autograd.grad(loss, embedded.states)
+        real = np.delete(np.arange(len(source.tokens)), source.lengths.cumsum() - 1)
+        return network.module("embedding", task.source).weight.detach().float(), gradient[real].float()

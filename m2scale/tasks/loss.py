@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from m2scale.data.sentences import Sentences
-from m2scale.model.network import Network, by_language
-from m2scale.model.packed import Memory, Packed
+from m2scale.model.network import Lesson, Network, by_language
+from m2scale.model.packed import Memory
 from m2scale.tasks.task import Batch, Forward, Mirror
 
 
@@ -22,11 +22,15 @@ def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, sca
     """The total is `scale` × the weighted sum. A decoder's own loss goes by the name of its task's kind."""
     memories, mirrors = _encode(network, batches)
     totals, parts = [], [dict[str, Tensor]() for _ in batches]
-    for language, places in by_language(batch.task.target for batch in batches).items():
-        target = Sentences.join([batches[place].target for place in places])
+    groups, lessons = by_language(batch.task.target for batch in batches), {}
+    for language, places in groups.items():
+        own = [batches[place] for place in places]
+        weights = np.repeat([scale * batch.task.weight for batch in own], [len(batch.target) for batch in own])
+        target = Sentences.join([batch.target for batch in own])
+        lessons[language] = Lesson(target, [memories[place] for place in places], weights)
+    for language, taught in network.teach_all(lessons, smoothing).items():
+        places = groups[language]
         rows = [len(batches[place].target) for place in places]
-        weights = np.repeat([scale * batches[place].task.weight for place in places], rows)
-        taught = network.teach(language, target, Packed.join([memories[place] for place in places]), weights, smoothing)
         totals.append(taught.total)
         for place, losses, decoded in zip(places, taught.losses.split(rows), taught.states.split(rows), strict=True):
             batch, seen = batches[place], Forward(network, memories[place], mirrors.get(place), decoded)

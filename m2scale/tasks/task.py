@@ -95,9 +95,11 @@ class Batch:
     task: Task
     source: Sentences
     target: Sentences
+    sides: dict[str, Sentences] = field(default_factory=dict)  # more text for each row, by the name of what it is for
 
     def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(self.task, self.source[rows], self.target[rows])
+        sides = {name: text[rows] for name, text in self.sides.items()}
+        return Batch(self.task, self.source[rows], self.target[rows], sides)
 
     @property
     def target_tokens(self) -> int:

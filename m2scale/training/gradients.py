@@ -1,13 +1,16 @@
 """The forward and backward passes of one step, in pieces that fit in memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from m2scale.config import schema
 from m2scale.model.network import Network
+from m2scale.kernels.hardware import device_memory
+from m2scale.parallel.memory import automatic_tokens
 from m2scale.tasks.loss import total_loss
 from m2scale.tasks.task import Batch
 
@@ -35,15 +38,27 @@ def micro_batches(batches: Sequence[Batch], limit: int, block: int = 1) -> Itera
 
 
 def accumulate_gradients(
-    network: Network, batches: Sequence[Batch], train: schema.Train, scale: float
+    network: Network,
+    batches: Sequence[Batch],
+    train: schema.Train,
+    scale: float,
+    after_each: Callable[[], None] = lambda: None,
 ) -> list[dict[str, Tensor]]:
     """Add the gradient of `scale` × the summed loss to the modules. Returns each batch's summed losses, by name."""
     sums: list[dict[str, Tensor]] = [{} for _ in batches]
     block = math.lcm(*(term.block_rows for batch in batches for term in batch.task.terms))
-    for group in micro_batches(batches, train.micro_batch_tokens, block):
+    for group in micro_batches(batches, micro_batch_tokens(train, network.shape, network.device), block):
         total, parts = total_loss(network, [piece for _, piece in group], train.label_smoothing, scale)
         if total.requires_grad:
             total.backward()
+            after_each()
         for (index, _), part in zip(group, parts, strict=True):
-            sums[index] |= {name: loss + sums[index].get(name, 0) for name, loss in part.items()}
+            sums[index] |= {name: loss + sums[index][name] if name in sums[index] else loss for name, loss in part.items()}
     return sums
+
+
+def micro_batch_tokens(train: schema.Train, shape: schema.Model, device: torch.device) -> int:
+    """From a GPU's whole memory, not from what is free, so that a resumed run cuts its batches as before."""
+    if train.micro_batch_tokens != "auto":
+        return train.micro_batch_tokens
+    return automatic_tokens(shape, None if device.type == "cpu" else device_memory(device))

@@ -24,6 +24,8 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
     config, settings, team = worker.config, worker.config.train, worker.team
     resume(worker, monitor)
     progress, meter, journal = worker.progress, Meter(), []
+    for fault in worker.kernel_faults:
+        monitor.report(Notice(fault))
     if team.rank == 0:
         summary = worker.plan.summary(worker.placement, worker.precision)
         monitor.report(Started(progress.step, summary, device_name(team.device)))

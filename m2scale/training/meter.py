@@ -11,7 +11,7 @@ class Meter:
     def __init__(self) -> None:
         self.losses: dict[str, float] = {}
         self.tokens: Counter[str] = Counter()
-        self._terms: dict[str, tuple[torch.Tensor | float, int]] = {}  # they stay on the device until they are logged
+        self.terms: dict[str, tuple[float, int]] = {}  # on this worker, with the tokens of the batches that had each
         self.steps = self.skipped = self.synced_bytes = 0
         self.busy_seconds = 0.0
         self._start = time.perf_counter()
@@ -20,14 +20,10 @@ class Meter:
         self.losses[task] = self.losses.get(task, 0.0) + loss
         self.tokens[task] += tokens
 
-    def add_terms(self, losses: dict[str, torch.Tensor], tokens: int) -> None:
+    def add_terms(self, losses: dict[str, float], tokens: int) -> None:
         for name, loss in losses.items():
-            total, counted = self._terms.get(name, (0.0, 0))
-            self._terms[name] = total + loss, counted + tokens
-
-    def terms(self) -> dict[str, tuple[float, int]]:
-        """Each term's sum on this worker, and the target tokens of the batches that had it."""
-        return {name: (float(total), tokens) for name, (total, tokens) in self._terms.items()}
+            total, counted = self.terms.get(name, (0.0, 0))
+            self.terms[name] = total + loss, counted + tokens
 
     def metrics(self) -> dict[str, float]:
         metrics = {f"loss/{task}": loss / self.tokens[task] for task, loss in self.losses.items()}

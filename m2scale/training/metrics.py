@@ -14,7 +14,7 @@ from m2scale.training.worker import Worker
 def training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
     metrics = meter.metrics() | {"learning_rate": learning_rate(worker.progress.step, worker.config.train)}
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for rank, (usage, terms) in enumerate(worker.team.gather((meter.usage(worker.team.device), meter.terms()))):
+    for rank, (usage, terms) in enumerate(worker.team.gather((meter.usage(worker.team.device), meter.terms))):
         metrics |= {f"{name}/worker-{rank}": value for name, value in usage.items()}
         for name, sums in terms.items():
             totals[name] += sums
@@ -25,8 +25,7 @@ def training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
 
 def _gradient_norms(worker: Worker) -> dict[str, float]:
     """Each module's at its last update, before clipping; and the largest."""
-    own = {f"gradient_norm/{key}": norm for key, engine in worker.engines.items() if (norm := engine.gradient_norm)}
-    norms = worker.team.merge(own)
+    norms = {f"gradient_norm/{key}": norm for key, norm in worker.gradient_norms().items()}
     return norms | ({"gradient_norm": max(norms.values())} if norms else {})
 
 

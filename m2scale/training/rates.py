@@ -4,7 +4,6 @@ from typing import Any
 
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.config import schema
-from m2scale.model.keys import ModuleKey
 
 _LINEAR_DECAY_SHARE = 0.6
 
@@ -17,10 +16,6 @@ def learning_rate(step: int, train: schema.Train) -> float:
     else:
         decay = (train.steps + 1 - step) / (_LINEAR_DECAY_SHARE * train.steps)
     return train.learning_rate * min(step / warmup, decay, 1.0)
-
-
-def module_rate(key: ModuleKey, step: int, train: schema.Train) -> float:
-    return learning_rate(step, train) * (train.embedding_rate if key.kind == "embedding" else 1)
 
 
 def adapt_loss_scale(progress: Progress, overflowed: bool, fp16: dict[str, Any]) -> None:

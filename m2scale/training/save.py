@@ -22,10 +22,9 @@ def _is_writer(worker: Worker, key: ModuleKey) -> bool:
 def _write_weights(worker: Worker, folder: str, average: int = 1) -> Files:
     files, vocabularies = {}, worker.manifest.vocabularies
     for key in worker.network.modules:
-        weights = worker.weights(key)  # on every holder, since ZeRO gathers its partitions here
         if _is_writer(worker, key):
             digests = [vocabularies[code].digest for code in key.languages(worker.config.model) if code in vocabularies]
-            weights = _averaged(worker, key, average) if average > 1 else weights
+            weights = _averaged(worker, key, average) if average > 1 else worker.weights(key)
             files[str(key)] = write_tensors(folder, f"modules/{key}", weights, " ".join(dict.fromkeys(digests)))
     return worker.team.merge(files)
 
@@ -57,6 +56,7 @@ def save_model(worker: Worker, average: int = 1) -> None:
         shape=worker.config.model,
         coverage=manifest.coverage,
         max_tokens=max(manifest.longest_row, _inherited_limit(worker)),
+        stand_ins=bool(worker.config.tasks.stand_ins),
         step=worker.progress.step,
         average=average,
         vocabularies=worker.team.merge(own),
@@ -88,10 +88,10 @@ def settle_model(worker: Worker) -> None:
 def save_checkpoint(worker: Worker) -> None:
     checkpoints = Checkpoints(worker.config.run_dir)
     folder, own = checkpoints.folder(worker.progress.step), {}
-    for key, engine in worker.engines.items():
-        state = engine.optimizer_state()
-        if state and _is_writer(worker, key):
-            own[str(key)] = write_tensors(folder, f"optimizer/{key}", state)
+    for engine in worker.engines:
+        for key, state in engine.optimizer_states().items():  # on every holder, since ZeRO gathers its parts here
+            if _is_writer(worker, key):
+                own[str(key)] = write_tensors(folder, f"optimizer/{key}", state)
     checkpoint = Checkpoint(
         progress=worker.progress,
         settings=settings_of(worker.config),

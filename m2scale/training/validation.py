@@ -15,6 +15,7 @@ from m2scale.kernels.layout import Layout
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import decoding_modules, encoding_modules
 from m2scale.model.packed import Packed
+from m2scale.training.gradients import micro_batch_tokens
 from m2scale.training.worker import Worker
 
 _SAMPLES = 3  # translations kept for each direction
@@ -55,11 +56,12 @@ def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
     """
     manifest, train, network = worker.manifest, worker.config.train, worker.network
     tasks = [task for task in worker.plan.schedule.tasks if task.kind == "translation" and task.view in manifest.valid]
+    batch_tokens = min(micro_batch_tokens(train, network.shape, worker.team.device), 4096)
     totals = torch.zeros(len(tasks), 4, dtype=torch.float64)
     for index, task in enumerate(tasks):
         if worker.team.rank not in (able := worker.holders_of(task.modules)):
             continue
-        batches = Epochs(manifest.store, manifest.valid[task.view], min(train.micro_batch_tokens, 4096), seed=0)
+        batches = Epochs(manifest.store, manifest.valid[task.view], batch_tokens, seed=0)
         for number in range(able.index(worker.team.rank), len(batches), len(able)):
             rows = batches.batch(number)
             (memory,), target = network.encode([task.source], [rows[task.source]]), rows[task.target]

@@ -4,12 +4,15 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.data.order import derive_seed
 from m2scale.errors import RunError
-from m2scale.kernels.hardware import DTYPES, has_fast_bf16, keep_freed_memory
+from m2scale.kernels.hardware import DTYPES, has_fast_bf16, tune_for
+from m2scale.kernels.gpu.trials import gpu_kernels
+from m2scale.model.grouped import GroupedNetwork
 from m2scale.model.keys import ModuleKey
 from m2scale.model.network import Network
 from m2scale.parallel.engine import Engine, Tensors, start_deepspeed
@@ -21,7 +24,7 @@ from m2scale.tasks.task import Batch
 from m2scale.training.gradients import accumulate_gradients
 from m2scale.training.initial import initial_module
 from m2scale.training.meter import Meter
-from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, module_rate
+from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
 
 
 class Worker:
@@ -35,33 +38,40 @@ class Worker:
         self.precision = choose_precision(self.config, deepspeed_settings, fast_bf16)
         self._fp16 = deepspeed_settings.get("fp16", {}) if self.precision == "fp16" else None
         self.progress = Progress(loss_scale=1.0 if self._fp16 is None else initial_loss_scale(self._fp16))
-        self.network = Network(self.config.model, {})
+        self.network = (Network if team.device.type == "cpu" else GroupedNetwork)(self.config.model, {})
         self.translator = LiveTranslator(self.network, self.manifest)
-        self.engines: dict[ModuleKey, Engine] = {}
+        self.engines: list[Engine] = []  # in the order in which they step
         self._frozen_weights: dict[ModuleKey, Tensors] = {}  # in fp32, as they are saved
-        keep_freed_memory()
+        dtype = DTYPES[self.precision]
+        tune_for(team.device, self.config.train.deterministic)
+        self.kernel_faults = [] if team.device.type == "cpu" else gpu_kernels(team.device, dtype).try_all()
         team.form_groups(self.placement.holders.values())
         start_deepspeed(team, self.precision)
         for key in self.placement.modules_of(team.rank):
-            module = initial_module(key, self.config, self.manifest)
-            if key in plan.trained:
-                holders = self.placement.holders[key]
-                self.engines[key] = Engine(module, holders, team, self.config.train, deepspeed_settings, self.precision)
-            else:
+            self.network.modules[key] = module = initial_module(key, self.config, self.manifest)
+            if key not in plan.trained:
                 self._frozen_weights[key] = module.state_dict()
-                module.eval().requires_grad_(False).to(team.device, DTYPES[self.precision])
-            self.network.modules[key] = module
+                module.eval().requires_grad_(False).to(team.device, dtype)
+        for holders, keys in plan.bundles(self.placement):
+            if team.rank in holders:
+                modules = {key: self.network.modules[key] for key in keys}
+                self.engines.append(Engine(modules, holders, team, self.config.train, deepspeed_settings, dtype))
+        self._engine_of = {key: engine for engine in self.engines for key in engine.keys}
 
     def holders_of(self, keys: Iterable[ModuleKey]) -> list[int]:
         """The workers that hold all of these modules."""
         return sorted(set.intersection(*(set(self.placement.holders.get(key, ())) for key in keys)))
 
     def weights(self, key: ModuleKey) -> Tensors:
-        return self.engines[key].weights() if key in self.engines else self._frozen_weights[key]
+        return self._engine_of[key].weights(key) if key in self._engine_of else self._frozen_weights[key]
+
+    def gradient_norms(self) -> dict[ModuleKey, float]:
+        """Of every worker's modules, at their last update."""
+        return self.team.merge({key: norm for each in self.engines for key, norm in each.gradient_norms().items()})
 
     def load(self, key: ModuleKey, weights: Tensors, optimizer_state: Tensors) -> None:
-        if key in self.engines:
-            self.engines[key].load(weights, optimizer_state)
+        if key in self._engine_of:
+            self._engine_of[key].load(key, weights, optimizer_state)
         else:
             self._frozen_weights[key] = weights
             self.network.modules[key].load_state_dict(weights)
@@ -83,27 +93,24 @@ class Worker:
         started = time.thread_time()
         torch.manual_seed(derive_seed(self.config.seed, "dropout", step, own_slots[0]))
         own_batches = [self.prepared(batch) for batch in own_batches]
-        parts = accumulate_gradients(self.network, own_batches, train, loss_scale / tokens.sum().item())
-        own_losses = torch.stack([part[batch.task.kind] for batch, part in zip(own_batches, parts, strict=True)])
         trained = self.plan.schedule.trained_at(step)
-        engines = {key: engine for key, engine in self.engines.items() if key in trained}
-        gradients = [engine.collect_gradient() for engine in engines.values()]
+        engines = [engine for engine in self.engines if engine.keys[0] in trained]
+        parts, own_gradient_sum = self._learn(own_batches, engines, loss_scale / tokens.sum().item())
         meter.busy_seconds += time.thread_time() - started
 
         # An engine sees only its own replica set, so all workers vote before any of them steps.
-        votes = torch.zeros(2, len(slots), device=self.team.device)
-        votes[0, own_slots] = own_losses
-        votes[1, own_slots] = torch.stack([own_losses.sum(), *(g.sum(dtype=torch.float32) for g in gradients)]).sum()
-        losses, gradient_sums = self.team.sum(votes)
+        votes = np.zeros((2, len(slots)))
+        votes[0, own_slots] = [part[batch.task.kind] for batch, part in zip(own_batches, parts, strict=True)]
+        votes[1, own_slots] = own_gradient_sum
+        losses, gradient_sums = self.team.sum(torch.from_numpy(votes))
         suspects = ~losses.isfinite() if not losses.isfinite().all() else ~gradient_sums.isfinite()
         skipped = bool(suspects.any())
 
-        for (key, engine), gradient in zip(engines.items(), gradients, strict=True):
-            if skipped:
-                engine.discard_gradient()
-            else:
-                meter.synced_bytes += gradient.nbytes if engine.replicas > 1 else 0
-                engine.step(module_rate(key, step + 1, train), loss_scale)
+        for engine in engines:
+            if not skipped:
+                meter.synced_bytes += engine.flat.gradient.nbytes if engine.replicas > 1 else 0
+                engine.step(learning_rate(step + 1, train), loss_scale)
+            engine.flat.clear_gradient()
 
         self.progress.step += 1
         self.progress.skipped_in_a_row = self.progress.skipped_in_a_row + 1 if skipped else 0
@@ -122,3 +129,15 @@ class Worker:
                 f"The loss or gradient of {', '.join(names)} is not finite, and the {train.max_skipped_steps} steps "
                 f"up to {step + 1} were all skipped. Lower train.learning_rate, or check that task's data."
             )
+
+    def _learn(self, batches: list[Batch], engines: list[Engine], scale: float) -> tuple[list[dict[str, float]], float]:
+        """Each batch's losses by name, and the sum of all gradients. They leave the device together, in one wait."""
+
+        def absorb() -> None:
+            for engine in engines:
+                engine.flat.absorb_gradients()
+
+        parts = accumulate_gradients(self.network, batches, self.config.train, scale, absorb)
+        losses = [loss for part in parts for loss in part.values()]
+        values = iter(torch.stack([*losses, *(engine.flat.gradient.sum() for engine in engines)]).tolist())
+        return [{name: next(values) for name in part} for part in parts], sum(values)

@@ -89,6 +89,8 @@ class RunLog:
                     {}, {"precision": event.plan["precision"], "device": event.device, "workers": workers}
                 )
                 self.tracker.log_json("plan.json", event.plan)
+                for warning in event.plan["warnings"]:
+                    log.warning("%s", warning)
             case Artifact():
                 self.tracker.log_file(event.location, storage.parent(event.location).rpartition("/")[2])
             case Samples():

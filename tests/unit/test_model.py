@@ -183,6 +183,8 @@ def test_orthogonalizing_equals_the_plain_iteration(rows, columns, rank, size):
     matrices = torch.randn(2, rows, rank) @ torch.randn(2, rank, columns) * size
     expected = torch.stack(list(map(reference.newton_schulz, matrices)))
     torch.testing.assert_close(orthogonalize(matrices), expected, rtol=0, atol=2e-3)
+    if rank >= min(rows, columns):  # rounding gives bf16 directions of its own where a matrix has none
+        assert (orthogonalize(matrices, in_bf16=True) - expected).norm() < 0.1 * expected.norm()
     assert not orthogonalize(torch.zeros(1, rows, columns)).any()
 
 

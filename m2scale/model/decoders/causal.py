@@ -1,21 +1,23 @@
 """The ordinary decoder, which writes one token after another from left to right."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, START
 from m2scale.kernels.layout import Layout, to_device
-from m2scale.kernels.vocabulary import projected_loss
-from m2scale.model.decoders.decoder import Decoder, Taught, Voice
+from m2scale.model.decoders.decoder import Decoder, Taught, Voice, taught
 from m2scale.model.embedding import token_table
 from m2scale.model.layers import Adapter, DecoderLayer, History
 from m2scale.model.packed import Memory, Packed
-from m2scale.search.beam import Search, beam_search
-from m2scale.search.stepper import Hypothesis, Stepper, capacity_for
+from m2scale.search.beam import Search
+from m2scale.search.choice import search_with
+from m2scale.search.stepper import Hypothesis, Stepper
 
 
 class CausalDecoder(Decoder):
@@ -48,14 +50,11 @@ class CausalDecoder(Decoder):
         layout = Layout.of(given.lengths)
         embedded = Packed(voice.embed(given.tokens, layout.positions()), layout)
         output = self(embedded, [layout] * len(self.layers), self.read(memory), memory.layout)
-        filler, device = (0, len(output.states) - layout.tokens), output.states.device
-        labels = to_device(np.pad(target.followed_by(END).tokens, filler), device)
-        scales = to_device(np.pad(np.repeat(weights, layout.lengths), filler).astype(np.float32), device)
-        total, losses = projected_loss(output.states, voice.projection, labels, scales, smoothing)
-        return Taught(total, layout.sums(losses), output)
+        labels = target.followed_by(END).tokens
+        return taught(output, labels, voice.projection, np.repeat(weights, layout.lengths), smoothing)
 
     def write(self, memory: Memory, limits: np.ndarray, search: Search, voice: Voice) -> list[list[Hypothesis]]:
-        return beam_search(self.stepper(memory, capacity_for(limits, search.beam), voice), limits, search)
+        return search_with(partial(self.stepper, memory, voice=voice), limits, search, memory.states.device)
 
     def stepper(self, memory: Memory, capacity: int, voice: Voice) -> Stepper:
         return _CausalStepper(self, memory, capacity, voice)
@@ -71,15 +70,19 @@ class _CausalStepper:
         self._decoder, self._voice, self._keys = decoder, voice, memory.layout
         self._key_values = decoder.read(memory)
         self._histories = [memory.states.new_empty(capacity, 2 * memory.states.shape[1]) for _ in decoder.layers]
-        self._ancestry = np.empty((len(memory.layout), 0), np.int64)  # [hypotheses, steps]
-        self._written = 0
+        self._ancestry = memory.states.new_empty(len(memory.layout), 0, dtype=torch.int64)  # [hypotheses, steps]
+        self._written, self._layouts = 0, (memory.layout, memory.layout)
 
-    def step(self, sentences: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        count, position = len(tokens), self._ancestry.shape[1]
-        self._ancestry = np.column_stack([self._ancestry[parents], self._written + np.arange(count)])
+    def step(self, sentences: np.ndarray, parents: np.ndarray | Tensor, tokens: np.ndarray | Tensor) -> Tensor:
+        return self._voice.logits(self.states(sentences, parents, tokens))[: len(tokens)]
+
+    def states(self, sentences: np.ndarray, parents: np.ndarray | Tensor, tokens: np.ndarray | Tensor) -> Tensor:
+        count, (_, position), device = len(tokens), self._ancestry.shape, self._ancestry.device
+        rows = torch.arange(self._written, self._written + count, device=device)
+        self._ancestry = torch.column_stack([self._ancestry.index_select(0, to_device(parents, device)), rows])
+        seen = [History(history, self._ancestry, self._written) for history in self._histories]
+        if not self._written or (len(self._layouts[0]), self._layouts[0].tokens) != (len(sentences), count):
+            self._layouts = Layout.of(np.full(len(sentences), count // len(sentences))), self._keys.select(sentences)
         self._written += count
-        layout = Layout.of(np.full(len(sentences), count // len(sentences)))
-        newest = Packed(self._voice.embed(tokens, np.full(count, position)), layout)
-        seen = [History(history, self._ancestry) for history in self._histories]
-        output = self._decoder(newest, seen, self._key_values, self._keys.select(sentences))
-        return self._voice.logits(output.states)[:count]
+        newest = Packed(self._voice.embed(tokens, np.full(count, position)), self._layouts[0])
+        return self._decoder(newest, seen, self._key_values, self._layouts[1]).states

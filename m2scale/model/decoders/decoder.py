@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import UserError
 from m2scale.kernels.int8 import Int8Linear
+from m2scale.kernels.linear import FixedLinear
+from m2scale.kernels.layout import to_device
+from m2scale.kernels.vocabulary import projected_loss
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
 from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, Stepper
@@ -23,7 +24,7 @@ from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, Stepper
 class Voice:
     """One language's way into a decoder and out of it. A group's decoder has several."""
 
-    embed: Callable[[np.ndarray, np.ndarray], Tensor]  # tokens and their positions → [rows, width]
+    embed: Callable[[np.ndarray | Tensor, np.ndarray], Tensor]  # tokens and their positions → [rows, width]
     projection: Tensor  # [vocabulary, width]
     logits: Callable[[Tensor], Tensor]
 
@@ -31,15 +32,22 @@ class Voice:
         """Its logits rule out the tokens that no translation holds."""
         bias = self.projection.new_zeros(len(self.projection))
         bias[vocabulary.unspeakable] = IMPOSSIBLE
-        if in_int8:
-            return replace(self, logits=Int8Linear(self.projection, bias))
-        return replace(self, logits=partial(F.linear, weight=self.projection, bias=bias))
+        return replace(self, logits=(Int8Linear if in_int8 else FixedLinear)(self.projection, bias))
 
 
 class Taught(NamedTuple):
     total: Tensor  # []: the weighted sum to learn from
     losses: Tensor  # [sentences]: each one's own loss, with no weight and no gradient
     states: Packed  # the last layer's output
+
+
+def taught(output: Packed, labels: np.ndarray, projection: Tensor, weights: np.ndarray, smoothing: float) -> Taught:
+    """Each state predicts its label. `weights` has one for each state."""
+    layout, device = output.layout, output.states.device
+    filler = 0, len(output.states) - layout.tokens
+    scales = to_device(np.pad(weights, filler).astype(np.float32), device)
+    total, losses = projected_loss(output.states, projection, to_device(np.pad(labels, filler), device), scales, smoothing)
+    return Taught(total, layout.sums(losses), output)
 
 
 class Decoder(nn.Module, ABC):

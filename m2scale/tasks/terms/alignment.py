@@ -4,9 +4,10 @@ With no neighbours to push away, the space collapses.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from m2scale.config import schema
 from m2scale.languages.direction import Direction
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
     from m2scale.model.packed import Memory
 
+_NEVER = -1e4  # the score of a sentence that is not there
 _LEAST_NORM = 0.1  # a block of equal sentences has no direction, and must get no huge gradient
 
 
@@ -36,18 +38,40 @@ class Alignment(Term, ABC):
     def loss(self, batch: Batch, seen: Forward) -> "Tensor":
         import torch
 
+        from m2scale.kernels.layout import to_device
+
         assert seen.mirror is not None
         ours, hubs = (seen.memory, seen.mirror) if batch.task.target == self.hub else (seen.mirror, seen.memory)
-        tokens = torch.from_numpy(batch.target.lengths + 1).float().to(ours.states.device, non_blocking=True)
-        totals = [
-            -(scores.log_softmax(0).diag() + scores.log_softmax(1).diag()) @ weights / 2
-            for scores, weights in zip(self.similarities(ours, hubs), tokens.split(self.block_rows), strict=True)
-        ]
-        return self.weight * torch.stack(totals).sum()
+        # The last block is filled up with sentences that weigh nothing, and that nothing is compared with.
+        tokens = np.pad(batch.target.lengths + 1, (0, -len(batch.target) % self.block_rows))
+        weights = to_device(tokens.astype(np.float32).reshape(-1, self.block_rows), ours.states.device)
+        real = weights > 0
+        scores = self.similarities(_Blocks.of(ours, real.shape), _Blocks.of(hubs, real.shape))
+        scores = torch.where(real[:, :, None] & real[:, None], scores, _NEVER)
+        own = (scores.log_softmax(1) + scores.log_softmax(2)).diagonal(dim1=1, dim2=2)
+        return -self.weight / 2 * (own * weights).sum()
 
     @abstractmethod
-    def similarities(self, ours: "Memory", hubs: "Memory") -> Iterator["Tensor"]:
-        """For each block, [our sentences, the hub's sentences], divided by a temperature."""
+    def similarities(self, ours: "_Blocks", hubs: "_Blocks") -> "Tensor":
+        """[blocks, our sentences, the hub's sentences], divided by a temperature."""
+
+
+class _Blocks(NamedTuple):
+    states: "Tensor"  # [blocks, sentences, longest, width]; padding repeats a sentence's first token
+    shares: "Tensor"  # [blocks, sentences, longest]: 1 / its sentence's length for a real token, and else 0
+    overall: "Tensor"  # the same shape: 1 / its block's tokens for a real token
+
+    @classmethod
+    def of(cls, memory: "Memory", shape: tuple[int, ...]) -> "_Blocks":
+        from m2scale.kernels.layout import to_device
+
+        layout, device = memory.layout, memory.states.device
+        starts, lengths = (np.pad(x, (0, shape[0] * shape[1] - len(x))).reshape(*shape, 1) for x in (layout.starts, layout.lengths))
+        columns = np.arange(lengths.max())
+        real = columns < lengths
+        rows = to_device((starts + columns * real).ravel(), device)
+        shares = np.stack([real / np.maximum(lengths, 1), real / lengths.sum(1, keepdims=True)]).astype(np.float32)
+        return cls(memory.states.index_select(0, rows).float().view(*real.shape, -1), *to_device(shares, device))
 
 
 class PlaceAlignment(Alignment):
@@ -55,13 +79,12 @@ class PlaceAlignment(Alignment):
 
     temperature = 0.2
 
-    def similarities(self, ours: "Memory", hubs: "Memory") -> Iterator["Tensor"]:
+    def similarities(self, ours: _Blocks, hubs: _Blocks) -> "Tensor":
         import torch.nn.functional as F
 
-        rows, guides = (memory.real_states().float().reshape(len(memory.layout), -1) for memory in (ours, hubs))
-        for sides in zip(rows.split(self.block_rows), guides.detach().split(self.block_rows), strict=True):
-            first, second = (F.normalize(side - side.mean(0), dim=1, eps=_LEAST_NORM) for side in sides)
-            yield first @ second.T / self.temperature
+        shares, sides = ours.overall.sum(2)[:, None], (ours.states.flatten(2), hubs.states.detach().flatten(2))
+        first, second = (F.normalize(side - shares @ side, dim=2, eps=_LEAST_NORM) for side in sides)
+        return first @ second.mT / self.temperature
 
 
 class TokenAlignment(Alignment):
@@ -69,18 +92,14 @@ class TokenAlignment(Alignment):
 
     temperature = 0.15
 
-    def similarities(self, ours: "Memory", hubs: "Memory") -> Iterator["Tensor"]:
+    def similarities(self, ours: _Blocks, hubs: _Blocks) -> "Tensor":
         import torch.nn.functional as F
 
-        blocks = [min(self.block_rows, len(ours.layout) - n) for n in range(0, len(ours.layout), self.block_rows)]
-        for block, guide in zip(ours.split(blocks), hubs.split(blocks), strict=True):
-            states = block.real_states().float(), guide.real_states().detach().float()
-            centre = states[1].mean(0)  # the hub's for both, so that an offset between the languages counts as an error
-            first, second = (F.normalize(side - centre, dim=1, eps=_LEAST_NORM) for side in states)
-            # Padding repeats a sentence's first token, which changes no maximum.
-            rows, columns = (side.layout.padding(centre.device) for side in (block, guide))
-            cosines = first.index_select(0, rows.rows.flatten()) @ second.index_select(0, columns.rows.flatten()).T
-            cosines = cosines.view(*rows.rows.shape, *columns.rows.shape)
-            there = (cosines.max(3).values * rows.real[:, :, None]).sum(1) / rows.real.sum(1, keepdim=True)
-            back = (cosines.max(1).values * columns.real).sum(2) / columns.real.sum(1)
-            yield (there + back) / 2 / self.temperature
+        sides = ours.states.flatten(1, 2), hubs.states.detach().flatten(1, 2)
+        # The hub's centre for both, so that an offset between the languages counts as an error.
+        centre = hubs.overall.flatten(1)[:, None] @ sides[1]
+        first, second = (F.normalize(side - centre, dim=2, eps=_LEAST_NORM) for side in sides)
+        cosines = (first @ second.mT).view(*ours.shares.shape, *hubs.shares.shape[1:])  # padding changes no maximum
+        there = (cosines.max(4).values * ours.shares[..., None]).sum(2)
+        back = (cosines.max(2).values * hubs.shares[:, None]).sum(3)
+        return (there + back) / (2 * self.temperature)

@@ -1,0 +1,131 @@
+"""Runs a layer of all the languages' encoders, or decoders, at once, so that a GPU's launches do not grow with them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END, PAD, START
+from m2scale.kernels import grouped_kernels_for, kernels_for
+from m2scale.kernels.layout import BLOCK_ROWS, Groups, Layout, to_device
+from m2scale.kernels.vocabulary import lookup
+from m2scale.model.decoders.causal import CausalDecoder
+from m2scale.model.decoders.decoder import Taught, taught
+from m2scale.model.embedding import Embedding, placed
+from m2scale.model.encoder import Encoder
+from m2scale.model.network import Lesson, Network
+from m2scale.model.packed import Packed
+
+_ORDINARY = {"encoder": Encoder, "decoder": CausalDecoder}
+
+
+class _Stream:
+    """Several languages' sentences in one matrix. After each language, a sentence of filler completes its block."""
+
+    def __init__(self, lengths: Sequence[np.ndarray], device: torch.device) -> None:
+        self.own = list(map(Layout.of, lengths))
+        self.fillers = [BLOCK_ROWS - layout.tokens % BLOCK_ROWS for layout in self.own]
+        filled = [np.append(own, filler) for own, filler in zip(lengths, self.fillers, strict=True)]
+        self.layout, self.groups = Layout.of(np.concatenate(filled)), Groups.of([int(n.sum()) for n in filled], device)
+
+    def split(self, states: Tensor) -> list[Packed]:
+        return list(map(Packed, states.split(self.groups.sizes), self.own))
+
+
+class _Sublayers:
+    """The same sublayer of each language. It computes what layers.py does."""
+
+    def __init__(self, layers: Sequence[Any], name: str, stream: _Stream) -> None:
+        self._members, self._stream = [getattr(layer, name) for layer in layers], stream
+        self._first = self._members[0]
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self._finish(x, self._linear("expand", x, self._stream, relu=True))
+
+    def self_attention(self, x: Tensor) -> Tensor:
+        q, k, v = self._linear("query_key_value", x, self._stream).chunk(3, dim=1)
+        return self._finish(x, self._attend(q, k, v, self._stream, self._first.causal))
+
+    def cross_attention(self, x: Tensor, memory: Tensor, keys: _Stream) -> Tensor:
+        k, v = self._linear("key_value", memory, keys).chunk(2, dim=1)
+        return self._finish(x, self._attend(self._linear("query", x, self._stream), k, v, keys, False))
+
+    def _stacked(self, path: str) -> Tensor:
+        return torch.stack(list(map(attrgetter(path), self._members)))
+
+    def _linear(self, name: str, x: Tensor, stream: _Stream, relu: bool = False) -> Tensor:
+        kernels = grouped_kernels_for(x)
+        product = kernels.grouped_product(x, self._stacked(f"{name}.weight"), stream.groups)
+        rate = self._first.dropout if relu else 0.0
+        return kernels.grouped_shift(product, self._stacked(f"{name}.bias"), stream.groups, relu, rate)
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, keys: _Stream, causal: bool) -> Tensor:
+        heads, rate = self._first.heads, self._first.dropout
+        return kernels_for(q, heads).attend(q, k, v, self._stream.layout, keys.layout, heads, causal, rate)
+
+    def _finish(self, x: Tensor, inner: Tensor) -> Tensor:
+        kernels, groups = grouped_kernels_for(x), self._stream.groups
+        product = kernels.grouped_product(inner, self._stacked("output.weight"), groups)
+        shifts, weights, biases = map(self._stacked, ("output.bias", "norm.weight", "norm.bias"))
+        return kernels.grouped_add_norm(product, shifts, x, weights, biases, groups, self._first.dropout)
+
+
+class GroupedNetwork(Network):
+    """Modules that are not ordinary ones, such as a group's embedding or a pack's, still run one at a time."""
+
+    def teach_all(self, lessons: Mapping[str, Lesson], smoothing: float) -> dict[str, Taught]:
+        results: dict[str, Taught] = {}
+        for languages in self._alike("decoder", lessons):
+            results.update(zip(languages, self._teach(languages, lessons, smoothing), strict=True))
+        return results | super().teach_all({c: own for c, own in lessons.items() if c not in results}, smoothing)
+
+    def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
+        results: dict[str, Packed] = {}
+        for languages in self._alike("encoder", sources):
+            x, stream = self._embed_all(languages, [sources[code] for code in languages])
+            for layers in zip(*(self.module("encoder", code).layers for code in languages), strict=True):
+                x = _Sublayers(layers, "self_attention", stream).self_attention(x)
+                x = _Sublayers(layers, "feed_forward", stream).feed_forward(x)
+            results.update(zip(languages, stream.split(x), strict=True))
+        return results | super()._run_encoders({code: own for code, own in sources.items() if code not in results})
+
+    def _alike(self, kind: str, languages: Collection[str]) -> list[list[str]]:
+        """Those that can run together. Frozen modules go apart, since they have no dropout."""
+        groups = defaultdict(list)
+        for code in languages:
+            embedding, module = self.module("embedding", code), self.module(kind, code)
+            if type(module) is _ORDINARY[kind] and type(embedding) is Embedding and embedding.tags is None:
+                groups[embedding.training, module.training].append(code)
+        return list(groups.values())
+
+    def _embed_all(self, languages: list[str], texts: list[Sentences]) -> tuple[Tensor, _Stream]:
+        embeddings = [self.module("embedding", code) for code in languages]
+        table = torch.cat([each.weight for each in embeddings])
+        stream, firsts = _Stream([t.lengths for t in texts], table.device), np.cumsum([0, *(len(e.weight) for e in embeddings)])
+        ids = [
+            first + np.pad(text.tokens, (0, filler), constant_values=PAD)
+            for text, filler, first in zip(texts, stream.fillers, firsts, strict=False)
+        ]
+        x = placed(lookup(table, to_device(np.concatenate(ids), table.device)), stream.layout.positions())
+        return kernels_for(x).dropout(x, embeddings[0].rate if embeddings[0].training else 0.0), stream
+
+    def _teach(self, languages: list[str], lessons: Mapping[str, Lesson], smoothing: float) -> Iterator[Taught]:
+        own, decoders = [lessons[code] for code in languages], [self.module("decoder", code) for code in languages]
+        x, stream = self._embed_all(languages, [lesson.target.preceded_by(START) for lesson in own])
+        keys = _Stream([np.concatenate([m.layout.lengths for m in lesson.memories]) for lesson in own], x.device)
+        zeros, parts = x.new_zeros(BLOCK_ROWS, x.shape[1]), []
+        for decoder, lesson, filler in zip(decoders, own, keys.fillers, strict=True):
+            parts += [*(decoder.adapter(memory.real_states()) for memory in lesson.memories), zeros[:filler]]
+        memory = torch.cat(parts)
+        for layers in zip(*(decoder.layers for decoder in decoders), strict=True):
+            x = _Sublayers(layers, "self_attention", stream).self_attention(x)
+            x = _Sublayers(layers, "cross_attention", stream).cross_attention(x, memory, keys)
+            x = _Sublayers(layers, "feed_forward", stream).feed_forward(x)
+        for code, lesson, output in zip(languages, own, stream.split(x), strict=True):
+            labels, weights = lesson.target.followed_by(END).tokens, np.repeat(lesson.weights, output.layout.lengths)
+            yield taught(output, labels, self.voice(code).projection, weights, smoothing)

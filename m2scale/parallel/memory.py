@@ -1,0 +1,34 @@
+"""Estimates of the bytes that a worker needs. None has been checked on a GPU."""
+
+from m2scale.config import schema
+from m2scale.parallel.presets import Zero
+
+RUNTIME_BYTES = 700 << 20  # Python, PyTorch, Ray and DeepSpeed, as measured on CPUs
+FROZEN_BYTES = 4
+_ASSUMED_LENGTH = 25  # tokens per sentence
+_CPU_TOKENS = 8192
+_ACTIVATION_SHARE = 0.5  # of a GPU's memory, counted in fp32; the rest is for weights, their state and the allocator
+
+
+def trained_bytes(zero: Zero, replicas: int, on_gpu: bool) -> float:
+    """For one parameter, where it is computed with."""
+    always = 4 + 4 + 4  # its fp32 value, its fp32 gradient, and a pass's own: in fp32, or in 16 bits beside a copy
+    if zero.offloads and on_gpu:
+        return always
+    partitioned = zero.offloads or (zero.partitions and replicas > 1)
+    return always + (12 / replicas if partitioned else 8)  # two moments, and under ZeRO a copy of the value
+
+
+def activation_bytes(shape: schema.Model, value_bytes: int) -> float:
+    """What the backward pass keeps of one token."""
+    bridge_layers = 0 if shape.bridge.kind == "none" else shape.bridge.layers
+    bridge_rows = shape.bridge.fixed_length / _ASSUMED_LENGTH or 1
+    layers = shape.encoder_layers + 1.5 * shape.decoder_layers + bridge_rows * bridge_layers
+    return layers * (10 * shape.width + 2 * shape.feed_forward) * value_bytes
+
+
+def automatic_tokens(shape: schema.Model, gpu_bytes: float | None) -> int:
+    """The size of a micro-batch, where the config leaves it open."""
+    if gpu_bytes is None:
+        return _CPU_TOKENS
+    return max(1024, int(_ACTIVATION_SHARE * gpu_bytes / activation_bytes(shape, 4)) // 1024 * 1024)
