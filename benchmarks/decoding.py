@@ -20,7 +20,6 @@ from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, write_tensor
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
 from m2scale.inference.loaded import LoadedModel
-from m2scale.inference.translator import batches_by_length
 from m2scale.kernels import int8
 from m2scale.model.keys import all_modules
 from m2scale.model.layers import sinusoids
@@ -102,7 +101,7 @@ def _contend(folder: str, device: str, precision: str, beam: str) -> None:
 
     def decode(rows: list[tuple[int, ...]]) -> tuple[float, list[list[int]]]:
         start, best, tokens = time.perf_counter(), {}, 0
-        for numbers in batches_by_length(rows, model.device, search):
+        for numbers in model.batches(rows, search.beam):
             batch = [rows[number] for number in numbers]
             (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
             found = model.speaker("de").write(memory, np.full(len(batch), LENGTH), search)

@@ -12,6 +12,7 @@ from defusedxml.ElementTree import iterparse
 
 from data_tools.corpora.lines import MAX_LINE_CHARACTERS, open_bytes
 from m2scale.errors import UserError
+from m2scale.text.spans import find_spans
 
 MAX_UNIT_BYTES = 8 * MAX_LINE_CHARACTERS
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -87,18 +88,33 @@ def _name(element: Element) -> str:
 
 
 def _texts(unit: Element) -> dict[str, str]:
-    texts: dict[str, str] = {}
+    texts, codes = dict[str, str](), dict[str, int]()
     for variant in unit.iterfind("{*}tuv"):
         segment = variant.find("{*}seg")
-        texts.setdefault(variant.get(_LANGUAGE) or variant.get("lang", ""), "" if segment is None else _plain(segment))
+        text = "" if segment is None else _plain(segment, codes)
+        texts.setdefault(variant.get(_LANGUAGE) or variant.get("lang", ""), text)
     return texts
 
 
-def _plain(element: Element) -> str:
-    parts = ((_gap(child) if _name(child) in _MARKUP else _plain(child)) + (child.tail or "") for child in element)
-    return (element.text or "") + "".join(parts)
+def _plain(element: Element, codes: dict[str, int]) -> str:
+    """`codes` numbers the unit's placeholders alike in all its languages."""
+    text = element.text or ""
+    for child in element:
+        tail = child.tail or ""
+        if _name(child) not in _MARKUP:
+            text += _plain(child, codes) + tail
+        elif child.get("type") in ("lb", "pb", "x-tab") or _BREAK.search(child.text or ""):
+            text += " " + tail
+        elif _name(child) == "ph":
+            text += _placeholder(child, codes, inside_a_word=text[-1:].islower() and tail[:1].islower()) + tail
+        else:
+            text += tail
+    return text
 
 
-def _gap(code: Element) -> str:
-    """A code that stands for a line break parts two words. Any other may be inside one."""
-    return " " if code.get("type") in ("lb", "pb", "x-tab") or _BREAK.search(code.text or "") else ""
+def _placeholder(code: Element, codes: dict[str, int], inside_a_word: bool) -> str:
+    """Its own text if that reads as a placeholder, and else a numbered one. Inside a word it is only formatting."""
+    text = (code.text or "").strip()
+    if [span.text for span in find_spans(text) if span.kind == "placeholder"] == [text]:
+        return text
+    return "" if inside_a_word else f"{{{codes.setdefault(code.get('x') or text, len(codes))}}}"

@@ -1,4 +1,4 @@
-"""Tab-separated values. A quote is text, except around a cell that a spreadsheet has spread over several lines."""
+"""Tab-separated values. A quote is text, except where only a spreadsheet can have put it."""
 
 import csv
 import re
@@ -15,6 +15,7 @@ from m2scale.languages.codes import find_code, looks_like_code
 
 _HEADER_LINES = 10
 _LINES_IN_A_CELL = 50
+_SPREADSHEET_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 Line = tuple[int, list[str]]  # its number and its cells
 
@@ -33,13 +34,18 @@ def tsv_rows(source: Source) -> Iterator[Row]:
     header_line, columns, width = _columns(source, top)
     blank = [""] * len(columns)
     rows = (
-        Row(number, [cells[i] for i in columns])
+        Row(number, [_unquoted(cells[i]) for i in columns])
         if len(cells) == width and number > header_line
         else Row(number, blank, None, "\t".join(cells))
         for number, cells in _rejoined(chain(top, lines), width)
         if number != header_line
     )
     return unless_mostly_malformed(rows, source)
+
+
+def _unquoted(cell: str) -> str:
+    """No writer doubles every quote inside a quoted sentence, but a spreadsheet does."""
+    return cell[1:-1].replace('""', '"') if '""' in cell[1:-1] and _SPREADSHEET_CELL.fullmatch(cell) else cell
 
 
 def _rejoined(lines: Iterator[Line], width: int) -> Iterator[Line]:

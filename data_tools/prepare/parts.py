@@ -1,5 +1,6 @@
 """Cuts a source into parts of text, which the later stages take in parallel."""
 
+from dataclasses import asdict
 from itertools import islice
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ from data_tools.corpora.readers import read_rows
 from data_tools.corpora.rows import Row
 from data_tools.corpora.sources import Source
 from data_tools.prepare.store import Result, Store
+from m2scale import storage
 
 PART_ROWS = 100_000
 _PART_CHARACTERS = 32_000_000
@@ -32,6 +34,13 @@ def split_source(store: Store, source: Source, stamps: list[str], part_rows: int
             files.append(_write(store, source, part))
             part, characters = [], 0
     return {"files": [*files, _write(store, source, part)] if part else files}
+
+
+def first_release_split(store: Store, source: Source, stamps: list[str | None]) -> Result | None:
+    """The rows that the readers of format 1 made of these very files. A run that began with them goes on with them."""
+    described = {key: value for key, value in asdict(source).items() if key != "columns"}
+    earlier = [stamp if storage.is_remote(file) else (stamp or "").rpartition(" ")[0] for file, stamp in zip(source.files, stamps, strict=True)]
+    return store.recall(split_source, (described, earlier))
 
 
 def _write(store: Store, source: Source, rows: list[Row]) -> str:

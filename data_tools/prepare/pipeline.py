@@ -11,7 +11,7 @@ from data_tools.corpora.listing import Listed, coverage_of, list_sources, mixed_
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
 from data_tools.prepare.measures import measure
-from data_tools.prepare.parts import split_source
+from data_tools.prepare.parts import first_release_split, split_source
 from data_tools.prepare.slips import find_slip
 from data_tools.prepare.store import Result, Runner, Store, run_here
 from data_tools.prepare.vocabulary_choice import choose_vocabularies
@@ -80,15 +80,18 @@ class Preparation:
         checkpoint = Checkpoints(self.config.run_dir).newest()
         with self.store.undone_if_refused() if checkpoint and not self.config.data.prepared else nullcontext():
             manifest = self._stages()
+            if checkpoint and checkpoint.data != manifest.fingerprints() and any(self._earlier_splits):
+                self.parts, self.warnings = [], []
+                manifest = self._stages(as_first_read=True)
             if checkpoint:
                 checkpoint.require_same_data(self.config, manifest)
         manifest.save(self.config)
         return manifest
 
-    def _stages(self) -> Manifest:
+    def _stages(self, as_first_read: bool = False) -> Manifest:
         if (size := self.input_bytes) > _WORTH_ANNOUNCING_BYTES:
             log.info("Reading %s MB of corpora.", f"{size >> 20:,}")
-        self._split()
+        self._split(as_first_read)
         self.warnings += mixed_scripts(self.sources)
         log.info("Cleaning the corpora.")
         self._measure()
@@ -127,10 +130,13 @@ class Preparation:
         unpaired = set(languages).difference(*pairs) if listed.split == "train" else set()
         return [view_name(*pair) for pair in pairs] + sorted(unpaired & self._views)
 
-    def _split(self) -> None:
+    def _split(self, as_first_read: bool) -> None:
         """Reading happens here and not on the cluster: only this process is sure to see the user's files."""
         calls = [(listed.source, [storage.stamp(file) for file in listed.source.files]) for listed in self.sources]
-        for listed, result in zip(self.sources, self.store.run(run_here, split_source, calls), strict=True):
+        results = self.store.run(run_here, split_source, calls)
+        self._earlier_splits = [first_release_split(self.store, *call) for call in calls]
+        for listed, now, earlier in zip(self.sources, results, self._earlier_splits, strict=True):
+            result = earlier if as_first_read and earlier else now
             key, views = f"data.{listed.split}.{listed.corpus}", self._views_of(listed)
             used = {code for view in views for code in languages_of(view)}
             languages = sorted(used if listed.split == "train" else self._languages & set(listed.source.languages))

@@ -31,6 +31,10 @@ def run_here(jobs: Sequence[Job]) -> list[Result]:
         return list(pool.map(lambda job: job(), jobs))
 
 
+def _key(stage: Callable[..., Result], arguments: tuple[Any, ...]) -> str:
+    return f"done/{stage.__name__}-{storage.digest(to_json([FORMAT, arguments]))}.json"
+
+
 @dataclass(frozen=True)
 class Store:
     root: str
@@ -72,7 +76,7 @@ class Store:
 
     def run(self, runner: Runner, stage: Callable[..., Result], calls: Sequence[tuple[Any, ...]]) -> list[Result]:
         """stage(store, *arguments) for each call, skipping those whose result and files are already here."""
-        keys = [f"done/{stage.__name__}-{storage.digest(to_json([FORMAT, arguments]))}.json" for arguments in calls]
+        keys = [_key(stage, arguments) for arguments in calls]
         listings: dict[str, set[str]] = {}
 
         def present(name: str) -> bool:
@@ -92,6 +96,11 @@ class Store:
             jobs = [partial(self._run_and_note, key, stage, arguments) for key, arguments in missing.items()]
             results |= zip(missing, runner(jobs), strict=True)
         return [results[key] for key in keys]
+
+    def recall(self, stage: Callable[..., Result], arguments: tuple[Any, ...]) -> Result | None:
+        """What this job gave, if it has been run here."""
+        key = _key(stage, arguments)
+        return self._noted(key) if storage.exists(storage.join(self.root, key)) else None
 
     def _noted(self, key: str) -> Result | None:
         try:

@@ -50,7 +50,7 @@ def import_vocabulary(store: Store, location: str, stamp: str | None) -> Result:
 
 def _stored(store: Store, model: bytes) -> Result:
     vocabulary = Vocabulary(model)
-    return {"files": [store.put("vocab", ".model", model)], "digest": vocabulary.digest, "size": len(vocabulary)}
+    return {"files": [store.put("vocab", ".model", model)], "digest": storage.digest(model), "size": len(vocabulary)}
 
 
 def _sample(store: Store, texts: list[Text], settings: schema.Vocab) -> list[str]:

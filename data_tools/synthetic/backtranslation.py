@@ -16,9 +16,10 @@ from m2scale.config.schema import Filters, Generation
 from m2scale.errors import UserError
 from m2scale.inference.generate import generate
 from m2scale.inference.loaded import LoadedModel
-from m2scale.inference.translator import Translation
 from m2scale.languages.direction import Direction
 from m2scale.languages.length import letters
+from m2scale.text.pipeline import Translation
+from m2scale.text.spans import has_words, spans_of
 
 
 class Recipe(schema.Section):
@@ -60,7 +61,10 @@ def translate_shard(store: Store, model: LoadedModel, recipe: Recipe, part: str,
     texts, lines = normalized_text(store, part, language), table["line"].to_pylist()
     pivots = normalized_text(store, part, via) if via and text_column(via) in table.column_names else [""] * len(texts)
     sizes, limit = map(len, model.vocabulary(language).piece_ids(texts)), model.folder.index.max_tokens
-    unfit = ["blank" if size == 0 else "too_long" if size > limit else "" for size in sizes]
+    unfit = [
+        "blank" if size == 0 else "too_long" if size > limit else "" if has_words(text) else "no_words"
+        for size, text in zip(sizes, texts, strict=True)
+    ]
     fit = [not reason for reason in unfit]
     real, lines, pivots = list(compress(texts, fit)), list(compress(lines, fit)), list(compress(pivots, fit))
     keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.written_from(language)
@@ -102,6 +106,7 @@ def _fault(real: str, made: Translation, filters: Filters) -> str:
         "copy": made.text == real,
         "repetition": _repeats(made.text) > max(2, 2 * _repeats(real)),
         "ratio": max(lengths) / min(lengths) > filters.max_ratio,
+        "lost_span": bool(spans_of(real) - spans_of(made.text)),
         "score": filters.min_score is not None and made.score < filters.min_score,
     }
     return next((name for name, found in faults.items() if found), "")

@@ -26,7 +26,9 @@ _NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|vocab\.models\.")
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,
-    **dict.fromkeys(("tasks.stand_ins", "tasks.typos", "tasks.split_pieces", "tasks.adversarial", "loss.stability"), 0.0),
+    **dict.fromkeys(
+        ("tasks.stand_ins", "tasks.typos", "tasks.split_pieces", "tasks.adversarial", "loss.stability"), 0.0
+    ),
     "train.optimizer": "adamw",
     "train.embedding_rate": 1.0,
 }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from m2scale.cli import backtranslate, demo, evaluate, experiments, init, models, serve, train, translate
+from m2scale.cli import backtranslate, check, demo, evaluate, experiments, init, models, serve, train, translate
 from m2scale.cli.messages import messages, say
 from m2scale.errors import RunError, UserError
 
@@ -22,6 +22,7 @@ for command in (
     init.init,
     train.prepare,
     train.plan,
+    check.check,
     train.train,
     translate.translate,
     translate.score,

@@ -1,13 +1,15 @@
 """The serve command."""
 
+import re
 import socket
 import sys
 from typing import Annotated
 
 from typer import Option
 
-from m2scale.cli.options import Beam, Device, Model, Precision
+from m2scale.cli.options import Beam, Device, Domain, Model, Precision
 from m2scale.errors import UserError
+from m2scale.languages.direction import Direction
 
 
 def serve(
@@ -17,6 +19,10 @@ def serve(
     api_key: Annotated[str | None, Option(envvar="M2SCALE_API_KEY", help="Require this key.")] = None,
     beam: Beam = 4,
     max_request_bytes: Annotated[int, Option(min=1, help="Larger requests get 413.")] = 262_144,
+    max_file_bytes: Annotated[int, Option(min=1, help="The same for /translate_file.")] = 5 << 20,
+    glossary: Annotated[list[str] | None, Option(metavar="[de:fr=]FILE", help="For one direction, or for all.")] = None,
+    domain: Domain = None,
+    cors: Annotated[list[str] | None, Option(metavar="ORIGIN", help="Let this origin's pages call; * is any.")] = None,
     max_waiting: Annotated[int, Option(min=1, help="With this many requests queued, more get 429.")] = 256,
     max_languages: Annotated[int, Option(min=2, help="Languages to keep in memory.")] = 16,
     device: Device = "auto",
@@ -28,12 +34,17 @@ def serve(
     from m2scale import Translator
     from m2scale.artifacts.model_folder import ModelFolder
     from m2scale.search.beam import Search
-    from m2scale.serving.app import Settings, build_app
+    from m2scale.serving.app import build_app
+    from m2scale.serving.service import Settings
 
-    settings = Settings(Search(beam).beam, api_key, max_request_bytes, max_waiting)
+    limits, glossaries = (max_request_bytes, max_waiting, max_file_bytes), dict(map(_glossary, glossary or []))
+    settings = Settings(Search(beam).beam, api_key, *limits, cors or [], glossaries, domain)
     folder = ModelFolder(model)
     folder.verify()  # now, and not at some client's first request for a language
-    app = build_app(Translator.load(folder.location, device, precision, max_languages), settings)
+    translator = Translator.load(folder.location, device, precision, max_languages)
+    for direction, terms in (glossaries or {None: {}}).items():  # a mistake in these shows now
+        translator.translate([], *(direction or folder.languages[:1] * 2), glossary=terms, domain=domain)
+    app = build_app(translator, settings)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -41,3 +52,10 @@ def serve(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"Serving on http://{host}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _glossary(argument: str) -> tuple[Direction | None, dict[str, str]]:
+    from m2scale.cli.streams import read_glossary
+
+    named = re.fullmatch(r"([\w-]+:[\w-]+)=(.+)", argument)
+    return Direction.parse(named[1]) if named else None, read_glossary(named[2] if named else argument, "utf-8")

@@ -1,6 +1,5 @@
 """Lines in and out, in bounded memory, answering as soon as the input pauses."""
 
-import csv
 import queue
 import sys
 import threading
@@ -8,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from data_tools.corpora.lines import read_lines, split_lines
+from data_tools.corpora.lines import open_bytes, read_lines, split_lines
 from m2scale import storage
-from m2scale.data.vocabulary import normalize
-from m2scale.errors import UserError
 from m2scale.storage.output import open_output
+from m2scale.text.formats import MAX_FILE_BYTES
+from m2scale.text.glossary import read_terms
 
 _CHUNK_LINES, _CHUNK_CHARACTERS = 4096, 1 << 20
 _PAUSE_SECONDS = 0.02
-_MAX_GLOSSARY_LINES = 200_000
 ENCODING_ADVICE = "Name the encoding that it was saved in with --encoding, such as cp1252 or utf-16."
 
 
@@ -38,6 +36,14 @@ def input_chunks(location: str | None, encoding: str) -> Iterator[list[str]]:
             chunk, characters = [], 0
     if chunk:
         yield chunk
+
+
+def input_bytes(location: str | None) -> bytes:
+    """One more than a document may have, if there are that many."""
+    if location in (None, "-"):
+        return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+    with open_bytes(storage.absolute(location or "")) as file:
+        return file.read(MAX_FILE_BYTES + 1)
 
 
 def _with_pauses(lines: Iterator[str]) -> Iterator[str | None]:
@@ -67,21 +73,7 @@ def _with_pauses(lines: Iterator[str]) -> Iterator[str | None]:
 
 
 def read_glossary(location: str, encoding: str) -> dict[str, str]:
-    entries: dict[str, str] = {}
-    for number, line in enumerate(read_lines(storage.absolute(location), encoding, ENCODING_ADVICE), start=1):
-        try:
-            terms = [normalize(term) for term in next(csv.reader([line.strip()], "excel-tab", strict=True))]
-        except csv.Error as error:
-            raise UserError(
-                f'{location}, line {number}: {error}. Quote a whole term, as in """Heavy"" metal".'
-            ) from None
-        if number > _MAX_GLOSSARY_LINES:
-            raise UserError(f"{location} has over {_MAX_GLOSSARY_LINES:,} lines, the limit for a glossary.")
-        if any(terms) and len(terms) != 2:
-            raise UserError(f"{location}, line {number}: write a source term, one tab, and its translation.")
-        if any(terms) and entries.setdefault(terms[0].casefold(), terms[1]) != terms[1]:
-            raise UserError(f"{location}, line {number}: '{terms[0]:.60}' already has another translation.")
-    return entries
+    return read_terms(read_lines(storage.absolute(location), encoding, ENCODING_ADVICE), location)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from m2scale.cli.options import Beam, Device, Model, Precision
+from m2scale.errors import UserError
 
 
 def translate(
@@ -19,16 +20,21 @@ def translate(
     n_best: Annotated[int | None, Option(help="Print this many translations with scores, as JSON per line.")] = None,
     no_repeat: Annotated[int, Option(help="Never repeat an n-gram of this many pieces.")] = 0,
     glossary: Annotated[str | None, Option(help="A file of source terms and, after a tab, their translations.")] = None,
+    file_format: Annotated[
+        str | None, Option("--format", help="text, html, xliff, srt or po; else by -i's extension.")
+    ] = None,
+    split: Annotated[bool, Option(help="Translate a line sentence by sentence.")] = True,
     length_penalty: Annotated[float, Option(help="Higher values favour longer translations.")] = 0.6,
     encoding: Annotated[str, Option(help="The input's encoding. Output is UTF-8.")] = "utf-8",
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Translate text: one line in, one line out."""
+    """Translate text line by line, or a file with its markup."""
     from functools import partial
 
     from m2scale import Translator
-    from m2scale.cli.streams import input_chunks, output_file, read_glossary
+    from m2scale.cli.streams import input_bytes, input_chunks, output_file, read_glossary
+    from m2scale.text.formats import format_of, read_document
 
     targets = [code.strip() for code in target.split(",")]
     candidates = partial(
@@ -41,8 +47,19 @@ def translate(
         length_penalty=length_penalty,
         no_repeat=no_repeat,
         glossary=read_glossary(glossary, encoding) if glossary else None,
+        split=split,
     )
     candidates([])  # a wrong language or option shows before any input is awaited
+    if (file_format := file_format or format_of(input_file or "") or "text") != "text":
+        if n_best is not None or len(targets) > 1:
+            raise UserError(
+                f"A file of {file_format} takes one translation. Leave --n-best out, and name one language."
+            )
+        document = read_document(input_bytes(input_file), file_format, input_file or "The input", encoding)
+        content = document.write([best.text for best, *_ in candidates(document.lines)[targets[0]]], targets[0])
+        with output_file(output) as out:
+            out.write(content)
+        return
     with output_file(output) as out:
         for lines in input_chunks(input_file, encoding):
             found = candidates(lines)

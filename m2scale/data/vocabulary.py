@@ -7,8 +7,6 @@ from functools import cached_property
 import numpy as np
 import sentencepiece
 
-from m2scale import storage
-
 # Our special tokens come first and SentencePiece's ids follow, so that any model that a user brings will do,
 # and no text can spell one of them.
 PAD, START, END, MASK = range(4)
@@ -23,7 +21,6 @@ def normalize(text: str) -> str:
 class Vocabulary:
     def __init__(self, model: bytes) -> None:
         self.model = model
-        self.digest = storage.digest(model)
         self._pieces = sentencepiece.SentencePieceProcessor()
         try:
             self._pieces.LoadFromSerializedProto(model)
@@ -64,9 +61,18 @@ class Vocabulary:
         return np.array([piece == "▁" or piece.removeprefix("▁").isalpha() for piece in self.spellings])
 
     @cached_property
+    def ink(self) -> np.ndarray:
+        """Each token's bytes of text, without spaces. Summed, they say where in a text a token stands."""
+        sizes = [len(piece.replace("▁", "").encode()) for piece in self.spellings[SPECIAL_TOKENS:]]
+        return np.array([0] * SPECIAL_TOKENS + [1 if self._pieces.is_byte(n) else size for n, size in enumerate(sizes)])
+
+    @cached_property
     def halves(self) -> np.ndarray:
         """[tokens, 2]: the two tokens that spell each one and part it most evenly; PAD twice if there are none."""
-        tokens, halves = {piece: token for token, piece in enumerate(self.spellings)}, np.zeros((len(self), 2), np.int64)
+        tokens, halves = (
+            {piece: token for token, piece in enumerate(self.spellings)},
+            np.zeros((len(self), 2), np.int64),
+        )
         for piece, token in tokens.items():
             cuts = sorted(range(1, len(piece)), key=lambda cut: abs(2 * cut - len(piece)))
             if cut := next((cut for cut in cuts if piece[:cut] in tokens and piece[cut:] in tokens), 0):

@@ -43,7 +43,7 @@ def translate_tests(translator: Translator, tests: Tests, beam: int) -> Iterator
     for (source, target), test in tests.items():
         targets[source, test.sources].append(target)
     for (source, lines), wanted in targets.items():
-        for target, found in translator.candidates(lines, source, wanted, beam=beam).items():
+        for target, found in translator.candidates(lines, source, wanted, beam=beam, split=False).items():
             yield Direction(source, target), [best.text for best, *_ in found]
 
 
@@ -55,8 +55,8 @@ def _pivot_tests(
     for (source, target), test in tests.items():
         if (source, target) not in coverage.directions and (way := coverage.pivot(source, target)):
             if (key := (source, way[0], test.sources)) not in in_hub:
-                in_hub[key] = translator.translate(test.sources, source, way[0], beam=beam)
-            yield Direction(source, target), translator.translate(in_hub[key], way[1], target, beam=beam)
+                in_hub[key] = translator.translate(test.sources, source, way[0], beam=beam, split=False)
+            yield Direction(source, target), translator.translate(in_hub[key], way[1], target, beam=beam, split=False)
 
 
 def score_model(scoring: Scoring, tests: Tests) -> tuple[dict[str, dict[str, Any]], dict[Direction, list[str]]]:

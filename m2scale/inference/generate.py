@@ -10,11 +10,11 @@ from m2scale.data.noise import add_noise
 from m2scale.data.order import derive_seed
 from m2scale.data.sentences import Sentences
 from m2scale.inference.loaded import LoadedModel
-from m2scale.inference.translator import Translation, batches_by_length
 from m2scale.model.packed import Memory
 from m2scale.search.beam import Search, length_limits
 from m2scale.search.sampling import sample
 from m2scale.search.stepper import Hypothesis, capacity_for
+from m2scale.text.pipeline import Translation
 
 _NUCLEUS_CANDIDATES = 256
 _BEAM_NOISE = Noise(delete=0.1, mask=0.0, shuffle=3)
@@ -51,7 +51,7 @@ def generate(
         return {target: found[target] for target in targets}
     rows = [model.vocabulary(source).encode(text) for text in texts]
     results = {target: [Translation("", 0.0)] * len(rows) for target in targets}
-    for batch in batches_by_length(rows, model.device, _search(how)):
+    for batch in model.batches(rows, _search(how).beam):
         text = Sentences.of([rows[row] for row in batch])
         (memory,) = model.network(source).encode([source], [text])
         for target in targets:

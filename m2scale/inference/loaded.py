@@ -1,11 +1,15 @@
 """The modules of a model folder, loaded when a language is first used."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import UserError
 from m2scale.kernels import int8, native
 from m2scale.kernels.hardware import DTYPES, choose_device, has_fast_bf16, tune_for
@@ -14,6 +18,12 @@ from m2scale.model.decoders.decoder import Speaker
 from m2scale.model.keys import ModuleKey, decoding_modules, encoding_modules
 from m2scale.model.network import Network
 from m2scale.model.specs import build_module
+from m2scale.search.batching import batches_by_length
+from m2scale.search.beam import Search, length_limits
+from m2scale.search.stepper import Hypothesis
+from m2scale.text.pipeline import Rows
+
+_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
 
 
 def require_precision(precision: str) -> None:
@@ -28,7 +38,7 @@ class LoadedModel:
         self.folder, self.device, self._max_languages = folder, choose_device(device), max_languages
         self.precision = self._settle(precision)
         self._dtype = DTYPES.get(self.precision, torch.float32)
-        self.vocabulary = lru_cache(max_languages)(folder.vocabulary)
+        self._vocabulary = lru_cache(max_languages)(folder.vocabulary)
         self.speaker = lru_cache(max_languages)(self._speaker)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
         tune_for(self.device)
@@ -48,6 +58,44 @@ class LoadedModel:
         if precision == "int8" and not (fits and int8.available()):
             raise UserError("int8 needs a CPU with AVX-512 VNNI, a C++ compiler, and a width that 16 divides.")
         return precision
+
+    @property
+    def max_tokens(self) -> int:
+        return self.folder.index.max_tokens
+
+    @property
+    def stand_ins(self) -> bool:
+        return self.folder.index.stand_ins
+
+    def vocabulary(self, language: str) -> Vocabulary:
+        return self._vocabulary(language)
+
+    def batches(self, rows: Rows, beam: int = 1) -> list[list[int]]:
+        return batches_by_length(list(map(len, rows)), _BATCH_TOKENS[self.device.type] // beam)
+
+    @torch.inference_mode()
+    def search(self, rows: Rows, source: str, targets: Sequence[str], search: Search) -> list[list[list[Hypothesis]]]:
+        """For each target and row, its hypotheses. Each row is encoded once."""
+        found: list[dict[int, list[Hypothesis]]] = [{} for _ in targets]
+        for batch in self.batches(rows, search.beam):
+            text = Sentences.of([rows[row] for row in batch])
+            (memory,) = self.network(source).encode([source], [text])
+            for own, target in zip(found, targets, strict=True):
+                own.update(zip(batch, self.speaker(target).write(memory, length_limits(text), search), strict=True))
+        return [[own[row] for row in range(len(rows))] for own in found]
+
+    def log_probs(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
+        """For each pair of rows, that of each target token."""
+        return [row[:-1] for row in self.log_probs_with_end(sources, targets, source, target)]
+
+    @torch.inference_mode()
+    def log_probs_with_end(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
+        network, found = self.network(source, target), dict[int, np.ndarray]()
+        for batch in self.batches([max(pair, key=len) for pair in zip(sources, targets, strict=True)]):
+            given, wanted = (Sentences.of([side[row] for row in batch]) for side in (sources, targets))
+            losses = network.teach(target, wanted, network.encode([source], [given])[0]).token_losses.cpu().numpy()
+            found.update(zip(batch, np.split(-losses, np.cumsum(wanted.lengths + 1)), strict=False))
+        return [found[row] for row in range(len(sources))]
 
     def network(self, source: str, target: str | None = None) -> Network:
         shape = self.folder.index.shape

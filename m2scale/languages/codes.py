@@ -45,6 +45,13 @@ def script_of(code: str) -> str | None:
     return tag.maximize().script if tag else None
 
 
+def language_name(code: str) -> str:
+    """In English; the code itself if it names no known language."""
+    tag = _parse(code)
+    name = tag.display_name() if tag and tag.is_valid() else code
+    return code if name.startswith("Unknown") else name
+
+
 def find_code(language: str, codes: Iterable[str]) -> str | None:
     """The file's code that serves `language`: itself in any case, or else a narrower or another form of it.
 

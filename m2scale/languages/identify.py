@@ -1,6 +1,6 @@
 """Tells which language a text is in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from statistics import fmean
 from typing import Any
@@ -39,6 +39,20 @@ def is_foreign(text: str, language: str) -> bool:
         return False
     found, confidence = _identifier().classify(text)
     return bool(plain_language(found) != plain_language(language) and confidence >= _MIN_CONFIDENCE)
+
+
+def likely_languages(text: str, languages: list[str], pieces: Callable[[str, str], int]) -> list[tuple[str, float]]:
+    """Each with its probability, the likeliest first.
+
+    If the identifier does not know them all, the language is the one whose vocabulary needs the fewest `pieces`.
+    """
+    if all(map(_identifiable, languages)):
+        ranked = {plain_language(code): chance for code, chance in reversed(_identifier().rank(text))}
+        weights = [float(ranked[plain_language(code)]) + 1e-30 for code in languages]
+    else:
+        counts = [pieces(text, code) for code in languages]
+        weights = [2.0 ** (min(counts) - count) for count in counts]
+    return sorted(zip(languages, (weight / sum(weights) for weight in weights), strict=True), key=lambda x: -x[1])
 
 
 def wrong_language_share(outputs: Sequence[str], references: Sequence[str], language: str) -> float | None:

@@ -34,7 +34,9 @@ class Embedding(nn.Module):
     def forward(self, tokens: np.ndarray | Tensor, positions: np.ndarray, language: str) -> Tensor:
         """[tokens] twice → [rows, width], with filler rows at the end."""
         filler = 0, filled(len(tokens)) - len(tokens)
-        ids = to_device(np.pad(tokens, filler) if isinstance(tokens, np.ndarray) else F.pad(tokens, filler), self.weight.device)
+        ids = to_device(
+            np.pad(tokens, filler) if isinstance(tokens, np.ndarray) else F.pad(tokens, filler), self.weight.device
+        )
         x = placed(lookup(self.weight, ids), np.pad(positions, filler))
         if self.tags is not None:
             marks = (ids == START) | (ids == END)

@@ -106,7 +106,10 @@ class GroupedNetwork(Network):
     def _embed_all(self, languages: list[str], texts: list[Sentences]) -> tuple[Tensor, _Stream]:
         embeddings = [self.module("embedding", code) for code in languages]
         table = torch.cat([each.weight for each in embeddings])
-        stream, firsts = _Stream([t.lengths for t in texts], table.device), np.cumsum([0, *(len(e.weight) for e in embeddings)])
+        stream, firsts = (
+            _Stream([t.lengths for t in texts], table.device),
+            np.cumsum([0, *(len(e.weight) for e in embeddings)]),
+        )
         ids = [
             first + np.pad(text.tokens, (0, filler), constant_values=PAD)
             for text, filler, first in zip(texts, stream.fillers, firsts, strict=False)

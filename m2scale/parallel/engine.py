@@ -8,6 +8,7 @@ its version is bounded, and tests/distributed compares the result with one plain
 import copy
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,12 +20,11 @@ from torch import Tensor, nn
 
 from m2scale.config import schema
 from m2scale.errors import UserError
+from m2scale.model.keys import ModuleKey
 from m2scale.parallel.flat import FlatParameters
 from m2scale.parallel.muon import layer_matrices
 from m2scale.parallel.optimizer import MOMENTS, ModuleOptimizer
-from m2scale.model.keys import ModuleKey
 from m2scale.parallel.presets import zero_of
-from collections.abc import Mapping
 from m2scale.parallel.team import Team
 
 Tensors = dict[str, Tensor]

@@ -22,7 +22,7 @@ class FlatParameters(nn.Module):
     """The parameters in `first` lead, with equal shapes side by side. The embeddings follow, and then the rest."""
 
     def __init__(
-        self, modules: Mapping[ModuleKey, nn.Module], multiple_of: int = 1, first: Collection[nn.Parameter] = ()
+        self, modules: Mapping[ModuleKey, nn.Module], multiple_of: int = 1, first: Collection[Tensor] = ()
     ) -> None:
         super().__init__()
         leading = set(first)

@@ -9,7 +9,7 @@ _ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
 _ADAM_SIZE = 0.2  # the root mean square of a typical AdamW step, over its rate
 
 
-def layer_matrices(module: nn.Module) -> list[nn.Parameter]:
+def layer_matrices(module: nn.Module) -> list[Tensor]:
     """Those that Muon takes. Tables of tokens or queries are not among them."""
     parts = module.named_modules()
     return [part.weight for name, part in parts if isinstance(part, nn.Linear) and name.startswith("layers.")]

@@ -16,8 +16,8 @@ from m2scale.model.keys import BRIDGE, ModuleKey, key_of
 from m2scale.model.specs import spec_for
 from m2scale.parallel.bundles import Bundle, bundle, longest_chain
 from m2scale.parallel.memory import FROZEN_BYTES, RUNTIME_BYTES, activation_bytes, automatic_tokens, trained_bytes
-from m2scale.parallel.presets import deepspeed_settings, zero_of
 from m2scale.parallel.placement import Placement, place
+from m2scale.parallel.presets import deepspeed_settings, zero_of
 from m2scale.parallel.schedule import Schedule
 from m2scale.tasks.choice import build_tasks
 from m2scale.tasks.task import Mirror, Task

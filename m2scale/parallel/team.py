@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+_NCCL_GRACE_SECONDS = 60  # its watchdog kills a worker that waits, so the driver must name the slow one first
 K = TypeVar("K")
 T = TypeVar("T")
 
@@ -16,7 +17,7 @@ class Team:
     def __init__(self, store: dist.Store, rank: int, size: int, device: torch.device, timeout: float) -> None:
         self.rank, self.size, self.device = rank, size, device
         self.meetings = 0  # in a hang, the worker with the fewest is the one that the others wait for
-        self._timeout = timedelta(seconds=timeout)
+        self._timeout = timedelta(seconds=timeout + _NCCL_GRACE_SECONDS * (device.type == "cuda"))
         self._groups: dict[tuple[int, ...], Any] = {}
         if device.type == "cuda":
             torch.cuda.set_device(device)

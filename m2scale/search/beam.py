@@ -44,8 +44,10 @@ def length_limits(source: Sentences) -> np.ndarray:
     return 3 * source.lengths + 10
 
 
-def beam_search(step: Callable[..., Any], ranking: Ranking, limits: np.ndarray, search: Search) -> list[list[Hypothesis]]:
-    """Each sentence's hypotheses, best first, of at least one token and at most its own limit. `step` is a Stepper's."""
+def beam_search(
+    step: Callable[..., Any], ranking: Ranking, limits: np.ndarray, search: Search
+) -> list[list[Hypothesis]]:
+    """Each sentence's hypotheses, best first, of one token or more and at most its limit. `step` is a Stepper's."""
     beam = search.beam
     finished: list[list[Hypothesis]] = [[] for _ in limits]
     live = parents = np.arange(len(limits))

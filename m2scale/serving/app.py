@@ -1,115 +1,149 @@
 """The routes."""
 
 import asyncio
-import json
-import queue
 import secrets
-from concurrent.futures import Future
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
-from urllib.parse import parse_qsl
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse, Response
-from pydantic import BaseModel, ValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from m2scale.errors import UserError
 from m2scale.inference.translator import Translator
-from m2scale.serving.batcher import Batcher
+from m2scale.languages.codes import language_name
+from m2scale.serving.metrics import Measured
+from m2scale.serving.queries import Detection, FileWish, TextWish
+from m2scale.serving.service import Service, Settings
+from m2scale.text.formats import FORMATS, format_of, read_document
 
-
-@dataclass(frozen=True)
-class Settings:
-    beam: int
-    api_key: str | None
-    max_request_bytes: int
-    max_waiting: int
-
-
-class _Query(BaseModel):
-    q: str | list[str]
-    source: str
-    target: str
-    format: Literal["text"] = "text"
-    api_key: str | None = None
+_KEPT_FILES, _KEPT_SECONDS = 32, 600  # translated files, until they are fetched
 
 
 def build_app(translator: Translator, settings: Settings) -> FastAPI:
-    app = FastAPI(title="m2scale", docs_url=None, redoc_url=None, openapi_url=None)
-    batcher, page = Batcher(translator, settings.beam, settings.max_waiting), Path(__file__).with_name("page.html")
+    app, service = FastAPI(title="m2scale", docs_url=None, redoc_url=None, openapi_url=None), Service(translator, settings)
+    app.add_middleware(Measured, metrics=service.metrics)
+    if settings.origins:
+        app.add_middleware(CORSMiddleware, allow_origins=settings.origins, allow_methods=["*"], allow_headers=["*"])
+    for add in (_add_errors, _add_descriptions, _add_text_routes, _add_file_routes):
+        add(app, service)
+    return app
+
+
+def _add_errors(app: FastAPI, service: Service) -> None:
+    """All in LibreTranslate's shape."""
 
     @app.exception_handler(HTTPException)
-    async def as_libretranslate_error(_: Request, error: HTTPException) -> JSONResponse:
+    async def refused(_: Request, error: HTTPException) -> JSONResponse:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+
+    @app.exception_handler(UserError)
+    async def mistaken(_: Request, error: UserError) -> JSONResponse:
+        return JSONResponse({"error": str(error)}, 400)
 
     @app.exception_handler(ClientDisconnect)
     async def to_nobody(_: Request, error: ClientDisconnect) -> Response:
         return Response(status_code=499)
 
+    @app.exception_handler(Exception)
+    async def failed(_: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"error": "The server failed. Its log says why."}, 500)
+
+
+def _add_descriptions(app: FastAPI, service: Service) -> None:
+    def described(code: str) -> dict[str, str]:
+        return {"code": code, "name": language_name(code)}
+
     @app.get("/", response_class=HTMLResponse)
-    async def try_it() -> str:
-        return page.read_text()
+    async def page() -> str:
+        return Path(__file__).with_name("page.html").read_text(encoding="utf-8")
 
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
     @app.api_route("/languages", methods=["GET", "POST"])
     async def languages() -> list[dict[str, Any]]:
-        codes = translator.languages
-        return [{"code": code, "name": code, "targets": [other for other in codes if other != code]} for code in codes]
+        codes = service.translator.languages
+        return [described(code) | {"targets": [other for other in codes if other != code]} for code in codes]
+
+    @app.get("/frontend/settings")
+    async def frontend_settings() -> dict[str, Any]:
+        settings, (source, *_, target) = service.settings, service.translator.languages * 2
+        return {
+            "apiKeys": bool(settings.api_key),
+            "keyRequired": bool(settings.api_key),
+            "charLimit": settings.max_request_bytes,
+            "frontendTimeout": 300,
+            "suggestions": False,
+            "filesTranslation": True,
+            "supportedFilesFormat": [f".{extension}" for extension in FORMATS],
+            "language": {"source": described(source), "target": described(target)},
+            "domains": service.translator.domains,
+        }
+
+
+def _add_text_routes(app: FastAPI, service: Service) -> None:
+    @app.post("/detect")
+    async def detect(request: Request) -> list[dict[str, Any]]:
+        return (await service.detect((await service.query(request, Detection)).q))[:3]
 
     @app.post("/translate")
     async def translate(request: Request) -> dict[str, Any]:
-        query = await _read_query(request, settings.max_request_bytes)
-        if settings.api_key and not secrets.compare_digest((query.api_key or "").encode(), settings.api_key.encode()):
-            raise HTTPException(403, "The api_key is missing or wrong.")
-        if unknown := {query.source, query.target} - set(translator.languages):
-            raise HTTPException(400, f"{min(unknown)!r:.40} is not supported. /languages lists those that are.")
-        texts = [text.split("\n") for text in ([query.q] if isinstance(query.q, str) else query.q)]
-        try:
-            answer = batcher.submit([line for lines in texts for line in lines], query.source, query.target)
-            translated = iter(await _unless_client_leaves(request, answer))
-        except queue.Full:
-            raise HTTPException(429, f"{settings.max_waiting} requests are waiting.", {"Retry-After": "1"}) from None
-        except UserError as error:
-            raise HTTPException(500, str(error)) from None
-        results = ["\n".join([next(translated) for _ in lines]) for lines in texts]
-        return {"translatedText": results[0] if isinstance(query.q, str) else results}
-
-    return app
-
-
-async def _unless_client_leaves(request: Request, answer: Future[list[str]]) -> list[str]:
-    working = asyncio.wrap_future(answer)
-    leaving: asyncio.Future[Any] = asyncio.ensure_future(request.receive())  # all that can come after the body
-    try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        leaving.cancel()
+        wish = await service.query(request, TextWish)
+        texts = [wish.q] if isinstance(wish.q, str) else wish.q
+        documents = [await run_in_threadpool(read_document, text.encode(), wish.format, "q") for text in texts]
+        # Texts of unknown language may each have their own.
+        groups = [[document] for document in documents] if wish.source == "auto" else [documents]
+        fields: dict[str, list[Any]] = {"translatedText": [], "alternatives": [], "detectedLanguage": []}
+        for group in groups:
+            lines = [line for document in group for line in document.lines]
+            found, detected = await service.translate(request, wish, lines, wish.alternatives)
+            pending = iter(found)
+            for document in group:
+                own = [next(pending) for _ in document.lines]
+                versions = ([options[min(n, len(options) - 1)] for options in own] for n in range(wish.alternatives + 1))
+                best, *others = dict.fromkeys(document.write(version, wish.target).decode() for version in versions)
+                for values, value in zip(fields.values(), (best, others, detected), strict=True):
+                    values.append(value)
+        wanted = True, wish.alternatives, wish.source == "auto"
+        shown = (field for field, asked in zip(fields.items(), wanted, strict=True) if asked)
+        return {name: values[0] if isinstance(wish.q, str) else values for name, values in shown}
 
 
-async def _read_query(request: Request, limit: int) -> _Query:
-    """From JSON or from a form, as LibreTranslate's clients send both."""
-    body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise HTTPException(413, f"A request may have {limit:,} bytes.")
-    try:
-        if "json" not in request.headers.get("content-type", ""):
-            body = json.dumps(
-                dict(request.query_params) | dict(parse_qsl(body.decode(), True, errors="strict"))
-            ).encode()
-        return _Query.model_validate_json(body)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise HTTPException(400, f"{next(iter(problem['loc']), 'The body')}: {problem['msg']}.") from None
-    except UnicodeError:
-        raise HTTPException(400, "The body must be UTF-8.") from None
+def _add_file_routes(app: FastAPI, service: Service) -> None:
+    files: dict[str, tuple[str, bytes]] = {}
+
+    @app.post("/translate_file")
+    async def translate_file(request: Request) -> dict[str, str]:
+        wish = await service.query(request, FileWish, service.settings.max_file_bytes)
+        name = PurePosixPath((wish.file.filename or "").replace("\\", "/")[-200:])
+        if not (file_format := format_of(name.name)):
+            raise HTTPException(400, f"The file's name must end with one of: .{', .'.join(FORMATS)}")
+        document = await run_in_threadpool(read_document, await wish.file.read(), file_format, name.name)
+        found, _ = await service.translate(request, wish, document.lines)
+        content = await run_in_threadpool(document.write, [best for best, *_ in found], wish.target)
+        token = secrets.token_urlsafe() + name.suffix
+        files[token] = f"{name.stem}.{wish.target}{name.suffix}", content
+        asyncio.get_running_loop().call_later(_KEPT_SECONDS, files.pop, token, None)
+        if len(files) > _KEPT_FILES:
+            del files[next(iter(files))]
+        return {"translatedFileUrl": str(request.url_for("download_file", token=token))}
+
+    @app.get("/download_file/{token}")
+    async def download_file(token: str) -> Response:
+        if token not in files:
+            raise HTTPException(404, "There is no such file. It may have expired; translate it again.")
+        name, content = files[token]
+        # Never shown in place, where a stranger's HTML would run as the server's own.
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
+        return Response(content, headers=headers | {"X-Content-Type-Options": "nosniff"}, media_type="application/octet-stream")

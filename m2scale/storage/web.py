@@ -41,7 +41,7 @@ def web_stamp(location: str) -> str | None:
     """It asks by GET and reads no body, since a signed URL allows one method only."""
     try:
         with urllib.request.urlopen(location, timeout=_TIMEOUT_SECONDS) as reply:
-            return " ".join(reply.headers.get(name, "") for name in ("Content-Length", "Last-Modified", "ETag"))
+            return " ".join(reply.headers.get(name, "") for name in ("Content-Length", "ETag", "Last-Modified"))
     except (OSError, http.client.HTTPException) as error:
         if getattr(error, "code", None) == 404:
             return None

@@ -9,15 +9,15 @@ from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import ModuleKey, all_modules, encoding_modules, translating_modules
 from m2scale.tasks.task import Mirror, Needs, Task, Term, Transform
+from m2scale.tasks.terms.adversarial import Adversarial
 from m2scale.tasks.terms.alignment import PlaceAlignment, TokenAlignment
 from m2scale.tasks.terms.consistency import Consistency
 from m2scale.tasks.terms.online import OnlineBacktranslation
-from m2scale.tasks.transforms.noise import Noise
-from m2scale.tasks.transforms.tag import SyntheticTag
-from m2scale.tasks.transforms.stand_ins import StandIns
-from m2scale.tasks.transforms.typos import SplitPieces, Typos
 from m2scale.tasks.terms.stability import Stability
-from m2scale.tasks.terms.adversarial import Adversarial
+from m2scale.tasks.transforms.noise import Noise
+from m2scale.tasks.transforms.stand_ins import StandIns
+from m2scale.tasks.transforms.tag import SyntheticTag
+from m2scale.tasks.transforms.typos import SplitPieces, Typos
 
 _STABILITY_TYPOS = 0.2  # of the words in the noisy copy
 

@@ -1,5 +1,6 @@
 """What a translation must carry over: placeholders, addresses, code, emoji and numbers."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -29,8 +30,8 @@ _PLACEHOLDER = [
     r"(?<!\d)%(?:\d{1,2}\$|\(\w{1,50}\))?[-+#0]?\d{0,2}(?:\.\d{1,2})?(?:ll?|z)?[sdifuxXeEgGcpr@]"
     r"|%[A-Z_]{2,50}\b%?|(?<!\d)%\d\b",
     rf"{_APART}\$(?:[A-Za-z_]\w{{0,50}}|\(\w{{1,50}}\))|&(?:[a-zA-Z]{{2,10}}|#\d{{1,7}}|#x[0-9a-fA-F]{{1,6}});",
-    r"`[^`]{1,500}`",
-    rf"{_APART}(?:[a-zA-Z0-9]{{0,50}}(?:_{{1,2}}[a-zA-Z0-9]{{1,50}})+_{{0,2}}(?:\(\))?|[a-zA-Z][a-zA-Z0-9.]{{0,50}}\(\))"
+    r"`[^`]{1,500}`|\b__[a-z]{1,50}__\b",
+    rf"{_APART}(?:(?:__)?[a-zA-Z0-9]{{1,50}}(?:_{{1,2}}[a-zA-Z0-9]{{1,50}})+_{{0,2}}(?:\(\))?|[a-zA-Z][a-zA-Z0-9.]{{0,50}}\(\))"
     rf"(?!{WORD_CHARACTER})",
 ]
 _EMOJI = rf"\p{{Regional_Indicator}}{{1,2}}|[0-9#*]\ufe0f?\u20e3|{_PICTURE}(?:\u200d{_PICTURE})*"
@@ -64,12 +65,17 @@ class Span(NamedTuple):
 def find_spans(text: str) -> Iterator[Span]:
     if _MAY_HOLD_A_SPAN.search(text):
         for match in _SPAN.finditer(text):
-            yield Span(*match.span(), match[0], next(kind for kind in _PATTERNS if match[kind]))
+            yield Span(match.start(), match.end(), match[0], next(kind for kind in _PATTERNS if match[kind]))
 
 
 def same_number(text: str) -> str:
     """Equal for all the ways to separate one number: 1,234.5 and 1 234,5, but not 12345."""
     return _GROUPING.sub("", text).replace(",", ".").replace("−", "-")
+
+
+def spans_of(text: str) -> Counter[tuple[Kind, str]]:
+    """To compare a translation's with its source's."""
+    return Counter((s.kind, same_number(s.text) if s.kind == "number" else s.text) for s in find_spans(text))
 
 
 def has_letters(text: str) -> bool:

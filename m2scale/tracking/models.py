@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # MLflow would check an input example by loading the model, which the driver never does.
 warnings.filterwarnings("ignore", ".*An input example was not provided")
 
-_NEEDED_TO_TRANSLATE = "langcodes numpy pyarrow pydantic ruamel.yaml safetensors sentencepiece sentencex torch"
+_NEEDED_TO_TRANSLATE = "langcodes numpy pyarrow pydantic regex ruamel.yaml safetensors sentencepiece sentencex torch"
 
 
 class ModelUpload:

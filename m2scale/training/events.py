@@ -1,6 +1,6 @@
 """What the workers tell whoever started them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pydantic import BaseModel
@@ -31,6 +31,16 @@ class Samples:
     translations: dict[str, list[dict[str, str]]]  # by direction
 
 
+@dataclass(frozen=True)
+class Finding:
+    """What one of `m2scale check`'s trials has shown."""
+
+    name: str
+    passed: bool
+    text: str
+    figures: dict[str, float] = field(default_factory=dict)
+
+
 class Record(BaseModel):
     """The metrics of one step, which cover the steps since the record before."""
 
@@ -39,7 +49,7 @@ class Record(BaseModel):
     metrics: dict[str, float]
 
 
-Event = Started | Notice | Artifact | Samples | Record
+Event = Started | Notice | Artifact | Samples | Finding | Record
 
 
 class Monitor(Protocol):

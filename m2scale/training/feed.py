@@ -28,7 +28,7 @@ class Feed:
             task, number = self._schedule.slots[slot].task_at(step), self._schedule.batch_number(step, slot)
             random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
             rows = self._streams[task].batch(number)
-            batches[slot] = Batch(task, *(rows[language] for language in task.columns))
+            batches[slot] = Batch(task, rows[task.columns[0]], rows[task.columns[1]])
             for transform in task.transforms:
                 batches[slot] = transform(batches[slot], random, self._vocabulary)
         return batches

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from m2scale.config import schema
-from m2scale.model.network import Network
 from m2scale.kernels.hardware import device_memory
+from m2scale.model.network import Network
 from m2scale.parallel.memory import automatic_tokens
 from m2scale.tasks.loss import total_loss
 from m2scale.tasks.task import Batch
@@ -53,7 +53,9 @@ def accumulate_gradients(
             total.backward()
             after_each()
         for (index, _), part in zip(group, parts, strict=True):
-            sums[index] |= {name: loss + sums[index][name] if name in sums[index] else loss for name, loss in part.items()}
+            sums[index] |= {
+                name: loss + sums[index][name] if name in sums[index] else loss for name, loss in part.items()
+            }
     return sums
 
 

@@ -10,8 +10,8 @@ import torch
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.data.order import derive_seed
 from m2scale.errors import RunError
-from m2scale.kernels.hardware import DTYPES, has_fast_bf16, tune_for
 from m2scale.kernels.gpu.trials import gpu_kernels
+from m2scale.kernels.hardware import DTYPES, has_fast_bf16, tune_for
 from m2scale.model.grouped import GroupedNetwork
 from m2scale.model.keys import ModuleKey
 from m2scale.model.network import Network

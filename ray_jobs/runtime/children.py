@@ -51,6 +51,7 @@ def run_children(
 
     `check` is called as they run, and ends them all if it raises.
     """
+    session.most_gpus = len(jobs) * session.cluster.workers
     ray = session.start()
     at_once = max(1, room_for(session, worker_resources(session, cpus=1)) // session.cluster.workers)
     environment = os.environ | {

@@ -26,6 +26,7 @@ class Pulse:
     error: Exception | None = None  # a UserError or RunError, which no restart would mend
     crash: str = ""  # any other exception
     received: float = field(default=0.0, compare=False)
+    advanced: float = field(default=0.0, compare=False)  # when its meetings last rose
 
     def __str__(self) -> str:
         return f"worker {self.rank} (process {self.process} on {self.node})"
@@ -40,7 +41,8 @@ class Mailbox:
         self._stop = False
 
     def post(self, pulse: Pulse, events: list[Event]) -> bool:
-        pulse.received = time.monotonic()
+        pulse.received, before = time.monotonic(), self._pulses.get(pulse.rank)
+        pulse.advanced = before.advanced if before and before.meetings == pulse.meetings else pulse.received
         self._pulses[pulse.rank] = pulse
         self._events += events
         return self._stop

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from m2scale.errors import RunError
-from ray_jobs.runtime.session import Session
+from ray_jobs.runtime.session import Session, ray_options
 
 Item = dict[str, Any]
 
@@ -28,8 +28,7 @@ def map_on_actors(
         actor,
         fn_constructor_args=arguments,
         compute=ActorPoolStrategy(size=count, max_tasks_in_flight_per_actor=2),
-        num_cpus=resources["CPU"],
-        num_gpus=resources.get("GPU", 0),
+        **ray_options(resources),
     )
     try:
         for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):

@@ -11,6 +11,7 @@ from ray_jobs.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
+_SECONDS_BEFORE_SOME = 300
 _SECONDS_BEFORE_FEWER = 10  # how long to hope for all workers when fewer would do
 
 
@@ -69,6 +70,29 @@ def wait_for_workers(session: Session, resources: dict[str, float], cancelled: C
                 f"After {cluster.wait:g} seconds the cluster still has no room for {need}, only for {possible}. "
                 "Add nodes, lower cluster.workers or cluster.min_workers, or raise cluster.wait."
             )
+
+
+class Reinforcements:
+    """Keeps asking an autoscaler for the workers that a run lacks."""
+
+    def __init__(self, session: Session, resources: dict[str, float], missing: int) -> None:
+        self._ray, self._wanted, self._groups = session.start(), [resources] * missing, list[Any]()
+        self._asked, self._have_come = 0.0, False
+
+    def ask(self) -> None:
+        """Only once the run's own workers are placed, or these would take their room."""
+        self._groups, self._asked = [self._ray.util.placement_group([each]) for each in self._wanted], time.monotonic()
+
+    def have_come(self) -> bool:
+        """All of them; or some, after a while, so that nodes which come one by one do not cost a restart each."""
+        placed = [self._ray.util.placement_group_table(group)["state"] == "CREATED" for group in self._groups]
+        is_late = time.monotonic() - self._asked > _SECONDS_BEFORE_SOME
+        self._have_come |= any(placed) and (all(placed) or is_late)
+        return self._have_come
+
+    def release(self) -> None:
+        while self._groups:
+            self._ray.util.remove_placement_group(self._groups.pop())
 
 
 def room_for(session: Session, resources: dict[str, float]) -> int:

@@ -16,6 +16,7 @@ from m2scale import storage
 from m2scale.config import schema
 from m2scale.errors import RunError, UserError, brief
 from ray_jobs.runtime import cluster_address
+from ray_jobs.runtime.gpus import VISIBLE, claimed, local_gpus
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +43,19 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many c
 _OBJECT_STORE_BYTES = 200 << 20  # data goes through files, not through Ray
 
 
+def ray_options(resources: dict[str, float]) -> dict[str, Any]:
+    others = {name: amount for name, amount in resources.items() if name not in ("CPU", "GPU")}
+    return {"num_cpus": resources.get("CPU", 1), "num_gpus": resources.get("GPU", 0), "resources": others}
+
+
 class Session:
     """Ray starts at the first use, so that a command with nothing to do never pays for it."""
 
     def __init__(self, cluster: schema.Cluster) -> None:
         self.cluster, self.address = cluster, cluster_address(cluster.address)
         self._cleanup, self._ray = ExitStack(), None
+        self.most_gpus = cluster.workers  # that a private Ray takes
+        self._gpu_index: int | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -68,6 +76,14 @@ class Session:
         shared_cores = max(1, len(os.sched_getaffinity(0)) // self.cluster.workers)
         return self.cluster.cpus_per_worker or (shared_cores if self.is_private else 1)
 
+    def use_device(self, device: str) -> str:
+        """The name of the device on a worker, which sees only the GPU that it is given."""
+        kind, _, index = device.partition(":")
+        if index and not (self.is_private and self.cluster.workers == 1 and index.isdecimal()):
+            raise UserError(f"--device {device} names one GPU of this machine. For a cluster or several workers, use cuda.")
+        self._gpu_index = int(index) if index else None
+        return kind
+
     def start(self) -> Any:
         """The `ray` module, connected."""
         if self._ray is None:
@@ -79,7 +95,7 @@ class Session:
 
     def run_tasks(self, jobs: Sequence[Callable[[], T]], resources: dict[str, float] | None = None) -> list[T]:
         ray, resources = self.start(), resources or {}
-        task = ray.remote(num_cpus=resources.get("CPU", 1), num_gpus=resources.get("GPU", 0))(_call)
+        task = ray.remote(**ray_options(resources))(_call)
         try:
             return ray.get([task.remote(job) for job in jobs])
         except ray.exceptions.RayTaskError as error:
@@ -108,10 +124,13 @@ class Session:
         with suppress(OSError):  # some sandboxes have only the default policy
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         earlier_children = set(psutil.Process().children())
-        with _stand_in_home(Path(home)), _failing_plainly():
+        gpus = [] if self.cluster.device == "cpu" else local_gpus()
+        gpus = self._cleanup.enter_context(claimed(gpus, self.cluster.workers, self.most_gpus, self._gpu_index))
+        with _stand_in_home(Path(home)), _seeing(gpus), _failing_plainly():
             ray.init(
                 "local",
                 num_cpus=cpus,
+                num_gpus=len(gpus),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 logging_level=logging.ERROR,
@@ -120,6 +139,18 @@ class Session:
             )
         self._cleanup.callback(_end_cluster, ray, set(psutil.Process().children()) - earlier_children)
         return ray
+
+
+@contextmanager
+def _seeing(gpus: list[str]) -> Iterator[None]:
+    """Ray's processes inherit it."""
+    before = os.environ.get(VISIBLE)
+    os.environ.update({VISIBLE: ",".join(gpus)} if gpus else {})
+    try:
+        yield
+    finally:
+        os.environ.pop(VISIBLE, None)
+        os.environ.update({} if before is None else {VISIBLE: before})
 
 
 @contextmanager

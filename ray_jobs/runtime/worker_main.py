@@ -32,7 +32,7 @@ class OwnRendezvousConfig(BackendConfig):
 def run_worker(job: dict[str, Any]) -> None:
     reporter = Reporter(job["mailbox"], ray.train.get_context().get_world_rank())
     try:
-        _train(job["plan"], job["deepspeed"], job["resources"], reporter)
+        _train(job["plan"], job["deepspeed"], job["resources"], job["checking"], reporter)
     except (UserError, RunError) as error:
         reporter.pulse.error = error
         raise
@@ -53,12 +53,13 @@ def _has_memory_left() -> bool:
     return True
 
 
-def _train(plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], reporter: Reporter) -> None:
+def _train(plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], checking: bool, reporter: Reporter) -> None:
     os.environ["DS_ACCELERATOR"] = "cuda" if "GPU" in resources else "cpu"  # read when DeepSpeed is imported
     # Imported here, so that the driver and Ray Train's controller never load them.
     import torch
 
     from m2scale.parallel.team import Team
+    from m2scale.training.checks import run_checks
     from m2scale.training.loop import train
     from m2scale.training.worker import Worker
 
@@ -79,5 +80,9 @@ def _train(plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, 
     )
     team = Team(store, rank, size, device, timeout)
     reporter.count_meetings = lambda: team.meetings
-    train(Worker(plan, deepspeed_settings, team, ray.get_runtime_context().get_node_id()), reporter)
+    node = ray.get_runtime_context().get_node_id()
+    if checking:
+        run_checks(plan, deepspeed_settings, team, node, reporter)
+    else:
+        train(Worker(plan, deepspeed_settings, team, node), reporter)
     team.gather(None)  # nobody leaves while worker 0 is still publishing

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from data_tools.prepare.pipeline import Preparation
 from m2scale import storage
@@ -17,16 +17,19 @@ from m2scale.config import Config
 from m2scale.errors import RunError, UserError
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
-from m2scale.training.events import Event
+from m2scale.training.events import Event, Started
 from m2scale.training.journal import read_journal
 from ray_jobs.runtime import cluster_address
 from ray_jobs.runtime.preflight import check_nodes
-from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
+from ray_jobs.runtime.resources import Reinforcements, require_local_gpus, wait_for_workers, worker_resources
 from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
 from ray_jobs.workflows.job import run_dir_job
 from ray_jobs.workflows.prepare import run_preparation
 from ray_jobs.workflows.run_log import RunLog
+
+if TYPE_CHECKING:
+    from ray_jobs.runtime.blame import Fault
 
 log = logging.getLogger(__name__)
 
@@ -86,26 +89,49 @@ def _is_complete(progress: Progress, config: Config, model: str) -> bool:
 def _run_attempts(
     session: Session, plan: Plan, settings: dict[str, Any], run_log: RunLog, stopping: Callable[[], bool]
 ) -> None:
-    session.start()
-    from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
-
-    resources, limit = worker_resources(session), plan.config.cluster.max_restarts
+    resources, limit, restarts = worker_resources(session), plan.config.cluster.max_restarts, 0
     errors = Counter[tuple[str, int]]()  # by text and by the checkpoint that the attempt had reached
-    for restart in range(1, limit + 2):
-        workers = wait_for_workers(session, resources, stopping)
-        if stopping():
-            return
+    while (workers := wait_for_workers(session, resources, stopping)) and not stopping():
         if workers < plan.config.cluster.workers:
             log.warning("The cluster has room for only %d workers, so the modules are placed on those.", workers)
         log.info("Starting %d workers.", workers)
-        fault = Attempt(plan, settings, resources, workers).run(run_log.on_event, stopping)
-        run_log.catch_up()
-        if fault is None or stopping():
+        missing = Reinforcements(session, resources, plan.config.cluster.workers - workers)
+        fault = _attempt(plan, settings, resources, workers, run_log, stopping, missing)
+        newest = Checkpoints(plan.config.run_dir).newest()
+        progress = newest.progress if newest else Progress()
+        if stopping() or (fault is None and (progress.is_finished(plan.config) or not missing.have_come())):
             return
-        reached = max(Checkpoints(plan.config.run_dir).steps(), default=0)
-        errors[fault.error, reached] += 1
-        if fault.error and errors[fault.error, reached] == _SAME_ERRORS:
+        if fault is None:
+            log.info("The cluster has room for more workers, so the run goes on with them from step %d.", progress.step)
+            continue
+        errors[fault.error, progress.step] += 1
+        if fault.error and errors[fault.error, progress.step] == _SAME_ERRORS:
             raise RunError(f"The same error came {_SAME_ERRORS} times, so no restart will mend it: {fault.text}.")
-        if restart > limit:
+        if (restarts := restarts + 1) > limit:
             raise RunError(f"No restart is left (cluster.max_restarts is {limit}): {fault.text}.")
-        log.warning("Restarting from the last checkpoint (%d of %d): %s.", restart, limit, fault.text)
+        log.warning("Restarting from the last checkpoint (%d of %d): %s.", restarts, limit, fault.text)
+
+
+def _attempt(
+    plan: Plan,
+    settings: dict[str, Any],
+    resources: dict[str, float],
+    workers: int,
+    run_log: RunLog,
+    stopping: Callable[[], bool],
+    missing: Reinforcements,
+) -> "Fault | None":
+    """It also ends, with a checkpoint, when the missing workers could join."""
+    from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
+
+    def on_event(event: Event) -> None:
+        run_log.on_event(event)
+        if isinstance(event, Started):
+            missing.ask()
+
+    try:
+        fault = Attempt(plan, settings, resources, workers).run(on_event, lambda: stopping() or missing.have_come())
+    finally:
+        missing.release()
+    run_log.catch_up()
+    return fault

@@ -87,7 +87,9 @@ def starting_weights(worker):
     from m2scale.training.resume import resume
 
     resume(worker, Recorder())
-    return {str(key): worker.weights(key) for engine in worker.engines for key in engine.keys}, worker.manifest.vocabulary("qac").spellings
+    return {
+        str(key): worker.weights(key) for engine in worker.engines for key in engine.keys
+    }, worker.manifest.vocabulary("qac").spellings
 
 
 def test_a_new_language_can_start_from_a_related_one(model, tmp_path):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from m2scale import Translator, UserError
+from m2scale import Translator, UserError, storage
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_run_config
 from m2scale.training.events import Record
 from tests.support.corpora import stored_texts
-from tests.support.runs import make_plan, train_plainly
+from tests.support.runs import SMALL, make_plan, train_plainly, write_config
 
 STORED = Path(__file__).with_name("format-1-kinds")
 EXPECTED = json.loads((STORED / "translations.json").read_text())
@@ -79,3 +79,21 @@ def test_the_logged_mlflow_model_predicts(tmp_path, first):
     translations, code = json.loads(subprocess.check_output(command, cwd=tmp_path))
     assert translations == EXPECTED["run"]["translations"]
     assert code.startswith(str(tmp_path)) == (not first)  # a fresh process runs the code that was logged with it
+
+
+def test_a_run_goes_on_with_the_rows_that_its_first_readers_made(tmp_path, monkeypatch):
+    """Format 1 kept a spreadsheet's quotes, and noted its rows under a file's size and time of modification."""
+    rows = zip(*((STORED / f"text/valid.{code}").read_text().splitlines() for code in ("en", "qaa")), strict=True)
+    (file := tmp_path / "a.tsv").write_text("".join(f'"{en} ""a"""\t{qaa}\n' for en, qaa in rows))
+    settings = SMALL | {"data": {"train": [{"file": "a.tsv", "languages": ["en", "qaa"]}]}}
+    config = load_run_config(write_config(tmp_path, settings))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("data_tools.corpora.tsv._unquoted", str)
+        train_plainly(config)
+    (note,) = (tmp_path / "run/data/done").glob("split_source-*")
+    source = {"format": "tsv", "files": [str(file)], "languages": ["en", "qaa"], "lines": ":", "encoding": "utf-8"}
+    arguments = json.dumps([1, [source, [f"{file.stat().st_size} {file.stat().st_mtime_ns}"]]], separators=",:")
+    note.rename(note.with_name(f"split_source-{storage.digest(arguments.encode())}.json"))
+    assert stored_texts(make_plan(config).manifest, "en:qaa", "en")[0].endswith('""a"""')
+    new = load_run_config(str(tmp_path / "config.yaml"), [f"run_dir={tmp_path}/new", f"data.prepared={tmp_path}/run/data"])
+    assert stored_texts(make_plan(new).manifest, "en:qaa", "en")[0].endswith(' "a"')

@@ -19,9 +19,9 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
 from m2scale.inference.loaded import LoadedModel
-from m2scale.inference.translator import Translation, _best_joined
 from m2scale.kernels import compiler, int8
 from m2scale.search.beam import Search
+from m2scale.text.pipeline import Translation, best_joined
 from tests.support import reference
 
 TEXT = generate(40, seed=99)
@@ -199,11 +199,11 @@ def test_a_pipe_is_answered_line_by_line_without_the_training_stack(model):
 @given(st.lists(st.lists(st.integers(-9, 0), min_size=1, max_size=3), min_size=2, max_size=4), st.integers(1, 4))
 def test_the_best_ways_to_join_sentences_are_the_best_of_all(scores, count):
     sentences = [[Translation(str(score), score) for score in sorted(own, reverse=True)] for own in scores]
-    joined = _best_joined(sentences, count)
+    joined = best_joined(sentences, count)
     assert [each.score for each in joined] == sorted(map(sum, product(*scores)), reverse=True)[:count]
     assert all(sum(map(int, each.text.split())) == each.score for each in joined)
 
 
 def test_joining_takes_a_line_of_very_many_sentences():
-    (joined,) = _best_joined([[Translation("a", -1.0)]] * 300_000, 1)
+    (joined,) = best_joined([[Translation("a", -1.0)]] * 300_000, 1)
     assert joined == (" ".join("a" * 300_000), -300_000)

@@ -1,12 +1,12 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from m2scale.inference.glossary import Glossary
 
 from m2scale import Translator
 from m2scale.cli.streams import read_glossary
 from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
-from m2scale.inference.glossary import Glossary
 from tests.unit.test_decoding import LINES
 
 

@@ -181,11 +181,23 @@ def test_a_file_in_the_wrong_form_is_refused(tmp_path, name, text, message):
 def test_formats_that_name_their_languages(tmp_path, name, languages):
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in RECORDS))
     parquet.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "a.parquet")
-    marked = '<bpt i="1">&lt;i&gt;</bpt><hi>Snow</hi><ept i="1">&lt;/i&gt;</ept> fell<ph>{1}</ph> on the café.'
+    marked = '<bpt i="1">&lt;i&gt;</bpt><hi>Snow</hi><ept i="1">&lt;/i&gt;</ept> fe<ph>&lt;wbr/&gt;</ph>ll on the café.'
     units = [(marked, PAIRS[0][1]), *((escape(en), escape(de)) for en, de in PAIRS[1:])]
     prologue = '<?xml version="1.0" encoding="UTF-16"?><!DOCTYPE tmx SYSTEM "tmx14.dtd">'
     (tmp_path / "a.tmx").write_bytes(tmx(units, prologue).encode("utf-16"))
     assert stored_pairs(tmp_path, {"file": name, "languages": languages}) == PAIRS
+
+
+def test_a_tmx_keeps_its_placeholders(tmp_path):
+    en, de = '<ph>%s</ph> put <ph x="7">&lt;img/&gt;</ph> in <ph x="9"/>.', 'In <ph x="9"/> legte <ph>%s</ph> <ph x="7"/>.'
+    (tmp_path / "a.tmx").write_text(tmx([(en, de)]))
+    assert stored_pairs(tmp_path, {"file": "a.tmx"}) == [("%s put {0} in {1}.", "In {1} legte %s {0}.")]
+
+
+def test_a_spreadsheets_doubled_quotes_are_single_and_a_writers_quotes_stay(tmp_path):
+    (tmp_path / "a.tsv").write_text('"He said ""no""."\tEr sagte nein.\n"Yes."\tJa.\n"A" or "B"\tA oder B\n')
+    pairs = stored_pairs(tmp_path, {"file": "a.tsv", "languages": ["en", "de"]})
+    assert [en for en, _ in pairs] == ['He said "no".', '"Yes."', '"A" or "B"']
 
 
 def test_tmx_never_resolves_an_entity(tmp_path):

@@ -87,7 +87,9 @@ class _AddNorm(Function):
         given = grad.contiguous(), *ctx.saved_tensors, groups.of_block if groups else None
         results = grad_x, grad_residual, partial
         launch(programs.add_norm_backward, (len(partial),), *given, *results, *grad.shape, *ctx.mask, **ctx.constants)
-        shifts, weights, biases = (groups.membership @ partial if groups else partial.sum(0)).to(grad.dtype).chunk(3, -1)
+        shifts, weights, biases = (
+            (groups.membership @ partial if groups else partial.sum(0)).to(grad.dtype).chunk(3, -1)
+        )
         return grad_x, shifts if groups else None, grad_residual, weights, biases, None, None
 
 

@@ -5,8 +5,7 @@ They sum in fp32, and use no atomics, so their results repeat. Parameters' gradi
 
 import triton
 import triton.language as tl
-
-Pointer = tl.tensor
+from triton.language import tensor as Pointer
 
 
 @triton.jit(do_not_specialize=["rows", "seed"])

@@ -70,10 +70,10 @@ def fault_of(name: str, device: torch.device, dtype: torch.dtype) -> str:
         with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
             ours = _outcome(name, _kernel(name), device, dtype, dtype)
             theirs = _outcome(name, getattr(portable, name), device, dtype, torch.float32)
-            error = float(torch.stack([(a - b).norm() / b.norm() for a, b in zip(ours, theirs, strict=True)]).max())
+            gap = float(torch.stack([(a - b).norm() / b.norm() for a, b in zip(ours, theirs, strict=True)]).max())
     except Exception as error:  # a compiler, a driver or a missing library may raise anything
         return f"failed ({brief(error)})"
-    return "" if error < _TOLERANCES[dtype] else f"differs from its twin by {error:.1%}"
+    return "" if gap < _TOLERANCES[dtype] else f"differs from its twin by {gap:.1%}"
 
 
 def _kernel(name: str) -> Kernel:

@@ -12,8 +12,8 @@ from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import UserError
 from m2scale.kernels.int8 import Int8Linear
-from m2scale.kernels.linear import FixedLinear
 from m2scale.kernels.layout import to_device
+from m2scale.kernels.linear import FixedLinear
 from m2scale.kernels.vocabulary import projected_loss
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
@@ -39,6 +39,7 @@ class Taught(NamedTuple):
     total: Tensor  # []: the weighted sum to learn from
     losses: Tensor  # [sentences]: each one's own loss, with no weight and no gradient
     states: Packed  # the last layer's output
+    token_losses: Tensor  # [rows]: the loss of each of those states
 
 
 def taught(output: Packed, labels: np.ndarray, projection: Tensor, weights: np.ndarray, smoothing: float) -> Taught:
@@ -46,8 +47,10 @@ def taught(output: Packed, labels: np.ndarray, projection: Tensor, weights: np.n
     layout, device = output.layout, output.states.device
     filler = 0, len(output.states) - layout.tokens
     scales = to_device(np.pad(weights, filler).astype(np.float32), device)
-    total, losses = projected_loss(output.states, projection, to_device(np.pad(labels, filler), device), scales, smoothing)
-    return Taught(total, layout.sums(losses), output)
+    total, losses = projected_loss(
+        output.states, projection, to_device(np.pad(labels, filler), device), scales, smoothing
+    )
+    return Taught(total, layout.sums(losses), output, losses)
 
 
 class Decoder(nn.Module, ABC):

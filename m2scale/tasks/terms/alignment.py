@@ -66,7 +66,9 @@ class _Blocks(NamedTuple):
         from m2scale.kernels.layout import to_device
 
         layout, device = memory.layout, memory.states.device
-        starts, lengths = (np.pad(x, (0, shape[0] * shape[1] - len(x))).reshape(*shape, 1) for x in (layout.starts, layout.lengths))
+        starts, lengths = (
+            np.pad(x, (0, shape[0] * shape[1] - len(x))).reshape(*shape, 1) for x in (layout.starts, layout.lengths)
+        )
         columns = np.arange(lengths.max())
         real = columns < lengths
         rows = to_device((starts + columns * real).ravel(), device)

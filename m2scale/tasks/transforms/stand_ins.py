@@ -38,7 +38,7 @@ class StandIns(Transform):
                 if (other := lexicon.get(word, word)) in their_words[row]
             }
             pairs += [(linked[p], p) for p in sorted(linked, key=lambda _: random.random())[:_MOST_WORDS]]
-            first = random.integers(len(STAND_INS))
+            first = int(random.integers(len(STAND_INS)))
             for side, places in enumerate(zip(*sorted(pairs), strict=True)):
                 rows[side][row] = vocabularies[side].encode(_with_stand_ins(texts[side][row], places, first))
         return replace(batch, source=Sentences.of(rows[0]), target=Sentences.of(rows[1]))
@@ -47,7 +47,9 @@ class StandIns(Transform):
 def _places(text: str) -> tuple[Places, Places]:
     """Of its protected spans, and of its other words."""
     spans = [(span.text, (span.start, span.end)) for span in find_spans(text)]
-    words = [(m[0], m.span()) for m in _WORD.finditer(text) if not any(a < m.end() and m.start() < b for _, (a, b) in spans)]
+    words = [
+        (m[0], m.span()) for m in _WORD.finditer(text) if not any(a < m.end() and m.start() < b for _, (a, b) in spans)
+    ]
     counts = Counter(found for found, _ in spans + words)
     return {s: place for s, place in spans if counts[s] == 1}, {w: place for w, place in words if counts[w] == 1}
 

@@ -32,7 +32,9 @@ class Typos(Transform):
         words = ["".join(vocabulary.spellings[t] for t in tokens[a:b])[1:] for a, b in zip(starts, ends, strict=True)]
         long = np.flatnonzero([len(word) >= SHORTEST_WORD for word in words])
         letters = "".join(words).lower()
-        slips = [misspelt(words[n], letters, draws) for n, draws in zip(long, random.random((len(long), 3)), strict=True)]
+        slips = [
+            misspelt(words[n], letters, draws) for n, draws in zip(long, random.random((len(long), 3)), strict=True)
+        ]
         new = [[piece + SPECIAL_TOKENS for piece in pieces] for pieces in vocabulary.piece_ids(slips)]
         return text.spliced(starts[long], ends[long], new)
 

@@ -1,0 +1,60 @@
+"""A sentence in capitals or in Title Case is given to a model as it would usually be written.
+
+The vocabulary knows how that is: the usual form of a word takes the fewest and the commonest pieces.
+"""
+
+from typing import Literal
+
+import regex
+
+from m2scale.data.vocabulary import Vocabulary
+
+Case = Literal["capitals", "title"]
+
+_WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
+_OPENING_WORD = regex.compile(r"(?<![\p{L}\p{M}'’-])\p{L}[\p{L}\p{M}]*")
+_CHUNK = regex.compile(r"\S+")
+_FEWEST_IN_A_TITLE = 3
+_LOW_IN_TITLES = set("a an and as at but by for from in into nor of on or the to with".split())  # noqa: SIM905
+_LONGEST_CHUNK = 100
+
+
+def case_of(text: str) -> Case | None:
+    if text.replace("ß", "").isupper():
+        return "capitals" if sum(map(str.isupper, text)) > 1 else None
+    words = [word for word in _OPENING_WORD.findall(text) if word not in _LOW_IN_TITLES]
+    return "title" if len(words) >= _FEWEST_IN_A_TITLE and all(word[0].isupper() for word in words) else None
+
+
+def usual_case(text: str, case: Case, vocabulary: Vocabulary, opens_sentence: bool) -> str:
+    def cost(candidate: str) -> tuple[int, int]:
+        tokens = vocabulary.encode(candidate)
+        return len(tokens), sum(tokens)
+
+    def respelt(chunk: regex.Match[str]) -> str:
+        done, place = "", 0
+        for word in _WORD.finditer(chunk[0][:_LONGEST_CHUNK]):
+            done, place = done + chunk[0][place : word.start()], word.end()
+            done = min((done + form for form in _forms(word[0], case)), key=cost)
+        return done + chunk[0][place:]
+
+    text = _CHUNK.sub(respelt, text)
+    if opens_sentence and (first := _WORD.search(text)) and _knows(first[0][0].upper(), vocabulary):
+        return text[: first.start()] + first[0][0].upper() + text[first.start() + 1 :]
+    return text
+
+
+def in_capitals(text: str) -> str:
+    return text.replace("ß", "ẞ").upper()  # SS would be another word, as in Maße and Masse
+
+
+def _forms(word: str, case: Case) -> list[str]:
+    if case == "title" and not word.istitle():
+        return [word]
+    lows = dict.fromkeys([word.lower(), word.lower().replace("ss", "ß") if case == "capitals" else word.lower()])
+    return [*lows, *(low.capitalize() for low in lows), word]
+
+
+def _knows(letter: str, vocabulary: Vocabulary) -> bool:
+    """Text in lower case leaves a vocabulary with no capitals."""
+    return bool(vocabulary.lettered[vocabulary.encode(letter)].all())

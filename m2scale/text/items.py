@@ -1,0 +1,107 @@
+"""A line as a row of items: text to translate, and what must be kept."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import regex
+
+from m2scale.text.spans import find_spans, has_letters
+
+if TYPE_CHECKING:
+    from m2scale.text.glossary import Glossary
+
+MAX_NESTING = 100  # deeper tags are kept one by one, and not as pairs
+OWN_TAG = "\ufdd0"  # starts the name of a tag that a file format has put in place of its own. It is no character.
+VERBATIM = {"code", "kbd", "samp", "var", "tt", "script", "style"}
+
+_TAG = re.compile(rf"""<(/?)([A-Za-z{OWN_TAG}][\w:.-]{{0,50}})(?:\s(?:[^<>"]|"[^"]{{0,2000}}"){{0,2000}}?)?(/?)>""")
+_JOINING = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"  # here a zero-width space parts words
+_INVISIBLE = regex.compile(
+    r"[\0-\x08\x0e-\x1b\x7f\xad\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+    rf"|(?<![{_JOINING}])\u200b|(?<![^\p{{Latin}}\p{{Greek}}\p{{Cyrillic}}\s])[\u200c\u200d]+"
+)
+_BREAKS = re.compile(r"[\t-\r\x1c-\x1f\x85\u2028\u2029]")
+
+Role = Literal["text", "term", "number", "address", "placeholder", "emoji", "tag", "open", "close"]
+OPAQUE = ("address", "placeholder", "emoji", "tag")  # a model never sees their text
+
+
+class Item(NamedTuple):
+    role: Role
+    text: str
+    wanted: str = ""  # what the translation must hold for it
+
+
+def clean(line: str) -> str:
+    """On one line, and without the characters that no reader sees."""
+    return (line if line.isprintable() else _INVISIBLE.sub("", _BREAKS.sub(" ", line))).strip()
+
+
+def is_translatable(items: list[Item]) -> bool:
+    return any(item.role == "term" or (item.role == "text" and has_letters(item.text)) for item in items)
+
+
+def items_of(line: str, glossary: "Glossary | None" = None) -> list[Item]:
+    """Of a clean line. Its opens and closes are well nested; any other tag stands for itself."""
+    items: list[Item] = []
+    for part in _tagged(line):
+        for item in _within(part.text, glossary) if part.role == "text" else [part]:
+            if (
+                items
+                and item.role in OPAQUE
+                and items[-1].role in OPAQUE
+                and "address" not in (item.role, items[-1].role)
+            ):
+                items[-1] = items[-1]._replace(text=items[-1].text + item.text, wanted=items[-1].wanted + item.wanted)
+            else:
+                items.append(item)
+    return items
+
+
+def _tagged(line: str) -> Iterator[Item]:
+    tags = list(_TAG.finditer(line)) if "<" in line else []
+    partners, place = _partners(tags), 0
+    for number, tag in enumerate(tags):
+        if tag.start() < place:
+            continue
+        yield Item("text", line[place : tag.start()])
+        partner, place = tags[partners.get(number, number)], tag.end()
+        if partner is tag or (not tag[1] and (tag[2].lower() in VERBATIM or not line[place : partner.start()].strip())):
+            place = partner.end()
+            yield Item("tag", *[line[tag.start() : place]] * 2)
+        else:
+            yield Item("close" if tag[1] else "open", "", tag[0])
+    yield Item("text", line[place:])
+
+
+def _partners(tags: list[re.Match[str]]) -> dict[int, int]:
+    """Each closing tag takes the nearest open one of its name. Those between, such as a <br>, stay single."""
+    partners, opened = dict[int, int](), list[int]()
+    for number, tag in enumerate(tags):
+        if not (tag[1] or tag[3]) and len(opened) < MAX_NESTING and tag[2].lower() not in ("br", "img", "hr", "wbr"):
+            opened.append(number)
+        elif tag[1] and (own := [n for n, other in enumerate(opened) if tags[other][2].lower() == tag[2].lower()]):
+            partners |= {number: opened[own[-1]], opened[own[-1]]: number}
+            del opened[own[-1] :]
+    return partners
+
+
+def _within(text: str, glossary: "Glossary | None") -> Iterator[Item]:
+    """A term may hold a whole span, as Windows 10 does. No term is found inside a span."""
+    found = [(span.start, span.end, Item(span.kind, span.text, span.text)) for span in find_spans(text)]
+    if glossary:
+        inside = {place for start, end, _ in found for place in range(start + 1, end)}
+        found[:0] = [(a, b, Item("term", text[a:b], term)) for a, b, term in glossary.find(text, inside)]
+    place = 0
+    for start, end, item in sorted(found, key=lambda each: each[0]):
+        if start >= place:
+            yield from _plain(text[place:start])
+            yield item
+            place = end
+    yield from _plain(text[place:])
+
+
+def _plain(text: str) -> list[Item]:
+    return [Item("text", unicodedata.normalize("NFC", text))] if text else []

@@ -1,0 +1,54 @@
+"""Where a line may be cut, and how its translations are joined."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import regex
+import sentencex
+
+from m2scale.data.vocabulary import Vocabulary
+from m2scale.languages.codes import plain_language
+
+# These write ordinals as 2., so there a short number and a stop end no sentence.
+_DOTTED_ORDINALS = set("bs cs da de et eu fi fo hr hu is lb lv nn no pl sk sl sr tr".split())  # noqa: SIM905
+_INITIAL = regex.compile(r"(?<![\p{L}\p{N}'’°])\p{Lu}\.\s*$")
+_ORDINAL = re.compile(r"(?<![\w.,:])\d{1,3}\.\s*$")
+_LIST_NUMBER = re.compile(r"\s*\d{1,3}\.\s*")
+_CLOSERS = "”’\"')"
+
+
+def sentence_cuts(text: str, language: str) -> Iterator[int]:
+    """Where each sentence but the first starts."""
+    code, start, end = plain_language(language), 0, 0
+    for sentence in sentencex.segment(code, text):
+        found = text.find(sentence.strip(), end)
+        if found < 0 or not sentence.strip():
+            continue
+        before = text[max(start, found - 12) : found]
+        unfinished = _INITIAL.search(before) or (code in _DOTTED_ORDINALS and _ORDINAL.search(before))
+        if end and not (unfinished or _LIST_NUMBER.fullmatch(text, start, found)):
+            yield (start := found)
+        end = found + len(sentence.strip())
+
+
+def word_cuts(text: str, vocabulary: Vocabulary, limit: int) -> Iterator[int]:
+    """Cuts that leave at most `limit` tokens together, between words where there are any."""
+    tokens, first = vocabulary.encode(text), 0
+    token_ends = vocabulary.ink[tokens].cumsum()
+    character_ends = np.cumsum([0 if character.isspace() else len(character.encode()) for character in text])
+    while len(tokens) - first > limit:
+        ends = range(first + limit, first + limit // 2, -1)
+        first = next((end for end in ends if vocabulary.word_starts[tokens[end]]), first + limit)
+        yield int(np.searchsorted(character_ends, token_ends[first - 1], side="right"))
+
+
+def join_translations(texts: Iterable[str]) -> str:
+    """With spaces, except after the full-width stops of Chinese and Japanese."""
+    return "".join(text if _ends_with_wide_stop(text) else f"{text} " for text in texts if text).rstrip()
+
+
+def _ends_with_wide_stop(text: str) -> bool:
+    last = (text.rstrip(_CLOSERS) or text)[-1]
+    return unicodedata.east_asian_width(last) in "WF" and unicodedata.category(last).startswith("P")

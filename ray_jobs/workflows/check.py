@@ -1,0 +1,83 @@
+"""Tries everything that a config's training needs, where it would run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from data_tools.prepare.pipeline import Preparation
+from m2scale import storage
+from m2scale.config import Config
+from m2scale.data.prepared import Manifest
+from m2scale.errors import UserError
+from m2scale.parallel.plan import Plan
+from m2scale.parallel.presets import deepspeed_settings
+from m2scale.storage.ownership import record, require_ours
+from m2scale.training.events import Event, Finding
+from ray_jobs.runtime.preflight import check_nodes, require_lasting, require_visible
+from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
+from ray_jobs.workflows.job import Job, run_dir_job
+from ray_jobs.workflows.prepare import run_preparation
+
+_SAMPLED_ROWS = 20_000
+
+
+def check_job(config: Config, show: Callable[[Finding], None]) -> dict[str, Any]:
+    """It works in RUN_DIR/check, and removes that."""
+    findings, folder = list[Finding](), storage.join(config.run_dir, "check")
+
+    def note(event: Event) -> None:
+        if isinstance(event, Finding):
+            findings.append(event)
+            show(event)
+
+    require_lasting({"run_dir": folder})
+    preparation, manifest = Preparation(config), Manifest.load(config.run_dir)
+    record(config.run_dir, require_ours(config.run_dir, ["check"]))
+    with run_dir_job(trial := _trial_config(config, folder)) as job:
+        try:
+            if job.session.is_private:
+                require_local_gpus(config.cluster)
+            note(_tried("storage", "every node reads and writes run_dir", lambda: check_nodes(job.session, trial)))
+            note(_tried("mlflow", "every node writes to MLflow", lambda: _write_to_mlflow(job, trial)))
+            if findings[0].passed:
+                if not (manifest and manifest.was_made_for(config, preparation.coverage)):
+                    manifest, _ = run_preparation(Preparation(trial), job)
+                _run_workers(job, Plan(trial, manifest.coverage, manifest), note)
+        finally:
+            storage.remove(storage.join(folder, "data"))
+    storage.remove(folder)
+    figures = {name: value for finding in findings for name, value in finding.figures.items()}
+    checks = {finding.name: {"passed": finding.passed, "text": finding.text} for finding in findings}
+    return {"passed": all(finding.passed for finding in findings), "checks": checks, **figures}
+
+
+def _trial_config(config: Config, folder: str) -> Config:
+    settings = config.model_dump() | {"run_dir": folder}
+    settings["data"] |= {"prepared": None, "valid": [], "test": []}
+    for corpus in settings["data"]["train"]:
+        start, stop, step = [*corpus["lines"].split(":"), ""][:3]
+        last = int(start or 0) + _SAMPLED_ROWS * int(step or 1)
+        corpus["lines"] = f"{start}:{min(last, int(stop or last))}:{step}"
+    settings["tracking"] |= {"experiment": "m2scale-check", "name": storage.file_name(config.run_dir)}
+    return Config.model_validate(settings)
+
+
+def _tried(name: str, success: str, trial: Callable[[], None]) -> Finding:
+    try:
+        trial()
+    except UserError as error:
+        return Finding(name, False, str(error))
+    return Finding(name, True, success)
+
+
+def _write_to_mlflow(job: Job, trial: Config) -> None:
+    tracker = job.open_run(trial.tracking, resuming=False)
+    require_visible(job.session, {}, (tracker.uri, tracker.run_id))
+
+
+def _run_workers(job: Job, plan: Plan, note: Callable[[Event], None]) -> None:
+    from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
+
+    resources = worker_resources(job.session)
+    workers = wait_for_workers(job.session, resources, lambda: False)
+    if fault := Attempt(plan, deepspeed_settings(plan.config), resources, workers, checking=True).run(note, lambda: False):
+        note(Finding("run", False, fault.text))
