@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib.util import find_spec
 from typing import Any
 
 _PASSWORD = re.compile(r"(://[^\s/:@]*:)\S*@")
@@ -55,3 +56,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def listing(names: Sequence[str], limit: int = 10) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if missing := [name for name in modules if not find_spec(name)]:
+        raise UserError(f"{purpose} needs {missing[0]}. In m2scale's folder, run: pip install '.[{extra}]'")

@@ -23,6 +23,15 @@ def model(tmp_path_factory):
     return f"{config.run_dir}/model"
 
 
+@pytest.fixture(scope="session")
+def fluent_model(tmp_path_factory):
+    """One that translates the same languages mostly right."""
+    settings = ["train.steps=350", "train.batch_tokens=300", "train.schedule=linear", "train.warmup_steps=30"]
+    config = make_config(tmp_path_factory.mktemp("fluent"), *settings, "model={width: 64, dropout: 0}")
+    train_plainly(config)
+    return f"{config.run_dir}/model"
+
+
 @pytest.fixture
 def cli(capsysbinary):
     """Runs a command in this process, and returns its exit status, stdout and stderr."""

@@ -38,6 +38,8 @@ def coverage_of(config: Config, training: list[Listed]) -> Coverage:
     if not real:
         raise UserError("data.train has only synthetic data, on which a model forgets. Add the real corpora too.")
     coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted(Direction(*pair) for pair in synthetic))
+    if config.model.pack and (new := set(coverage.languages) - set(config.model.pack.base_tokens)):
+        raise UserError(f"data.train has {min(new)}, which the model lacks. Add it first, with add-language.")
     named = {"vocab.models": list(config.vocab.models)}
     if not config.train.init_from:  # a starting model's groups can have more languages than this run
         named["model.groups"] = [code for group in config.model.groups.values() for code in group.languages]

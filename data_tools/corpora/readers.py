@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from data_tools.corpora.lines import MAX_LINE_CHARACTERS, read_lines
+from data_tools.corpora.lines import read_lines
 from data_tools.corpora.rows import EXPECTED, PEEKED_ROWS, Row, missing_language, unless_mostly_malformed
 from data_tools.corpora.sources import Source
 from data_tools.corpora.tmx import read_units
@@ -20,6 +20,7 @@ from m2scale import storage
 from m2scale.data.prepared import read_hashed_table
 from m2scale.errors import UserError
 from m2scale.languages.codes import find_code, is_language, looks_like_code, plain_codes
+from m2scale.text.lines import MAX_LINE_CHARACTERS
 
 _IDENTIFIER = re.compile(r"[!-~]*\d[!-~]*")
 

@@ -12,6 +12,8 @@ from m2scale.languages.direction import Direction
 
 FORMAT = 1
 INDEX = "synthetic.json"
+AS_CORPUS = "pairs.parquet"  # a column for each language, and no other
+EXPORTS = ("tsv", "parquet", AS_CORPUS)
 SCHEMA = pa.schema(
     [
         ("source", pa.string()),
@@ -36,16 +38,21 @@ def read_index(folder: str) -> dict[Direction, tuple[str, ...]]:
     }
 
 
-def export(folder: str, file_format: str) -> None:
-    """One file for each direction beside the shards: TSV with a header of languages, or Parquet with every column."""
-    for (source, target), files in read_index(folder).items():
-        with storage.open_write(storage.join(folder, f"{source}.{target}.{file_format}")) as file:
+def export_name(pair: Direction, kind: str) -> str:
+    return f"{pair.source}.{pair.target}.{kind}"
+
+
+def export(folder: str, kind: str) -> None:
+    """One file for each direction, beside the shards."""
+    for pair, files in read_index(folder).items():
+        with storage.open_write(storage.join(folder, export_name(pair, kind))) as file:
             tables: Iterable[Any] = map(read_hashed_table, files)
-            if file_format == "parquet":
-                with parquet.ParquetWriter(file, SCHEMA) as writer:
-                    for table in tables:
-                        writer.write_table(table)
-            else:
-                file.write(f"{source}\t{target}\n".encode())
+            if kind == "tsv":
+                file.write(f"{pair.source}\t{pair.target}\n".encode())
                 for table in tables:  # the text is normalised, so it has no tab or line break
                     file.writelines(f"{row['source']}\t{row['target']}\n".encode() for row in table.to_pylist())
+                continue
+            schema = pa.schema([(code, pa.string()) for code in pair]) if kind == AS_CORPUS else SCHEMA
+            with parquet.ParquetWriter(file, schema) as writer:
+                for table in tables:
+                    writer.write_table(pa.table(table.columns[: len(schema)], schema=schema))

@@ -10,8 +10,9 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
-from data_tools.corpora.lines import MAX_LINE_CHARACTERS, open_bytes
+from data_tools.corpora.lines import open_bytes
 from m2scale.errors import UserError
+from m2scale.text.lines import MAX_LINE_CHARACTERS
 from m2scale.text.spans import find_spans
 
 MAX_UNIT_BYTES = 8 * MAX_LINE_CHARACTERS

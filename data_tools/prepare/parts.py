@@ -39,7 +39,10 @@ def split_source(store: Store, source: Source, stamps: list[str], part_rows: int
 def first_release_split(store: Store, source: Source, stamps: list[str | None]) -> Result | None:
     """The rows that the readers of format 1 made of these very files. A run that began with them goes on with them."""
     described = {key: value for key, value in asdict(source).items() if key != "columns"}
-    earlier = [stamp if storage.is_remote(file) else (stamp or "").rpartition(" ")[0] for file, stamp in zip(source.files, stamps, strict=True)]
+    earlier = [
+        stamp if storage.is_remote(file) else (stamp or "").rpartition(" ")[0]
+        for file, stamp in zip(source.files, stamps, strict=True)
+    ]
     return store.recall(split_source, (described, earlier))
 
 

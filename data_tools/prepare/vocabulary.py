@@ -7,12 +7,14 @@ import numpy as np
 import sentencepiece
 
 from data_tools.prepare.cleaning import Verdict
+from data_tools.prepare.more_pieces import with_more_pieces
 from data_tools.prepare.parts import text_column
 from data_tools.prepare.store import Result, Store
 from m2scale import storage
 from m2scale.config import schema
 from m2scale.data.order import scramble
 from m2scale.data.vocabulary import SPECIAL_TOKENS, Vocabulary, normalize
+from m2scale.data.word_list import word_list_field
 from m2scale.errors import UserError
 
 _FIXED_PIECES = SPECIAL_TOKENS + 256 + 2  # with the bytes, <unk> and the word mark
@@ -22,9 +24,9 @@ Text = tuple[str, str, str, list[str]]  # a part, a language, its measures there
 
 
 def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab) -> Result:
-    model = io.BytesIO()
+    model, sample = io.BytesIO(), _sample(store, texts, settings)
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(_without_rare_characters(_sample(store, texts, settings), settings.size)),
+        sentence_iterator=iter(_without_rare_characters(sample, settings.size)),
         model_writer=model,
         model_type=settings.kind,
         vocab_size=settings.size - SPECIAL_TOKENS,
@@ -37,7 +39,11 @@ def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab) ->
         num_threads=1,  # the result depends on the thread count
         minloglevel=2,
     )
-    return _stored(store, model.getvalue())
+    return _stored(store, model.getvalue() + word_list_field(sample, settings.words))
+
+
+def extend_vocabulary(store: Store, file: str, texts: list[Text], settings: schema.Vocab, pieces: int) -> Result:
+    return _stored(store, with_more_pieces(store.get(file), _sample(store, texts, settings), pieces, settings.words))
 
 
 def import_vocabulary(store: Store, location: str, stamp: str | None) -> Result:

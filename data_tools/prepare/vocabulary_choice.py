@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 
 from data_tools.prepare.store import Runner, Store, run_here
-from data_tools.prepare.vocabulary import Text, import_vocabulary, train_vocabulary
+from data_tools.prepare.vocabulary import Text, extend_vocabulary, import_vocabulary, train_vocabulary
 from m2scale import storage
 from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
@@ -39,6 +39,12 @@ def choose_vocabularies(
             "The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing(small)
         )
     results += store.run(run_here, import_vocabulary, [(file, storage.stamp(file)) for file in locations.values()])
+    if (pack := config.model.pack) and pack.pieces:
+        calls = [
+            (r["files"][0], by_owner[owner], shared_settings, pack.pieces)
+            for owner, r in zip(locations, results, strict=True)
+        ]
+        results = store.run(runner, extend_vocabulary, calls)
     entries = {
         owner: VocabularyEntry(file=result["files"][0], digest=result["digest"], size=result["size"])
         for owner, result in zip([*trained, *locations], results, strict=True)
@@ -54,6 +60,10 @@ def choose_vocabularies(
     if "size" in settings.model_fields_set and not trained and set(sizes.values()) - {settings.size}:
         kept = listing([f"{code} ({size})" for code, size in sizes.items()])
         warnings.append(f"vocab.size is not used: the weights of train.init_from need their own vocabularies: {kept}.")
+    if config.domain_tags and (
+        poor := [o for o, e in entries.items() if not Vocabulary(store.get(e.file)).spells_everything]
+    ):
+        raise UserError(f"A corpus's 'domain' needs vocabularies with byte fallback, which that of {poor[0]} lacks.")
     return {code: entries[owner] for code, owner in owners.items()}
 
 
@@ -66,10 +76,10 @@ def _inherited(config: Config, languages: list[str], warnings: list[str]) -> dic
         raise UserError(
             f"vocab.models names {min(both)}, but its weights in train.init_from need their own vocabulary."
         )
-    if dropped := [code for code in base.languages if code not in languages]:
+    if base.index.packs and not config.model.pack and config.train.keep_languages:
         warnings.append(
-            f"The result will not have {listing(dropped)}, which train.init_from has and no task here uses. To keep "
-            "them, add their corpora; or, to add a language and change nothing else, use add-language."
+            f"The result will not have the domains {listing(list(base.index.packs))}, whose packs fit only the weights "
+            "of train.init_from. Extend the result to get them again."
         )
     for code in inherited:
         base.vocabulary(code)  # names a damaged file

@@ -11,11 +11,11 @@ from data_tools.prepare.measures import normalized_text
 from data_tools.prepare.parts import text_column
 from data_tools.prepare.store import Result, Store
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.pretrained import Pretrained
 from m2scale.config import schema
 from m2scale.config.schema import Filters, Generation
 from m2scale.errors import UserError
-from m2scale.inference.generate import generate
-from m2scale.inference.loaded import LoadedModel
+from m2scale.inference.generate import Writer, generate
 from m2scale.languages.direction import Direction
 from m2scale.languages.length import letters
 from m2scale.text.pipeline import Translation
@@ -38,12 +38,30 @@ class Recipe(schema.Section):
         return {pair[written]: str(pair) for pair in self.directions if pair[real] == language}
 
 
-def choose_directions(folder: ModelFolder, given: list[Direction], real: set[str], forward: bool) -> list[Direction]:
+def recipe_for(
+    model: ModelFolder | Pretrained, directions: list[Direction], forward: bool, settings: schema.Writing
+) -> Recipe:
+    """Refuses a model that cannot write all that the settings need."""
+    via = settings.generation.via
+    for real, written in (pair if forward else pair.reverse for pair in directions):
+        steps = list(pairwise(dict.fromkeys([real, via or real, written])))
+        for step in steps + [(written, real)] * (settings.filters.min_round_trip is not None):
+            model.require_direction(Direction(*step))
+    own = {name: getattr(settings, name) for name in schema.Writing.model_fields}
+    return Recipe(model=model.digest, directions=directions, forward=forward, **own)
+
+
+def choose_directions(
+    model: ModelFolder | Pretrained, given: list[Direction], real: set[str], forward: bool
+) -> list[Direction]:
     """`real` has the languages of the input files, if there are any."""
-    side, role = (0, "source") if forward else (1, "target")
-    pairs = given or [pair for pair in folder.index.coverage.zero_shot_directions() if pair[side] in real or not real]
-    for code in sorted(real.union(*pairs)):
-        folder.require_language(code)
+    (side, role), pairs = (0, "source") if forward else (1, "target"), given
+    if isinstance(model, ModelFolder):
+        pairs = given or [
+            pair for pair in model.index.coverage.zero_shot_directions() if pair[side] in real or not real
+        ]
+        for code in sorted(real):
+            model.require_language(code)
     if real and (unfed := [pair for pair in pairs if pair[side] not in real]):
         raise UserError(f"'{unfed[0]}' must be a direction whose {role} is the language of an input file.")
     if unused := real - {pair[side] for pair in pairs}:
@@ -55,12 +73,12 @@ def choose_directions(folder: ModelFolder, given: list[Direction], real: set[str
     return sorted(set(pairs))
 
 
-def translate_shard(store: Store, model: LoadedModel, recipe: Recipe, part: str, language: str, origin: str) -> Result:
+def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, language: str, origin: str) -> Result:
     """Every input line is counted once for each direction: as kept, or under a reason."""
     table, via = store.table(part), recipe.generation.via
     texts, lines = normalized_text(store, part, language), table["line"].to_pylist()
     pivots = normalized_text(store, part, via) if via and text_column(via) in table.column_names else [""] * len(texts)
-    sizes, limit = map(len, model.vocabulary(language).piece_ids(texts)), model.folder.index.max_tokens
+    sizes, limit = model.token_counts(texts, language), model.max_tokens
     unfit = [
         "blank" if size == 0 else "too_long" if size > limit else "" if has_words(text) else "no_words"
         for size, text in zip(sizes, texts, strict=True)

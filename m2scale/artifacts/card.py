@@ -23,10 +23,11 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
         "hubs": index.coverage.hubs,
         "supervised": list(map(str, index.coverage.directions)),
         "synthetic": list(map(str, index.coverage.synthetic)),
+        "domains": folder.domains,
         "method": index.method,
         "vocabularies": sizes,
         "parameters": sum(spec_for(key, index.shape, sizes).parameters() for key in all_modules(sizes, index.shape)),
-        "shape": index.shape.model_dump(exclude={"preset"}),
+        "shape": index.shape.model_dump(exclude={"preset", "domain_tags", "pack"}),
         "step": index.step,
         "max_tokens": index.max_tokens,
     }
@@ -46,7 +47,8 @@ def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping
     scores = {name: round(value, 3) for name, value in metrics.items() if name.startswith("valid_")}
     parts = {"Data": corpora, "Settings": settings, "Validation scores (BLEU is greedy, on a sample)": scores or None}
     blocks = "".join(f"\n### {title}\n\n{_block(value)}" for title, value in parts.items())
-    return f"{_HISTORY} of {', '.join(report['languages'])}\n{blocks}"
+    pack = f"the domain {config.model.pack.name}, for " if config.model.pack else ""
+    return f"{_HISTORY} of {pack}{', '.join(report['languages'])}\n{blocks}"
 
 
 def write_card(location: str, sources: Sequence[ModelFolder], section: str = "") -> None:

@@ -19,10 +19,11 @@ _INDEX = "checkpoint.json"
 
 # These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
 _FREE_KEYS = re.compile(
-    r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate)\..*|train\.(init_from|steps|micro_batch_tokens|precision"
-    r"|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every|patience|average|max_skipped_steps|profile)"
+    r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate|distil)\..*|train\.(init_from|steps|keep_languages"
+    r"|micro_batch_tokens|precision|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every"
+    r"|patience|average|max_skipped_steps|profile)"
 )
-_NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|vocab\.models\.")
+_NAMED_BY_USERS = re.compile(r"model\.(groups|adapters|pack)\.|vocab\.models\.")
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,
@@ -119,7 +120,8 @@ class Checkpoint(BaseModel):
 
 def settings_of(config: Config) -> dict[str, Any]:
     weights = [corpus.weight for corpus in config.data.train]
-    return redact_all(config.flat()) | {"weights of data.train": weights}
+    domains = [corpus.domain for corpus in config.data.train]
+    return redact_all(config.flat()) | {"weights of data.train": weights, "domains of data.train": domains}
 
 
 class Checkpoints:

@@ -1,14 +1,17 @@
 """Joins models that share a base, and cuts a model down. Files are copied as they are, so no translation changes."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from m2scale import storage
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex
+from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, StoredPack
 from m2scale.errors import UserError
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import all_modules
 from m2scale.storage.stored_file import StoredFile
+
+log = logging.getLogger(__name__)
 
 
 def merge_models(
@@ -48,18 +51,42 @@ def merge_models(
                 raise UserError(f"The chosen languages share {name}, but have different versions of it.")
     files |= {name: (new_bridge or first, file) for name, file in _common(new_bridge or first).items()}
     vocabularies = {code: (model, model.index.vocabularies[code]) for code, model in owners.items()}
-    for model, file in (*files.values(), *vocabularies.values()):
+    packs = _fitting_packs(models, {name: file for name, (_, file) in files.items()}, languages)
+    packed = [(model, file) for model, pack in packs.values() for file in (pack.vocabularies | pack.modules).values()]
+    for model, file in (*files.values(), *vocabularies.values(), *packed):
         file.read(model.location)  # damage shows before anything is written
+    for each in packed:
+        _copy(*each, out)
     adapters = {code: size for code, model in owners.items() if (size := model.index.shape.adapters.get(code))}
     merged = {
         "shape": first.index.shape.model_copy(update={"adapters": adapters}),
         "coverage": coverage,
+        "packs": {name: pack for name, (_, pack) in packs.items()},
         "vocabularies": {code: _copy(*each, out) for code, each in vocabularies.items()},
         "modules": {name: _copy(*files[name], out) for name in sorted(files)},
     }
     index = first.index.model_copy(update=merged)
     index.publish(out)
     return index
+
+
+def _fitting_packs(
+    models: Sequence[ModelFolder], modules: Mapping[str, StoredFile], languages: Collection[str]
+) -> dict[str, tuple[ModelFolder, StoredPack]]:
+    """Each pack, cut down to the languages whose modules are still those that it was trained against."""
+    packs: dict[str, tuple[ModelFolder, StoredPack]] = {}
+    for model in models:
+        for name, pack in model.index.packs.items():
+            wanted = [code for code in pack.vocabularies if code in languages]
+            kept = [code for code in wanted if (_modules(model, code) | _common(model)).items() <= modules.items()]
+            if lost := sorted(set(wanted) - set(kept)):
+                log.warning("The domain %s loses %s: it was trained against other weights.", name, ", ".join(lost))
+            keys = map(str, all_modules(kept, model.in_domain(name).index.shape))
+            own = {key: pack.modules[key] for key in keys if key in pack.modules}
+            cut = pack.model_copy(update={"vocabularies": {c: pack.vocabularies[c] for c in kept}, "modules": own})
+            if kept and packs.setdefault(name, (model, cut))[1] != cut:
+                raise UserError(f"{packs[name][0].location} and {model.location} have different packs named {name}.")
+    return packs
 
 
 def _common(model: ModelFolder) -> dict[str, StoredFile]:

@@ -3,6 +3,7 @@
 A file's name holds its hash and model.json is written last, so a model is replaced in one atomic step.
 """
 
+import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +16,7 @@ from m2scale.config.presets import UNRECORDED_METHOD
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import DamagedFileError, UserError, suggestion
 from m2scale.languages.coverage import Coverage
+from m2scale.languages.direction import Direction
 from m2scale.model.keys import ModuleKey
 from m2scale.model.specs import spec_for
 from m2scale.storage.stored_file import StoredFile, remove_stored
@@ -43,6 +45,16 @@ def read_tensors(folder: str, file: StoredFile) -> dict[str, "Tensor"]:
         raise DamagedFileError(f"{storage.join(folder, file.name)} does not hold tensors: {error}.") from None
 
 
+class StoredPack(BaseModel):
+    """What `extend` has added. Its vocabularies are the model's, with more pieces."""
+
+    settings: schema.Pack
+    max_tokens: Annotated[int, Field(ge=1, le=8192)]
+    stand_ins: bool
+    vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]
+    modules: dict[str, StoredFile]
+
+
 class ModelIndex(BaseModel):
     format: int = FORMAT
     method: schema.Method = UNRECORDED_METHOD  # it gives the defaults for training on
@@ -54,10 +66,12 @@ class ModelIndex(BaseModel):
     average: int = 1  # the weights are the mean of up to this many checkpoints, ending at `step`
     vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]
     modules: dict[str, StoredFile]
+    packs: dict[schema.Name, StoredPack] = {}
 
     @property
     def files(self) -> list[StoredFile]:
-        return [*self.vocabularies.values(), *self.modules.values()]
+        parts: list[ModelIndex | StoredPack] = [self, *self.packs.values()]
+        return [file for part in parts for file in (*part.vocabularies.values(), *part.modules.values())]
 
     def publish(self, folder: str) -> None:
         """Make these files the model, and delete those of the one before."""
@@ -74,7 +88,7 @@ class ModelFolder:
     """Reads only the files that are asked for."""
 
     def __init__(self, location: str, tracking_uri: str | None = None) -> None:
-        self.location = _find_folder(location, tracking_uri)
+        self.location, self.domain = _find_folder(location, tracking_uri), ""
         try:
             self.index = ModelIndex.model_validate(storage.read_versioned(storage.join(self.location, INDEX), FORMAT))
         except ValidationError as error:
@@ -85,7 +99,32 @@ class ModelFolder:
     @property
     def digest(self) -> str:
         """A hash of all the weights and vocabularies."""
-        return storage.digest(self.index.model_dump_json(include={"vocabularies", "modules"}).encode())
+        parts = {"vocabularies", "modules"} | ({"packs"} if self.index.packs else set())
+        return storage.digest(self.index.model_dump_json(include=parts).encode())
+
+    @property
+    def domains(self) -> list[str]:
+        return sorted({*self.index.packs, *self.index.shape.domain_tags})
+
+    def in_domain(self, domain: str | None) -> "ModelFolder":
+        """The model as it is with that domain's pack, or its tag."""
+        if not domain:
+            return self
+        if domain not in self.domains:
+            hint = suggestion(domain, self.domains) if self.domains else "It has none; extend adds one."
+            raise UserError(f"The model has no domain '{domain:.40}'. {hint}")
+        view, index = copy.copy(self), self.index
+        view.domain = domain
+        if pack := index.packs.get(domain):
+            own = {name: getattr(pack, name) for name in ("max_tokens", "stand_ins", "vocabularies")}
+            shape = index.shape.model_copy(update={"pack": pack.settings})
+            view.index = index.model_copy(update=own | {"shape": shape, "modules": index.modules | pack.modules})
+        return view
+
+    def tag(self, vocabulary: Vocabulary) -> list[int]:
+        """What comes before each source."""
+        tags = self.index.shape.domain_tags
+        return vocabulary.domain_tag(tags.index(self.domain)) if self.domain in tags else []
 
     @property
     def languages(self) -> list[str]:
@@ -93,7 +132,15 @@ class ModelFolder:
 
     def require_language(self, language: str) -> None:
         if language not in self.index.vocabularies:
-            raise UserError(f"The model has no language '{language}'. {suggestion(language, self.languages)}")
+            whose = f"The domain {self.domain}" if self.index.shape.pack else "The model"
+            raise UserError(f"{whose} has no language '{language}'. {suggestion(language, self.languages)}")
+
+    def has_direction(self, pair: Direction) -> bool:
+        return set(pair) <= set(self.languages)
+
+    def require_direction(self, pair: Direction) -> None:
+        for language in pair:
+            self.require_language(language)
 
     def vocabulary(self, language: str) -> Vocabulary:
         self.require_language(language)
@@ -146,6 +193,8 @@ def holds_step(folder: str, step: int | None, average: int = 1) -> bool:
 
 def _find_folder(location: str, tracking_uri: str | None) -> str:
     """A model is named by its folder, by its run's folder, or by an MLflow URI."""
+    if location.startswith(storage.HUGGING_FACE):
+        raise UserError(f"{location} is a teacher, which only backtranslate, evaluate, score and distil.teachers take.")
     if storage.is_mlflow_uri(location):
         from m2scale.tracking.models import download_model  # slow to import, and seldom needed
 

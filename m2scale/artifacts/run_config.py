@@ -14,13 +14,15 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     config = load_config(location, overrides)
     method = _method_of_run(config.run_dir)
     if not config.train.init_from:
+        if config.model.pack:
+            raise UserError(f"model.pack is trained against a frozen model. Run: m2scale extend MODEL {location}")
         return load_config(location, overrides, method=method) if method else config
     base = starting_model(config)
     if f"{base.location}/".startswith(f"{config.run_dir}/"):
         raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
     config = load_config(location, overrides, base.index.shape, method or base.index.method)
     theirs, ours = (
-        flatten(shape.model_dump(exclude={"preset", "dropout"})) for shape in (base.index.shape, config.model)
+        flatten(shape.model_dump(exclude={"preset", "dropout", "pack"})) for shape in (base.index.shape, config.model)
     )
     # A language that the base lacks may bring an adapter.
     keys = [key for key in theirs | ours if not key.startswith("adapters.") or key.partition(".")[2] in base.languages]
@@ -28,7 +30,22 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
         raise UserError(f"The config does not fit the starting model: {', '.join(differing)}. Leave 'model' out.")
     for relative in config.addition.related.values():
         base.require_language(relative)
+    return _against(base, config) if config.model.pack else config
+
+
+def load_extension_config(model: str, location: str, overrides: Sequence[str] = ()) -> Config:
+    config = load_run_config(location, [*overrides, f"train.init_from={model}"])
+    if not config.model.pack:
+        raise UserError(f"{location} names nothing to add. Give it a pack, as in model: {{pack: {{name: legal}}}}.")
     return config
+
+
+def _against(base: ModelFolder, config: Config) -> Config:
+    assert config.model.pack is not None
+    if config.model.pack.name in base.domains:
+        raise UserError(f"The model already has the domain {config.model.pack.name}. Choose another model.pack.name.")
+    pack = config.model.pack.model_copy(update={"base_tokens": {c: len(base.vocabulary(c)) for c in base.languages}})
+    return config.model_copy(update={"model": config.model.model_copy(update={"pack": pack})})
 
 
 def starting_model(config: Config) -> ModelFolder:

@@ -32,7 +32,9 @@ for command in (
     experiments.compare,
     backtranslate.backtranslate,
     models.add_language,
+    train.extend,
     models.merge,
+    models.export,
     models.info,
     serve.serve,
 ):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AsJson, Beam, Device, Model, Precision, Workers
+from m2scale.cli.options import AnyModel, AsJson, Beam, Device, Precision, Workers
 from m2scale.errors import UserError
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def backtranslate(
-    model: Model,
+    model: AnyModel,
     out: Annotated[str, Option(help="A folder that data.train can name.")],
     files: Annotated[
         list[str] | None, Argument(metavar="[LANG=FILE ...]", help="Real text; by default the model's training text.")
@@ -36,41 +36,35 @@ def backtranslate(
     tracking_uri: Annotated[str | None, Option(help="MLflow's store; by default that of the model's run.")] = None,
     experiment: Annotated[str, Option(help="The MLflow experiment.")] = "backtranslation",
     workers: Workers = 1,
+    accelerator_type: Annotated[str | None, Option(help="Only GPUs of this kind, such as A100.")] = None,
     device: Device = "auto",
     precision: Precision = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Make synthetic training data from monolingual text."""
     from data_tools.corpora import synthetic
-    from data_tools.synthetic.backtranslation import Recipe, choose_directions
+    from data_tools.synthetic.backtranslation import choose_directions, recipe_for
     from m2scale import storage
-    from m2scale.artifacts.model_folder import ModelFolder
+    from m2scale.artifacts.pretrained import open_model
     from m2scale.cli.tables import print_table
     from m2scale.config.loading import checked
-    from m2scale.config.schema import Cluster, Tracking
-    from m2scale.inference.loaded import require_precision
+    from m2scale.config.schema import Cluster, Tracking, Writing
+    from m2scale.inference.precision import require_precision
     from m2scale.languages.direction import parse_directions
     from m2scale.tracking.address import noted_store, run_note_of
     from ray_jobs.runtime.resources import device_kind
     from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job, estimate
 
     require_precision(precision)
-    folder, sources = ModelFolder(model), [source for file in files or [] for source in _sources(file, encoding)]
+    writer, sources = open_model(model), [source for file in files or [] for source in _sources(file, encoding)]
     settings = {
-        "model": folder.digest,
         "precision": precision,
-        "directions": choose_directions(
-            folder, parse_directions(directions), {source.languages[0] for source in sources}, forward
-        ),
-        "forward": forward,
         "generation": {"method": method, "beam": beam, "top_k": top_k, "top_p": top_p, "via": via, "seed": seed},
         "filters": {"min_score": min_score, "min_round_trip": min_round_trip, "max_ratio": max_ratio},
     }
-    if via:
-        folder.require_language(via)
-    work = Backtranslation(
-        storage.model_name(model), checked(Recipe, settings, "backtranslate"), storage.absolute(out), device
-    )
+    pairs = choose_directions(writer, parse_directions(directions), {s.languages[0] for s in sources}, forward)
+    recipe = recipe_for(writer, pairs, forward, checked(Writing, settings, "backtranslate"))
+    work = Backtranslation(storage.model_name(model), recipe, storage.absolute(out), device)
     if dry_run:
         expected = estimate(work, sources, workers)
         time = timedelta(seconds=round(expected["seconds"]))
@@ -80,9 +74,9 @@ def backtranslate(
             else f"About {expected['rows']:,} rows in {time} on {workers} workers like this machine."
         )
         return
-    note = run_note_of(folder.location)
+    note = run_note_of(writer.location)
     tracking = {"uri": tracking_uri or (note and noted_store(note)), "experiment": experiment}
-    cluster = Cluster(workers=workers, min_workers=1, device=device_kind(device))
+    cluster = Cluster(workers=workers, min_workers=1, device=device_kind(device), accelerator_type=accelerator_type)
     result = backtranslate_job(work, sources, cluster, checked(Tracking, tracking, "backtranslate"))
     if export:
         synthetic.export(work.out, export)

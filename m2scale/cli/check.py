@@ -23,19 +23,23 @@ def check(
     """Try the kernels, the network, the storage and MLflow, and estimate a run's time."""
     from m2scale.artifacts.run_config import load_run_config
     from ray_jobs.workflows.check import check_job
+    from ray_jobs.workflows.distil import with_taught_pairs
 
     def show(finding: "Finding") -> None:
         say(f"{'ok' if finding.passed else 'FAILED':6} {finding.name}: {finding.text}")
 
     with tempfile.TemporaryDirectory() as scratch:
-        config, *overrides = arguments if arguments and "=" not in arguments[0] else [_generated(Path(scratch)), *(arguments or [])]
-        settings = load_run_config(config, overrides)
+        config, *overrides = (
+            arguments if arguments and "=" not in arguments[0] else [_generated(Path(scratch)), *(arguments or [])]
+        )
+        settings = with_taught_pairs(load_run_config(config, overrides))
         result = check_job(settings, show)
     if as_json:
         print(json.dumps(result))
     elif "run_seconds" in result:
         time = timedelta(seconds=round(result["run_seconds"]))
-        print(f"{result['tokens_per_second']:,.0f} target tokens a second. {settings.train.steps:,} steps would take {time}.")
+        speed = f"{result['tokens_per_second']:,.0f} target tokens a second"
+        print(f"{speed}. {settings.train.steps:,} steps would take {time}.")
     if not result["passed"]:
         sys.exit(1)
 

@@ -38,7 +38,7 @@ def demo(
     from data_tools.toy_languages import generate, write_corpora
     from m2scale import Translator, storage
     from m2scale.artifacts.run_config import load_run_config
-    from m2scale.cli.tables import print_scores
+    from m2scale.cli.scores import print_scores
     from m2scale.cli.train import train_with_progress
     from m2scale.evaluation.scoring import Scoring
     from ray_jobs.workflows.evaluate import evaluate_job

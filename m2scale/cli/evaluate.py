@@ -2,11 +2,11 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AsJson, Beam, Device, Model, Precision, Workers
+from m2scale.cli.options import AnyModel, AsJson, Beam, Device, Domain, Model, Precision, Workers
 from m2scale.errors import UserError
 
 if TYPE_CHECKING:
@@ -16,11 +16,12 @@ Files = Annotated[
     list[str] | None, Argument(metavar="[LANG=FILE ...]", help="Line-aligned files; with --config, overrides.")
 ]
 TestConfig = Annotated[str | None, Option("--config", help="Use this config's data.test instead of files.")]
+Tokenizer = Literal["13a", "intl", "char", "none", "zh", "ja-mecab", "ko-mecab"]
 SetName = Annotated[str | None, Option("--name", help="The test set's name in MLflow; by default from its files.")]
 
 
 def evaluate(
-    model: Model,
+    model: AnyModel,
     files: Files = None,
     config: TestConfig = None,
     name: SetName = None,
@@ -29,20 +30,27 @@ def evaluate(
     out: Annotated[str | None, Option(help="A folder for the hypotheses and the scores.")] = None,
     intervals: Annotated[bool, Option("--intervals", help="Add 95% confidence intervals for BLEU.")] = False,
     against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model by paired bootstrap.")] = None,
+    tokenizer: Annotated[Tokenizer | None, Option(help="BLEU's; by default the one for the target's script.")] = None,
+    ter: Annotated[bool, Option(help="Add TER, which is slow on long lines.")] = True,
+    noise: Annotated[bool, Option("--noise", help="Add the share of BLEU left under each kind of noise.")] = False,
+    glossary: Annotated[str | None, Option(help="Translate with these terms, and count those kept.")] = None,
+    domain: Domain = None,
     workers: Workers = 1,
     device: Device = "auto",
     precision: Precision = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Score every direction with sacreBLEU and chrF."""
+    """Score every direction with BLEU, chrF, chrF++ and TER."""
     from m2scale import storage
-    from m2scale.cli.tables import print_scores
+    from m2scale.cli.scores import print_scores
+    from m2scale.cli.streams import read_glossary
     from m2scale.evaluation.scoring import Scoring
     from m2scale.languages.direction import parse_directions
     from ray_jobs.workflows.evaluate import evaluate_job
 
+    other, terms = against and storage.model_name(against), read_glossary(glossary, "utf-8") if glossary else None
     scoring = Scoring(
-        storage.model_name(model), beam, device, precision, intervals, against and storage.model_name(against)
+        storage.model_name(model), beam, device, precision, intervals, other, domain, tokenizer, terms, noise, ter
     )
     sources, uri = _test_sources(files or [], config, name)
     result = evaluate_job(

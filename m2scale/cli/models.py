@@ -1,21 +1,22 @@
-"""The commands that make and describe model folders: add-language, merge and info."""
+"""The commands that make and describe model folders: add-language, merge, export and info."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AsJson, ConfigFile, Model, Overrides
+from m2scale.cli.options import AsJson, ConfigFile, Domain, Model, Overrides
 from m2scale.errors import UserError
 
 
 def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train the config's new languages, in parallel, without changing the model's own."""
     from m2scale.artifacts.run_config import load_run_config
-    from m2scale.cli.tables import print_addition
+    from m2scale.cli.scores import print_addition
     from ray_jobs.workflows.add_languages import add_languages_job
+    from ray_jobs.workflows.distil import teach
 
-    result = add_languages_job(load_run_config(config, [*(overrides or []), f"train.init_from={model}"]))
+    result = add_languages_job(teach(load_run_config(config, [*(overrides or []), f"train.init_from={model}"])))
     print(json.dumps(result)) if as_json else print_addition(result)
 
 
@@ -43,6 +44,27 @@ def merge(
     index = merge_models(list(folders.values()), out, winners, set(languages.split(",")) if languages else ())
     write_card(out, list(folders.values()))
     print(f"Model: {out}\nLanguages: {', '.join(index.vocabularies)}")
+
+
+def export(
+    model: Model,
+    out: Annotated[str, Option(help="A new folder.")],
+    precision: Annotated[Literal["fp32", "int8"], Option(help="Of the weights.")] = "fp32",
+    languages: Annotated[str | None, Option(help="Only these, as in en,de.")] = None,
+    domain: Domain = None,
+) -> None:
+    """Write ONNX files, and a translate.py that needs no PyTorch."""
+    from m2scale.errors import require_extra
+
+    require_extra("export", "export", "onnx", "onnxruntime")
+    from m2scale import storage
+    from m2scale.artifacts.model_folder import ModelFolder
+    from m2scale.export.folder import export_model
+
+    folder, out = ModelFolder(model).in_domain(domain), storage.absolute(out)
+    chosen = sorted(set(languages.split(","))) if languages else folder.languages
+    export_model(folder, chosen, precision, out)
+    print(f"Export: {out}\nRun it with: python {out}/translate.py --from {chosen[0]} --to {chosen[-1]}")
 
 
 def info(model: Model, as_json: AsJson = False) -> None:

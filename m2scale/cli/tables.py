@@ -9,13 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from m2scale.languages.direction import Direction
-
 if TYPE_CHECKING:
     from m2scale.evaluation.ranking import Ranked
 
 _MAX_ROWS = 40
-_MAX_MATRIX = 12  # languages; more would not fit a terminal
 
 
 def print_table(
@@ -77,57 +74,6 @@ def print_plan(plan: dict[str, Any]) -> None:
         print(f"Warning: {warning}")
     if not plan["prepared"]:
         print("The data is not prepared yet, so this assumes full vocabularies and corpora of equal size.")
-
-
-def _bootstrap_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
-    name, score = direction
-    other = [f"{score['other_bleu']:.1f}", f"{score['p_value']:.3f}"] if "p_value" in score else ["", ""]
-    return [name, f"{score['bleu']:.1f}", "{:.1f} to {:.1f}".format(*score["bleu_interval"]), *other]
-
-
-def print_scores(result: dict[str, Any]) -> None:
-    directions = result["directions"]
-    languages = sorted({code for name in directions for code in Direction.parse(name)})
-
-    def cell(name: str, metric: str) -> str:
-        score = directions.get(name)
-        return f"{score[metric]:.1f}{'*' if score['zero_shot'] else ' '}" if score else ""
-
-    if len(languages) > _MAX_MATRIX:
-        rows = ([name, cell(name, "bleu"), cell(name, "chrf")] for name in directions)
-        print_table("Scores (* is zero-shot)", ["", "BLEU", "chrF"], rows, limit=None)
-    else:
-        for metric, title in (("bleu", "BLEU"), ("chrf", "chrF")):
-            matrix = ([a, *(cell(str(Direction(a, b)), metric) for b in languages)] for a in languages)
-            print_table(f"{title} from row to column (* is zero-shot)", ["", *languages], matrix)
-    if any("bleu_interval" in score for score in directions.values()):
-        print_table(
-            "Bootstrap", ["", "BLEU", "95% interval", "other model", "p"], map(_bootstrap_row, directions.items()), None
-        )
-    means = {"supervised": "supervised_bleu", "zero-shot": "zero_shot_bleu", "through the hub": "pivot_bleu"}
-    print(
-        "Mean BLEU:", ", ".join(f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None)
-    )
-    if result["wrong_language"] is not None:
-        print(f"Output in the wrong language: {result['wrong_language']:.1%}")
-    for title, key in (("BLEU", "bleu_signature"), ("chrF", "chrf_signature")):
-        for signature in sorted({score[key] for score in directions.values()}):
-            print(f"{title} signature: {signature}")
-
-
-def print_addition(result: dict[str, Any]) -> None:
-    report = result["report"]
-    if report["new_directions"]:
-        print_scores(report["new_directions"])
-    changed = ", ".join(report["changed_old_modules"])
-    print(f"Of the old modules, {changed} changed." if changed else "Every old module is unchanged, byte for byte.")
-    if before := report.get("old_directions_before"):
-        after = report["old_directions_after"]["directions"]
-        rows = (
-            [name, f"{old['bleu']:.1f}", f"{after[name]['bleu']:.1f}"] for name, old in before["directions"].items()
-        )
-        print_table("BLEU of the old directions", ["", "before", "after"], rows)
-    print(f"Added {', '.join(result['languages'])}.\nModel: {result['model']}\nMLflow run: {result['mlflow_run_id']}")
 
 
 def print_ranking(runs: Sequence["Ranked"]) -> None:

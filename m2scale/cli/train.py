@@ -1,11 +1,11 @@
-"""The commands that take a config: prepare, plan and train."""
+"""The commands that take a config: prepare, plan, train and extend."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from m2scale.cli.options import AsJson, ConfigFile, Overrides
+from m2scale.cli.options import AsJson, ConfigFile, Model, Overrides
 
 if TYPE_CHECKING:
     from m2scale.config import Config
@@ -16,9 +16,10 @@ def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = F
     """Clean the corpora, train the vocabularies and write the shards."""
     from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_report
+    from ray_jobs.workflows.distil import teach
     from ray_jobs.workflows.prepare import prepare_job
 
-    report = prepare_job(load_run_config(config, overrides or []))
+    report = prepare_job(teach(load_run_config(config, overrides or [])))
     print(json.dumps(report)) if as_json else print_report(report)
 
 
@@ -33,9 +34,10 @@ def plan(
     from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_plan
     from ray_jobs.workflows.addition_configs import addition_configs
+    from ray_jobs.workflows.distil import with_taught_pairs
 
     if not add_to:
-        summary = _plan_summary(load_run_config(config, overrides or []))
+        summary = _plan_summary(with_taught_pairs(load_run_config(config, overrides or [])))
         print(json.dumps(summary)) if as_json else print_plan(summary)
         return
     settings = load_run_config(config, [*(overrides or []), f"train.init_from={add_to}"])
@@ -71,30 +73,47 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
 def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train a model. It prepares the data if needed, and resumes by itself."""
     from m2scale.artifacts.run_config import load_run_config
+    from ray_jobs.workflows.distil import teach
 
-    settings = load_run_config(config, overrides or [])
+    settings = teach(load_run_config(config, overrides or []))
     if settings.backtranslate.rounds:
         from ray_jobs.workflows.rounds import rounds_job
 
         outcome = rounds_job(settings, train_with_progress)
     else:
-        outcome = train_with_progress(settings)
-    progress = outcome.progress
+        outcome = train_with_progress(settings, bool(settings.train.init_from and settings.train.keep_languages))
+    _print_outcome(outcome, settings, as_json)
+
+
+def extend(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Train the config's pack, such as a domain, without changing the model's own modules."""
+    from m2scale.artifacts.run_config import load_extension_config
+    from ray_jobs.workflows.distil import teach
+
+    settings = teach(load_extension_config(model, config, overrides or []))
+    _print_outcome(train_with_progress(settings, compare=True), settings, as_json)
+
+
+def _print_outcome(outcome: "Outcome", settings: "Config", as_json: bool) -> None:
+    from m2scale.cli.scores import print_changes
+
+    progress, best = outcome.progress, ""
     if as_json:
         figures = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}
-        print(json.dumps({"model": outcome.model, **figures, "mlflow_run_id": outcome.mlflow_run_id}))
-    else:
-        best = ""
-        if settings.train.average > 1:
-            best = f" The model is the mean of its last {settings.train.average} checkpoints."
-        elif progress.best_step:
-            best = f" Its best validation loss, {progress.best_loss:.3f}, is from step {progress.best_step}."
-        print(f"Trained for {progress.step} steps.{best}\nModel: {outcome.model}\nMLflow run: {outcome.mlflow_run_id}")
+        changes = {"changes": outcome.changes} if outcome.changes else {}
+        print(json.dumps({"model": outcome.model, **figures, **changes, "mlflow_run_id": outcome.mlflow_run_id}))
+        return
+    print_changes(outcome.changes)
+    if settings.train.average > 1:
+        best = f" The model is the mean of its last {settings.train.average} checkpoints."
+    elif progress.best_step:
+        best = f" Its best validation loss, {progress.best_loss:.3f}, is from step {progress.best_step}."
+    print(f"Trained for {progress.step} steps.{best}\nModel: {outcome.model}\nMLflow run: {outcome.mlflow_run_id}")
 
 
-def train_with_progress(config: "Config") -> "Outcome":
+def train_with_progress(config: "Config", compare: bool = False) -> "Outcome":
     from m2scale.cli.progress import TrainingProgress
     from ray_jobs.workflows.train import train_job
 
     with TrainingProgress(config.train.steps) as progress:
-        return train_job(config, progress.show)
+        return train_job(config, progress.show, compare)

@@ -1,12 +1,10 @@
 """The translate and score commands."""
 
-import json
 from typing import Annotated
 
 from typer import Argument, Option
 
-from m2scale.cli.options import Beam, Device, Model, Precision
-from m2scale.errors import UserError
+from m2scale.cli.options import AnyModel, Beam, Device, Domain, Model, Precision
 
 
 def translate(
@@ -24,6 +22,8 @@ def translate(
         str | None, Option("--format", help="text, html, xliff, srt or po; else by -i's extension.")
     ] = None,
     split: Annotated[bool, Option(help="Translate a line sentence by sentence.")] = True,
+    respell: Annotated[bool, Option(help="Read a likely typo as the word that was meant.")] = True,
+    domain: Domain = None,
     length_penalty: Annotated[float, Option(help="Higher values favour longer translations.")] = 0.6,
     encoding: Annotated[str, Option(help="The input's encoding. Output is UTF-8.")] = "utf-8",
     device: Device = "auto",
@@ -33,8 +33,9 @@ def translate(
     from functools import partial
 
     from m2scale import Translator
-    from m2scale.cli.streams import input_bytes, input_chunks, output_file, read_glossary
+    from m2scale.cli.streams import input_bytes, input_lines, output_file, read_glossary
     from m2scale.text.formats import format_of, read_document
+    from m2scale.text.output import translated_document, translated_lines
 
     targets = [code.strip() for code in target.split(",")]
     candidates = partial(
@@ -48,36 +49,27 @@ def translate(
         no_repeat=no_repeat,
         glossary=read_glossary(glossary, encoding) if glossary else None,
         split=split,
+        respell=respell,
+        domain=domain,
     )
     candidates([])  # a wrong language or option shows before any input is awaited
-    if (file_format := file_format or format_of(input_file or "") or "text") != "text":
-        if n_best is not None or len(targets) > 1:
-            raise UserError(
-                f"A file of {file_format} takes one translation. Leave --n-best out, and name one language."
-            )
+    if (file_format := file_format or format_of(input_file or "") or "text") == "text":
+        parts = translated_lines(candidates, input_lines(input_file, encoding), n_best is not None)
+    else:
         document = read_document(input_bytes(input_file), file_format, input_file or "The input", encoding)
-        content = document.write([best.text for best, *_ in candidates(document.lines)[targets[0]]], targets[0])
-        with output_file(output) as out:
-            out.write(content)
-        return
+        parts = iter([translated_document(candidates, document, targets, n_best is not None)])
     with output_file(output) as out:
-        for lines in input_chunks(input_file, encoding):
-            found = candidates(lines)
-            for row in range(len(lines)):
-                if n_best is None:
-                    text = "\t".join(found[code][row][0].text for code in targets)
-                else:
-                    entry = {code: [option._asdict() for option in found[code][row]] for code in targets}
-                    text = json.dumps(entry, ensure_ascii=False)
-                out.write(f"{text}\n".encode())
+        for part in parts:
+            out.write(part)
             out.flush()
 
 
 def score(
-    model: Model,
+    model: AnyModel,
     source: Annotated[str, Argument(metavar="LANG=FILE", help="The sources.")],
     target: Annotated[str, Argument(metavar="LANG=FILE", help="Their translations, line by line.")],
     output: Annotated[str | None, Option("--output", "-o", help="Write this file instead of stdout.")] = None,
+    domain: Domain = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -85,13 +77,13 @@ def score(
     from itertools import islice
 
     from data_tools.corpora.readers import read_rows
-    from m2scale import Translator
     from m2scale.cli.evaluate import aligned_files
     from m2scale.cli.streams import output_file
+    from m2scale.inference.system import load_system
 
-    files, translator = aligned_files([source, target]), Translator.load(model, device, precision)
+    files, system = aligned_files([source, target]), load_system(model, device, precision, domain)
     rows = read_rows(files)
     with output_file(output) as out:
         while chunk := list(islice(rows, 2048)):
             sides = [row.texts[0] for row in chunk], [row.texts[1] for row in chunk]
-            out.write("".join(f"{value:.4f}\n" for value in translator.score(*sides, *files.languages)).encode())
+            out.write("".join(f"{value:.4f}\n" for value in system.score(*sides, *files.languages)).encode())

@@ -93,8 +93,8 @@ def _with_absolute_paths(value: Any, key: str, start: str) -> Any:
         return {name: _with_absolute_paths(item, f"{key}.{name}".lstrip("."), start) for name, item in value.items()}
     if not isinstance(value, str | int) or value == "" or (key == "cluster.deepspeed" and value in ds_configs.PRESETS):
         return value
-    if key == "train.init_from" and storage.is_mlflow_uri(str(value)):
-        return value
+    if key in ("train.init_from", "backtranslate.teacher") or key.startswith("distil.teachers."):
+        return storage.model_name(str(value), start)
     if key in _PATH_KEYS or key.startswith("vocab.models."):
         return storage.absolute(str(value), start)
     if key == "tracking.uri":
@@ -131,7 +131,7 @@ def _explain(error: ValidationError, schema: type[Section]) -> str:
     if problem["type"] == "missing":
         return f"'{key}' is required."
     if problem["type"] == "value_error":
-        return f"{key}: {problem['msg'].removeprefix('Value error, ')}."
+        return f"{key}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
     wanted = "Input should be a mapping of settings" if problem["type"] == "model_type" else problem["msg"]
     return f"{key}: {wanted}, not {problem['input']!r:.80}."
 

@@ -16,7 +16,8 @@ BIG_TRAINING: Tree = {"train": {"learning_rate": 0.0005}}  # a step moves a laye
 
 _WITH_A_FIXED_BRIDGE: Tree = {
     "model": {"bridge": {"queries": "fixed"}},
-    "tasks": {"denoise_size": 1.0, "stand_ins": 0.0, "typos": 0.0},
+    "tasks": {"denoise_size": 1.0, "stand_ins": 0.0},
+    "vocab": {"words": 0},
     "loss": {"alignment": 0.5},
     "train": {"optimizer": "adamw", "embedding_rate": 1.0, "start_alike": False},
 }

@@ -16,6 +16,7 @@ from m2scale.config.values import (
     Layers,
     LineSlice,
     Location,
+    Name,
     Names,
     Positive,
     Probability,
@@ -27,6 +28,8 @@ from m2scale.config.values import (
 )
 
 MAX_BEAM = 64
+MAX_DOMAIN_TAGS = 200
+_NUCLEUS_CANDIDATES = 256
 
 
 class Corpus(Section):
@@ -39,6 +42,7 @@ class Corpus(Section):
     lines: LineSlice = ":"
     encoding: Encoding = "utf-8"
     weight: Positive = 1.0
+    domain: Name | None = None
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -76,12 +80,19 @@ class Data(Section):
     test: list[Corpus] = []
     clean: Cleaning = Cleaning()
 
+    @model_validator(mode="after")
+    def _only_training_is_tagged(self) -> Self:
+        if any(corpus.domain for corpus in self.valid + self.test):
+            raise ValueError("'domain' is for training corpora. To score with a domain, use evaluate --domain")
+        return self
+
 
 class Vocab(Section):
     size: Annotated[int, Field(ge=300, le=1_000_000)] = 16000
     kind: Literal["bpe", "unigram"] = "bpe"
     sample: Count = 200_000
     seed: Seed = 1
+    words: Annotated[int, Field(ge=0, le=2_000_000)] = 200_000
     models: dict[Language, Location] = {}
 
 
@@ -106,7 +117,7 @@ class Tasks(Section):
     tag_synthetic: bool = False
     online: Literal["none", "direct", "hub"] = "none"
     stand_ins: Probability = 0.1
-    typos: Probability = 0.1
+    typos: Probability = 0.0
     split_pieces: Probability = 0.0
     adversarial: Probability = 0.0
 
@@ -157,6 +168,16 @@ class Group(Section):
         return self
 
 
+class Pack(Section):
+    """What `extend` trains against a frozen model."""
+
+    name: Name
+    kind: Literal["domain"] = "domain"
+    rank: Size = 16
+    pieces: Annotated[int, Field(ge=0, le=100_000)] = 1000
+    base_tokens: dict[Language, Count] = {}  # the size of each frozen vocabulary, from the model
+
+
 class Model(Section):
     preset: Literal["tiny", "small", "base", "big"] = "base"
     width: Size
@@ -169,6 +190,8 @@ class Model(Section):
     bridge: Bridge
     groups: dict[Language, Group] = {}
     adapters: dict[Language, Size] = {}
+    domain_tags: Annotated[list[Name], Field(max_length=MAX_DOMAIN_TAGS)] = []
+    pack: Pack | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -215,6 +238,7 @@ class Train(Section):
     deterministic: bool = False
     start_alike: bool = True
     init_from: Location | None = None
+    keep_languages: bool = True
     freeze: Names = []
     log_every: Count = 10
     checkpoint_every: Count = 1000
@@ -244,6 +268,15 @@ class Generation(Section):
     via: Language | None = None
     seed: Seed = 1
 
+    @property
+    def hypotheses(self) -> int:
+        return self.beam if self.method.endswith("beam") else 1
+
+    @property
+    def sampling(self) -> tuple[int, float] | None:
+        """How many tokens a draw is among, and how much of the probability they need to hold."""
+        return {"top-k": (self.top_k, 1.0), "nucleus": (_NUCLEUS_CANDIDATES, self.top_p)}.get(self.method)
+
 
 class Filters(Section):
     min_score: Annotated[float, Field(le=0)] | None = None
@@ -251,13 +284,21 @@ class Filters(Section):
     max_ratio: Annotated[float, Field(gt=1)] = 3.0
 
 
-class Backtranslate(Section):
-    rounds: Annotated[int, Field(ge=0, le=100)] = 0
-    directions: list[DirectionName] = []
-    forward: bool = False
+class Writing(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     generation: Generation = Generation()
     filters: Filters = Filters()
+
+
+class Backtranslate(Writing):
+    rounds: Annotated[int, Field(ge=0, le=100)] = 0
+    directions: list[DirectionName] = []
+    forward: bool = False
+    teacher: Location | None = None
+
+
+class Distil(Writing):
+    teachers: dict[DirectionName, Location] = {}
 
 
 class Addition(Section):
@@ -308,6 +349,7 @@ class Config(Section):
     loss: Loss = Loss()
     train: Train = Train()
     backtranslate: Backtranslate = Backtranslate()
+    distil: Distil = Distil()
     addition: Addition = Addition()
     cluster: Cluster = Cluster()
     tracking: Tracking = Tracking()
@@ -320,6 +362,19 @@ class Config(Section):
         if isinstance(given.get("model"), dict) and given["model"].get("preset") == "big":
             given = underlay(given, BIG_TRAINING)
         return underlay(given, METHODS.get(str(given.get("method")), {}))
+
+    @property
+    def domain_tags(self) -> list[str]:
+        """A tag's place here decides its tokens, so those of a starting model come first."""
+        return list(dict.fromkeys([*self.model.domain_tags, *filter(None, (each.domain for each in self.data.train))]))
+
+    @model_validator(mode="after")
+    def _packs_and_tags_fit(self) -> Self:
+        if len(self.domain_tags) > MAX_DOMAIN_TAGS:
+            raise ValueError(f"data.train has over {MAX_DOMAIN_TAGS} domains, the limit")
+        if self.model.pack and (self.domain_tags != self.model.domain_tags or self.backtranslate.rounds):
+            raise ValueError("model.pack takes neither new 'domain' tags nor backtranslate.rounds")
+        return self
 
     def flat(self) -> dict[str, Any]:
         """The settings by dotted key. A list is one value."""

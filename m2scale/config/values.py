@@ -48,6 +48,7 @@ LineSlice = Annotated[str, AfterValidator(_line_slice)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Location = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, Field(pattern=LABEL)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")]  # it goes into file names
 Count = Annotated[int, Field(ge=1, le=10**12, strict=True)]
 Size = Annotated[int, Field(ge=1, le=65536, strict=True)]
 Layers = Annotated[int, Field(ge=1, le=128, strict=True)]

@@ -32,6 +32,9 @@ class Epochs:
         return int(self._batches_through_bucket[-1])
 
     def batch(self, number: int) -> Rows:
+        return self.batch_with_corpora(number)[0]
+
+    def batch_with_corpora(self, number: int) -> tuple[Rows, np.ndarray]:
         epoch, position = divmod(number, len(self))
         chosen = shuffled(np.array([position]), len(self), derive_seed(self._seed, epoch))[0]
         bucket = int(np.searchsorted(self._batches_through_bucket, chosen, side="right"))
@@ -40,7 +43,8 @@ class Epochs:
         span = np.arange(part * total // batches, (part + 1) * total // batches)
         picks = shuffled(span, total, derive_seed(self._seed, epoch, bucket))
         shards = np.searchsorted(through_shard, picks, side="right")
-        return self._read(shards, self._bucket_ends[shards, bucket] - (through_shard[shards] - picks))
+        places = self._bucket_ends[shards, bucket] - (through_shard[shards] - picks)
+        return self._read(shards, places), np.array([self._shards[shard].corpus for shard in shards])
 
     def _read(self, shards: np.ndarray, places: np.ndarray) -> Rows:
         rows: dict[str, list[np.ndarray]] = {language: [] for language in self._shards[0].columns}
@@ -69,5 +73,8 @@ class Stream:
         return sum(map(len, self._groups))
 
     def batch(self, number: int) -> Rows:
+        return self.batch_with_corpora(number)[0]
+
+    def batch_with_corpora(self, number: int) -> tuple[Rows, np.ndarray]:
         group = self._rota.member_at(number)
-        return self._groups[group].batch(self._rota.turns_before(number, group))
+        return self._groups[group].batch_with_corpora(self._rota.turns_before(number, group))

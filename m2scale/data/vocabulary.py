@@ -1,16 +1,21 @@
 """A language's SentencePiece vocabulary, and the one normal form of text."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import sentencepiece
 
+from m2scale.data.word_list import words_in
+
 # Our special tokens come first and SentencePiece's ids follow, so that any model that a user brings will do,
 # and no text can spell one of them.
 PAD, START, END, MASK = range(4)
 SPECIAL_TOKENS = 4
+_LONGEST_ALPHABET = 64
+_TAG_BYTES = range(0x0E, 0x1C)
 
 
 def normalize(text: str) -> str:
@@ -41,11 +46,33 @@ class Vocabulary:
         """The text, always on one line: byte pieces could spell a line break."""
         return normalize(self._pieces.decode([token - SPECIAL_TOKENS for token in tokens if token >= SPECIAL_TOKENS]))
 
+    def spelling_tokens(self, piece: str) -> list[int]:
+        """Those that spell another vocabulary's piece."""
+        tokens = self.encode(piece.removeprefix("▁"))
+        return tokens[1:] if len(tokens) > 1 and piece[0] != "▁" and self.spellings[tokens[0]] == "▁" else tokens
+
+    def domain_tag(self, number: int) -> list[int]:
+        """Control characters, which no cleaned text holds, and which any vocabulary with byte fallback can spell."""
+        rest, digit = divmod(number, len(_TAG_BYTES))
+        last = self._pieces.piece_to_id(f"<0x{_TAG_BYTES[digit]:02X}>") + SPECIAL_TOKENS
+        return [*self.domain_tag(rest - 1), last] if rest else [last]
+
     @cached_property
     def spellings(self) -> list[str]:
         """Each token's piece. Special tokens get names that no piece can have, since pieces hold no space."""
         pieces = self._pieces.id_to_piece(list(range(len(self) - SPECIAL_TOKENS)))
         return [f"special {token}" for token in range(SPECIAL_TOKENS)] + pieces
+
+    @cached_property
+    def word_ranks(self) -> dict[str, int]:
+        """Empty, unless the vocabulary was made with a list of words."""
+        return {word: rank for rank, word in enumerate(words_in(self.model))}
+
+    @cached_property
+    def alphabet(self) -> str:
+        """The commonest small letters."""
+        counts = Counter("".join(self.spellings[SPECIAL_TOKENS:]).lower())
+        return "".join([letter for letter, _ in counts.most_common() if letter.isalpha()][:_LONGEST_ALPHABET])
 
     @property
     def spells_everything(self) -> bool:

@@ -17,18 +17,18 @@ _TOKENIZERS = {  # by script. The last five put no spaces between words, and sac
 }
 
 
-def bleu_for(language: str) -> BLEU:
-    return BLEU(tokenize=_TOKENIZERS.get(script_of(language) or "", "13a"), force=True)
+def bleu_for(language: str, tokenizer: str | None = None, case_blind: bool = False) -> BLEU:
+    return BLEU(case_blind, force=True, tokenize=tokenizer or _TOKENIZERS.get(script_of(language) or "", "13a"))
 
 
 def bootstrap(
-    ours: list[str], theirs: list[str] | None, references: Sequence[str], language: str
+    ours: list[str], theirs: list[str] | None, references: Sequence[str], bleu: BLEU
 ) -> dict[str, float | list[float]]:
     """Our 95% interval. With another system, also its BLEU, and the chance of so large a difference between equals."""
     systems: list[tuple[str, Sequence[str]]] = [("ours", ours)]
     if theirs is not None:
         systems.append(("theirs", theirs))
-    _, results = PairedTest(systems, {"BLEU": bleu_for(language)}, [references], "bs", _RESAMPLES)()
+    _, results = PairedTest(systems, {"BLEU": bleu}, [references], "bs", _RESAMPLES)()
     own, *others = cast(list[Any], results["BLEU"])
     figures: dict[str, float | list[float]] = {"bleu_interval": [float(own.mean - own.ci), float(own.mean + own.ci)]}
     for other in others:

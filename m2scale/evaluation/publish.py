@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.pretrained import Pretrained
 from m2scale.tracking.address import noted_store, run_note_of
 
 log = logging.getLogger(__name__)
@@ -17,10 +18,14 @@ class Destination:
     tracking_uri: str | None = None
 
     def publish(
-        self, model: ModelFolder, test_set: tuple[str, str], metrics: dict[str, float], files: dict[str, bytes]
+        self,
+        model: ModelFolder | Pretrained,
+        test_set: tuple[str, str],
+        metrics: dict[str, float],
+        files: dict[str, bytes],
     ) -> None:
         """Add all to the MLflow run of a model that is still in its run's folder, and write the files."""
-        if self.tracked and (note := run_note_of(model.location)):
+        if self.tracked and isinstance(model, ModelFolder) and (note := run_note_of(model.location)):
             if uri := noted_store(note, self.tracking_uri):
                 from m2scale.tracking.scores import log_scores  # slow to import
 

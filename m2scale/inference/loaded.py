@@ -10,9 +10,9 @@ import torch
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import Vocabulary
-from m2scale.errors import UserError
+from m2scale.inference.precision import settle_precision
 from m2scale.kernels import int8, native
-from m2scale.kernels.hardware import DTYPES, choose_device, has_fast_bf16, tune_for
+from m2scale.kernels.hardware import DTYPES, choose_device, tune_for
 from m2scale.kernels.linear import FixedLinear, replace_linears
 from m2scale.model.decoders.decoder import Speaker
 from m2scale.model.keys import ModuleKey, decoding_modules, encoding_modules
@@ -24,11 +24,20 @@ from m2scale.search.stepper import Hypothesis
 from m2scale.text.pipeline import Rows
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
+_MAX_DOMAINS = 8  # kept in memory
 
 
-def require_precision(precision: str) -> None:
-    if precision not in ("auto", *DTYPES, "int8"):
-        raise UserError(f"'{precision}' is not a precision. Use auto, fp32, bf16, fp16 or int8.")
+def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
+    """In fp32, with the change of the folder's pack, if it has one."""
+    weights, shape = folder.weights(key), folder.index.shape
+    module = build_module(key, shape, folder.vocabulary_sizes(key)).eval().requires_grad_(False)
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError:
+        raise folder.misfit(key) from None
+    return (
+        load_module(folder, key._replace(pack=shape.pack.name)).over(module) if shape.pack and not key.pack else module
+    )
 
 
 class LoadedModel:
@@ -36,28 +45,24 @@ class LoadedModel:
 
     def __init__(self, folder: ModelFolder, device: str, precision: str, max_languages: int) -> None:
         self.folder, self.device, self._max_languages = folder, choose_device(device), max_languages
-        self.precision = self._settle(precision)
+        self.precision = settle_precision(precision, self.device, folder.index.shape.width)
         self._dtype = DTYPES.get(self.precision, torch.float32)
         self._vocabulary = lru_cache(max_languages)(folder.vocabulary)
         self.speaker = lru_cache(max_languages)(self._speaker)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
+        self._in_domain = lru_cache(_MAX_DOMAINS)(lambda name: self._sibling(folder.in_domain(name)))
         tune_for(self.device)
+
+    def in_domain(self, domain: str | None) -> "LoadedModel":
+        return self._in_domain(domain) if domain else self
 
     def successor(self) -> "LoadedModel | None":
         """The model that has since replaced this one in its folder, if any has."""
         folder = ModelFolder(self.folder.location)
-        if folder.digest == self.folder.digest:
-            return None
-        return LoadedModel(folder, str(self.device), self.precision, self._max_languages)
+        return None if folder.digest == self.folder.digest else self._sibling(folder)
 
-    def _settle(self, precision: str) -> str:
-        require_precision(precision)
-        if precision == "auto":  # on a CPU, fp32 is what keeps a translation independent of its batch
-            return "bf16" if self.device.type == "cuda" and has_fast_bf16(self.device) else "fp32"
-        fits = self.device.type == "cpu" and self.folder.index.shape.width % native.LANES == 0
-        if precision == "int8" and not (fits and int8.available()):
-            raise UserError("int8 needs a CPU with AVX-512 VNNI, a C++ compiler, and a width that 16 divides.")
-        return precision
+    def _sibling(self, folder: ModelFolder) -> "LoadedModel":
+        return LoadedModel(folder, str(self.device), self.precision, self._max_languages)
 
     @property
     def max_tokens(self) -> int:
@@ -67,8 +72,14 @@ class LoadedModel:
     def stand_ins(self) -> bool:
         return self.folder.index.stand_ins
 
+    def require_language(self, language: str) -> None:
+        self.folder.require_language(language)
+
     def vocabulary(self, language: str) -> Vocabulary:
         return self._vocabulary(language)
+
+    def token_counts(self, texts: list[str], language: str) -> list[int]:
+        return list(map(len, self.vocabulary(language).piece_ids(texts)))
 
     def batches(self, rows: Rows, beam: int = 1) -> list[list[int]]:
         return batches_by_length(list(map(len, rows)), _BATCH_TOKENS[self.device.type] // beam)
@@ -77,6 +88,7 @@ class LoadedModel:
     def search(self, rows: Rows, source: str, targets: Sequence[str], search: Search) -> list[list[list[Hypothesis]]]:
         """For each target and row, its hypotheses. Each row is encoded once."""
         found: list[dict[int, list[Hypothesis]]] = [{} for _ in targets]
+        rows = self._tagged(rows, source)
         for batch in self.batches(rows, search.beam):
             text = Sentences.of([rows[row] for row in batch])
             (memory,) = self.network(source).encode([source], [text])
@@ -91,6 +103,7 @@ class LoadedModel:
     @torch.inference_mode()
     def log_probs_with_end(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
         network, found = self.network(source, target), dict[int, np.ndarray]()
+        sources = self._tagged(sources, source)
         for batch in self.batches([max(pair, key=len) for pair in zip(sources, targets, strict=True)]):
             given, wanted = (Sentences.of([side[row] for row in batch]) for side in (sources, targets))
             losses = network.teach(target, wanted, network.encode([source], [given])[0]).token_losses.cpu().numpy()
@@ -102,16 +115,14 @@ class LoadedModel:
         return self._network(encoding_modules(source, shape) + (decoding_modules(target, shape) if target else []))
 
     def _network(self, keys: list[ModuleKey]) -> Network:
-        return Network(self.folder.index.shape, {key: self._module(key) for key in keys})
+        return Network(self.folder.index.shape, {key: self._module(key) for key in keys if not key.pack})
+
+    def _tagged(self, rows: Rows, source: str) -> Rows:
+        tag = self.folder.tag(self.vocabulary(source))
+        return [[*tag, *row] for row in rows] if tag else rows
 
     def _load(self, key: ModuleKey) -> Any:
-        weights = self.folder.weights(key)
-        module = build_module(key, self.folder.index.shape, self.folder.vocabulary_sizes(key))
-        try:
-            module.load_state_dict(weights)
-        except RuntimeError:
-            raise self.folder.misfit(key) from None
-        module.eval().requires_grad_(False).to(self.device, self._dtype)
+        module = load_module(self.folder, key).to(self.device, self._dtype)
         if self.precision == "int8":
             replace_linears(module, int8.Int8Linear, native.LANES)
         elif self.device.type == "cpu":

@@ -34,6 +34,10 @@ class Translator:
     def languages(self) -> list[str]:
         return self._model.folder.languages
 
+    @property
+    def domains(self) -> list[str]:
+        return self._model.folder.domains
+
     def translate(
         self,
         lines: Iterable[str],
@@ -46,6 +50,8 @@ class Translator:
         no_repeat: int = 0,
         glossary: Mapping[str, str] | None = None,
         split: bool = True,
+        respell: bool = True,
+        domain: str | None = None,
     ) -> list[str]:
         found = self.candidates(
             lines,
@@ -57,6 +63,8 @@ class Translator:
             no_repeat=no_repeat,
             glossary=glossary,
             split=split,
+            respell=respell,
+            domain=domain,
         )
         return [best.text for best, *_ in found[target]]
 
@@ -73,27 +81,27 @@ class Translator:
         no_repeat: int = 0,
         glossary: Mapping[str, str] | None = None,
         split: bool = True,
+        respell: bool = True,
+        domain: str | None = None,
     ) -> dict[str, list[list[Translation]]]:
         """For each target and line, the best translations with their scores. Each sentence is encoded once."""
         if isinstance(lines, str) or isinstance(targets, str):
             raise UserError(
                 "Give the lines, and several targets, as a list: one string would be read letter by letter."
             )
-        if not 1 <= n_best <= beam and beam >= 1:
-            raise UserError(f"The n-best list takes from 1 to {beam} entries, the size of the beam, not {n_best}.")
-        search = Search(beam, length_penalty, no_repeat)
-        for language in (source, *targets, via or source):
-            self._model.folder.require_language(language)
-        if glossary and len(targets) > 1:
-            raise UserError("A glossary is for one target language. Translate into each by itself.")
-        terms, lines = self._built(glossary), list(lines)
-        return self._surviving(
-            lambda: Pipeline(self._model, source, search, via, n_best, terms, split).translate(lines, targets)
-        )
+        search, terms, lines = Search(beam, length_penalty, no_repeat), self._built(glossary), list(lines)
 
-    def score(self, sources: Sequence[str], targets: Sequence[str], source: str, target: str) -> list[float]:
+        def work() -> dict[str, list[list[Translation]]]:
+            model = self._model.in_domain(domain)
+            return Pipeline(model, source, search, via, n_best, terms, split, respell).translate(lines, targets)
+
+        return self._surviving(work)
+
+    def score(
+        self, sources: Sequence[str], targets: Sequence[str], source: str, target: str, *, domain: str | None = None
+    ) -> list[float]:
         """For each pair of lines, the mean log-probability of the target's tokens and its end."""
-        return self._surviving(lambda: score_pairs(self._model, sources, targets, source, target))
+        return self._surviving(lambda: score_pairs(self._model.in_domain(domain), sources, targets, source, target))
 
     def _surviving(self, work: Callable[[], T]) -> T:
         """Training on deletes the files that are not loaded yet. Then the whole of the new model takes over."""

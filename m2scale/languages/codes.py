@@ -66,6 +66,12 @@ def find_code(language: str, codes: Iterable[str]) -> str | None:
     return min(serving, key=lambda code: script_of(code) != script_of(language), default=None)
 
 
+def nearest_code(language: str, codes: Iterable[str]) -> str | None:
+    """A model's code for `language`. A wider one will do, if it has the same script: por_Latn serves pt-BR."""
+    alike = [code for code in codes if plain_language(code) == plain_language(language)]
+    return find_code(language, alike) or next((c for c in alike if script_of(c) in (script_of(language), None)), None)
+
+
 def _narrows(code: str, language: str) -> bool:
     theirs, ours = _parse(code), _parse(language)
     if not (theirs and ours) or ours.variants or ours.private:

@@ -13,9 +13,14 @@ class ModuleKey(NamedTuple):
 
     kind: str
     owner: str = ""  # a language, or a marked group
+    pack: str = ""  # with one, it is that pack's change to the module
 
     def __str__(self) -> str:
-        return f"{self.kind}.{self.owner}" if self.owner else self.kind
+        return ".".join(filter(None, self))
+
+    @property
+    def base(self) -> "ModuleKey":
+        return ModuleKey(self.kind, self.owner)
 
     def languages(self, model: schema.Model) -> list[str]:
         """Those whose module it is. A module that serves all, such as the bridge, belongs to none."""
@@ -36,11 +41,15 @@ def key_of(kind: str, language: str, model: schema.Model) -> ModuleKey:
 
 def encoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
     bridge = [] if model.bridge.kind == "none" else [BRIDGE]
-    return [key_of("embedding", language, model), key_of("encoder", language, model), *bridge]
+    return _with_pack([key_of("embedding", language, model), key_of("encoder", language, model), *bridge], model)
 
 
 def decoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
-    return [key_of("embedding", language, model), key_of("decoder", language, model)]
+    return _with_pack([key_of("embedding", language, model), key_of("decoder", language, model)], model)
+
+
+def _with_pack(keys: list[ModuleKey], model: schema.Model) -> list[ModuleKey]:
+    return keys + [key._replace(pack=model.pack.name) for key in keys] if model.pack else keys
 
 
 def translating_modules(source: str, target: str, model: schema.Model) -> list[ModuleKey]:

@@ -46,7 +46,7 @@ class Network:
         return next(next(iter(self.modules.values())).parameters()).device
 
     def module(self, kind: str, language: str) -> Any:
-        return self.modules[key_of(kind, language, self.shape)]
+        return self._changed(key_of(kind, language, self.shape))
 
     def encode(self, languages: Sequence[str], texts: Sequence[Sentences]) -> list[Memory]:
         """A memory for each text. Each language runs through its encoder once, and all through the bridge together."""
@@ -105,12 +105,17 @@ class Network:
         for module in training:
             module.train()
 
+    def _changed(self, key: ModuleKey) -> Any:
+        """By the pack, where that is a module of its own."""
+        change = self.shape.pack and self.modules.get(key._replace(pack=self.shape.pack.name))
+        return change.over(self.modules[key]) if change else self.modules[key]
+
     def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
         return {code: self.module("encoder", code)(self.embed(code, text)) for code, text in sources.items()}
 
     def _bridged(self, encoded: Packed) -> Memory:
-        return self.modules[BRIDGE](encoded) if BRIDGE in self.modules else encoded
+        return self._changed(BRIDGE)(encoded) if BRIDGE in self.modules else encoded
 
     def _adapted(self, language: str, memory: Memory) -> Memory:
-        adapter = self.module("encoder", language).adapter
+        adapter = self.modules[key_of("encoder", language, self.shape)].adapter
         return memory if adapter is None else Packed(adapter(memory.states), memory.layout)

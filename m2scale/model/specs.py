@@ -13,6 +13,8 @@ from m2scale.model.keys import ModuleKey
 if TYPE_CHECKING:
     from torch import nn
 
+TOKEN_TABLES = ("weight", "projection")  # a module's tensors with a row for each token
+
 
 class ModuleSpec(Protocol):
     def parameters(self) -> int: ...
@@ -24,6 +26,11 @@ def spec_for(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str,
     languages, adapter = key.languages(shape), shape.adapters.get(key.owner, 0)
     # Languages that share an embedding have one vocabulary, so any of them will do.
     tokens = next((vocabulary_sizes[code] for code in languages if code in vocabulary_sizes), 0)
+    if shape.pack:
+        frozen = next((shape.pack.base_tokens[code] for code in languages if code in shape.pack.base_tokens), 0)
+        if key.pack:
+            return _low_rank_spec(key, shape, shape.pack.rank, frozen, tokens - frozen)
+        tokens = frozen
     match key.kind:
         case "embedding":
             return EmbeddingSpec(shape, tokens, languages)
@@ -116,6 +123,40 @@ class CausalDecoderSpec:
         from m2scale.model.decoders.causal import CausalDecoder
 
         return CausalDecoder(self.shape, self.tokens, self.adapter)
+
+
+@dataclass(frozen=True)
+class LowRankSpec:
+    matrices: dict[str, tuple[int, int]]  # the frozen module's, by name
+    rank: int
+    new_tokens: int
+
+    def parameters(self) -> int:
+        new_rows = sum(self.new_tokens * width for name, (_, width) in self.matrices.items() if name in TOKEN_TABLES)
+        return self.rank * sum(map(sum, self.matrices.values())) + new_rows
+
+    def build(self) -> "nn.Module":
+        from m2scale.model.low_rank import LowRankChange
+
+        return LowRankChange(self.matrices, self.rank, self.new_tokens)
+
+
+def _low_rank_spec(key: ModuleKey, shape: schema.Model, rank: int, tokens: int, new_tokens: int) -> LowRankSpec:
+    width, inner = shape.width, shape.feed_forward
+    own = {"self_attention.query_key_value": (3 * width, width), "self_attention.output": (width, width)}
+    other = {
+        f"cross_attention.{name}": (n * width, width) for name, n in (("query", 1), ("key_value", 2), ("output", 1))
+    }
+    layers, layer = {
+        "embedding": (0, {}),
+        "encoder": (shape.encoder_layers, own),
+        "bridge": (shape.bridge.layers, own if shape.bridge.kind == "sel" else other),
+        "decoder": (shape.decoder_layers, own | other),
+    }[key.kind]
+    layer = layer | {"feed_forward.expand": (inner, width), "feed_forward.output": (width, inner)}
+    matrices = {f"layers.{n}.{name}.weight": size for n in range(layers) for name, size in layer.items()}
+    table = {"embedding": "weight", "decoder": None if shape.tie_output else "projection"}.get(key.kind)
+    return LowRankSpec(matrices | ({table: (tokens, width)} if table else {}), rank, new_tokens)
 
 
 def _layer(shape: schema.Model, attentions: int) -> int:

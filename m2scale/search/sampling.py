@@ -9,27 +9,27 @@ from m2scale.kernels import kernels_for_logits
 from m2scale.search.stepper import Hypothesis, Stepper
 
 
-def sample(stepper: Stepper, limits: np.ndarray, seeds: np.ndarray, k: int, mass: float) -> list[Hypothesis]:
-    """Draw each token from the k likeliest, cut further to the fewest that hold `mass` of the probability.
+def draw(logits: torch.Tensor, seeds: np.ndarray, k: int, mass: float) -> tuple[np.ndarray, np.ndarray]:
+    """A token for each row, and its log-probability: from the k likeliest, cut to the fewest that hold `mass`."""
+    top = kernels_for_logits(logits).top_log_probs(logits, min(k, logits.shape[1]))
+    log_probs, tokens = (part.to("cpu", torch.float64 if part.is_floating_point() else None).numpy() for part in top)
+    chances = np.exp(log_probs)
+    through = np.where(chances.cumsum(1) - chances < mass, chances, 0).cumsum(1)
+    picks = np.arange(len(seeds)), (through < (scramble(seeds) / 2.0**64 * through[:, -1])[:, None]).sum(1)
+    return tokens[picks], log_probs[picks]
 
-    A hypothesis scores its mean log-probability.
-    """
+
+def sample(stepper: Stepper, limits: np.ndarray, seeds: np.ndarray, k: int, mass: float) -> list[Hypothesis]:
+    """A hypothesis scores its mean log-probability."""
     written, totals = [list[int]() for _ in limits], np.zeros(len(limits))
     live = parents = np.arange(len(limits))
     newest, length = np.full(len(live), START), 0
     while len(live):
         logits = stepper.step(live, parents, newest)
-        top = kernels_for_logits(logits).top_log_probs(logits, min(k, logits.shape[1]))
-        log_probs, tokens = (
-            part.to("cpu", torch.float64 if part.is_floating_point() else None).numpy() for part in top
-        )
-        chances = np.exp(log_probs)
-        through = np.where(chances.cumsum(1) - chances < mass, chances, 0).cumsum(1)
-        draws = scramble(seeds[live] + np.uint64(length)) / 2.0**64
-        picks = np.arange(len(live)), (through < (draws * through[:, -1])[:, None]).sum(1)
-        totals[live] += log_probs[picks]
-        parents = np.flatnonzero((tokens[picks] != END) & (length < limits[live]))
-        live, newest, length = live[parents], tokens[picks][parents], length + 1
+        tokens, log_probs = draw(logits, seeds[live] + np.uint64(length), k, mass)
+        totals[live] += log_probs
+        parents = np.flatnonzero((tokens != END) & (length < limits[live]))
+        live, newest, length = live[parents], tokens[parents], length + 1
         for sentence, token in zip(live.tolist(), newest.tolist(), strict=True):
             written[sentence].append(token)
     return [

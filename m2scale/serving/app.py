@@ -26,7 +26,10 @@ _KEPT_FILES, _KEPT_SECONDS = 32, 600  # translated files, until they are fetched
 
 
 def build_app(translator: Translator, settings: Settings) -> FastAPI:
-    app, service = FastAPI(title="m2scale", docs_url=None, redoc_url=None, openapi_url=None), Service(translator, settings)
+    app, service = (
+        FastAPI(title="m2scale", docs_url=None, redoc_url=None, openapi_url=None),
+        Service(translator, settings),
+    )
     app.add_middleware(Measured, metrics=service.metrics)
     if settings.origins:
         app.add_middleware(CORSMiddleware, allow_origins=settings.origins, allow_methods=["*"], allow_headers=["*"])
@@ -111,7 +114,9 @@ def _add_text_routes(app: FastAPI, service: Service) -> None:
             pending = iter(found)
             for document in group:
                 own = [next(pending) for _ in document.lines]
-                versions = ([options[min(n, len(options) - 1)] for options in own] for n in range(wish.alternatives + 1))
+                versions = (
+                    [options[min(n, len(options) - 1)] for options in own] for n in range(wish.alternatives + 1)
+                )
                 best, *others = dict.fromkeys(document.write(version, wish.target).decode() for version in versions)
                 for values, value in zip(fields.values(), (best, others, detected), strict=True):
                     values.append(value)
@@ -146,4 +151,6 @@ def _add_file_routes(app: FastAPI, service: Service) -> None:
         name, content = files[token]
         # Never shown in place, where a stranger's HTML would run as the server's own.
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
-        return Response(content, headers=headers | {"X-Content-Type-Options": "nosniff"}, media_type="application/octet-stream")
+        return Response(
+            content, headers=headers | {"X-Content-Type-Options": "nosniff"}, media_type="application/octet-stream"
+        )

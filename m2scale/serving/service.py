@@ -80,7 +80,9 @@ class Service:
             answer = self._batcher.submit(lines, source, wish.target, **options)
             return await _unless_client_leaves(request, answer), detected
         except queue.Full:
-            raise HTTPException(429, f"{self.settings.max_waiting} requests are waiting.", {"Retry-After": "1"}) from None
+            raise HTTPException(
+                429, f"{self.settings.max_waiting} requests are waiting.", {"Retry-After": "1"}
+            ) from None
         except UserError as error:
             raise HTTPException(500 if isinstance(error, DamagedFileError) else 400, str(error)) from None
 

@@ -24,6 +24,7 @@ from m2scale.storage.files import (
     write_json,
 )
 from m2scale.storage.locations import (
+    HUGGING_FACE,
     SQLITE,
     absolute,
     absolute_database,
@@ -37,6 +38,7 @@ from m2scale.storage.locations import (
 )
 
 __all__ = [
+    "HUGGING_FACE",
     "SQLITE",
     "absolute",
     "absolute_database",

@@ -5,6 +5,7 @@ import re
 from urllib.parse import urlsplit
 
 SQLITE = "sqlite:///"
+HUGGING_FACE = "hf:"
 URI = re.compile(r"([a-z][a-z0-9]+://[^/]*)/?(.*)", re.DOTALL)
 
 
@@ -37,9 +38,12 @@ def absolute_database(uri: str, start: str = ".") -> str:
     return SQLITE + absolute(uri.removeprefix(SQLITE), absolute(start).replace("%", "%25").replace("?", "%3F"))
 
 
-def model_name(name: str) -> str:
+def model_name(name: str, start: str = ".") -> str:
     """A model's name as another process can use it."""
-    return name if is_mlflow_uri(name) else absolute(name)
+    if name.startswith(HUGGING_FACE):
+        folder = absolute(name.removeprefix(HUGGING_FACE), start)
+        return HUGGING_FACE + folder if os.path.isdir(folder) else name
+    return name if is_mlflow_uri(name) else absolute(name, start)
 
 
 def join(folder: str, *names: str) -> str:

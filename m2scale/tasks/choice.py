@@ -16,7 +16,7 @@ from m2scale.tasks.terms.online import OnlineBacktranslation
 from m2scale.tasks.terms.stability import Stability
 from m2scale.tasks.transforms.noise import Noise
 from m2scale.tasks.transforms.stand_ins import StandIns
-from m2scale.tasks.transforms.tag import SyntheticTag
+from m2scale.tasks.transforms.tag import DomainTag, SyntheticTag
 from m2scale.tasks.transforms.typos import SplitPieces, Typos
 
 _STABILITY_TYPOS = 0.2  # of the words in the noisy copy
@@ -28,7 +28,8 @@ def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
     bare += [Task(*pair, "synthetic", config.loss.synthetic) for pair in coverage.synthetic]
     if config.tasks.online != "none":
         bare += [Task(*pair, "online", config.loss.synthetic) for pair in coverage.zero_shot_directions()]
-    frozen = _frozen_modules(config.train.freeze, all_modules(coverage.languages, config.model))
+    modules = all_modules(coverage.languages, config.model)
+    frozen = _frozen_modules(config.train.freeze, modules) | {key.base for key in modules if key.pack}
     tasks = [replace(task, transforms=_transforms(task, config), terms=_terms(task, coverage, config)) for task in bare]
     tasks = [with_modules(task, config.model, frozen) for task in tasks]
     if not any(task.trained for task in tasks):
@@ -45,6 +46,9 @@ def _transforms(task: Task, config: Config) -> tuple[Transform, ...]:
         transforms.append(Typos(_STABILITY_TYPOS, side=Stability.name))
     if task.kind == "denoising" and config.tasks.denoise == "dae":
         transforms.append(Noise(config.tasks.noise))
+    if task.kind in ("translation", "synthetic") and any(corpus.domain for corpus in config.data.train):
+        tags = (config.domain_tags.index(each.domain) if each.domain else None for each in config.data.train)
+        transforms.append(DomainTag(tuple(tags)))
     if task.kind == "synthetic" and config.tasks.tag_synthetic:
         transforms.append(SyntheticTag())
     return tuple(transforms)

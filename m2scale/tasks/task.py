@@ -96,6 +96,7 @@ class Batch:
     source: Sentences
     target: Sentences
     sides: dict[str, Sentences] = field(default_factory=dict)  # more text for each row, by the name of what it is for
+    corpora: np.ndarray | None = None  # each row's place in data.train, for the transforms
 
     def __getitem__(self, rows: slice) -> "Batch":
         sides = {name: text[rows] for name, text in self.sides.items()}

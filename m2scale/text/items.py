@@ -39,6 +39,14 @@ def clean(line: str) -> str:
     return (line if line.isprintable() else _INVISIBLE.sub("", _BREAKS.sub(" ", line))).strip()
 
 
+def tags_in(line: str) -> list[str]:
+    return [tag[0] for tag in _TAG.finditer(line)]
+
+
+def without_tags(line: str) -> str:
+    return _TAG.sub(" ", line)
+
+
 def is_translatable(items: list[Item]) -> bool:
     return any(item.role == "term" or (item.role == "text" and has_letters(item.text)) for item in items)
 

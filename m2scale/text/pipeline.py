@@ -1,12 +1,13 @@
 """Lines in, lines out: all that happens to text around a model's search."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from m2scale.data.vocabulary import MASK, Vocabulary
+from m2scale.errors import UserError
 from m2scale.search.beam import Search
 from m2scale.search.stepper import Hypothesis
 from m2scale.text.draft import Draft
@@ -15,6 +16,9 @@ from m2scale.text.items import clean, is_translatable, items_of
 from m2scale.text.placing import Influences, complete, stretches_to_trace
 from m2scale.text.sentences import join_translations, sentence_cuts, word_cuts
 from m2scale.text.source import Sentence, Shown, cut, outline, sentences_of
+from m2scale.text.spelling import respelt
+
+_MUCH_BETTER = 0.1
 
 Rows = Sequence[Sequence[int]]
 Drafts = dict[Sentence, list[Draft]]  # each sentence's, best first
@@ -30,6 +34,8 @@ class Engine(Protocol):
     def stand_ins(self) -> bool:
         """Whether it has learnt to carry them over."""
         ...
+
+    def require_language(self, language: str) -> None: ...
 
     def vocabulary(self, language: str) -> Vocabulary: ...
 
@@ -56,9 +62,16 @@ class Pipeline:
     n_best: int = 1
     glossary: Glossary | None = None
     split: bool = True
+    respell: bool = True
 
     def translate(self, lines: Iterable[str], targets: Sequence[str]) -> dict[str, list[list[Translation]]]:
         """For each target and line, its best translations."""
+        if not 1 <= self.n_best <= (beam := self.search.beam):
+            raise UserError(f"The n-best list takes from 1 to {beam} entries, the size of the beam, not {self.n_best}.")
+        if self.glossary and len(targets) > 1:
+            raise UserError("A glossary is for one target language. Translate into each by itself.")
+        for language in (self.source, *targets, self.via or self.source):
+            self.engine.require_language(language)
         by_line = [self.sentences(line) for line in lines]
         found = self.translate_sentences([sentence for own in by_line for sentence in own], targets)
         return {
@@ -83,7 +96,8 @@ class Pipeline:
     ) -> dict[str, dict[Sentence, list[Translation]]]:
         wanted = {each: each.shown(self.engine.stand_ins) for each in sentences if is_translatable(each.items)}
         unchanged, results = {s: [Translation(s.untranslated(), 0.0)] for s in sentences if s not in wanted}, {}
-        for target, drafts in zip(targets, self._drafts(list(wanted.values()), targets), strict=True):
+        shown = [*wanted.values(), *self._guesses(wanted.values())]
+        for target, drafts in zip(targets, self._drafts(shown, targets), strict=True):
             if self.engine.stand_ins:
                 self._try_again(drafts, target)
             influences = self._influences([draft for own in drafts.values() for draft in own], target)
@@ -93,8 +107,17 @@ class Pipeline:
             }
         return results
 
+    def _guesses(self, shown: Iterable[Shown]) -> Iterator[Shown]:
+        """Those with likely typos, without them."""
+        vocabulary = self.engine.vocabulary(self.source)
+        for each in shown if self.respell else ():
+            pairs = zip(each.sentence.items, each.parts, strict=True)
+            parts = [respelt(part, self.source, vocabulary) if item.role == "text" else part for item, part in pairs]
+            if parts != each.parts:
+                yield Shown(each.sentence, parts)
+
     def _drafts(self, shown: list[Shown], targets: Sequence[str]) -> list[Drafts]:
-        """Of a beam, those that have lost least."""
+        """Of a beam, those that have lost least. A sentence's second showing counts only if it does much better."""
         results = []
         for target, found in zip(targets, self._search([each.text for each in shown], targets), strict=True):
             decode, drafts = self.engine.vocabulary(target).decode, Drafts()
@@ -103,7 +126,9 @@ class Pipeline:
                 for tokens, score in hypotheses:
                     if sum(not draft.lost for draft in own) < self.n_best:
                         own.append(Draft(each, decode(tokens), score))
-                drafts[each.sentence] = sorted(own, key=lambda draft: draft.lost)[: self.n_best]
+                own.sort(key=lambda draft: draft.lost)
+                if each.sentence not in drafts or own[0].score > drafts[each.sentence][0].score + _MUCH_BETTER:
+                    drafts[each.sentence] = own[: self.n_best]
             results.append(drafts)
         return results
 

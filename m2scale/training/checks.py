@@ -75,7 +75,9 @@ def _many_against_one(plan: Plan, deepspeed_settings: dict[str, Any], team: Team
         plain = Network(tiny.config.model, {key: initial_module(key, tiny.config, worker.manifest) for key in keys})
         accumulate_gradients(plain, together, tiny.config.train, 1 / sum(batch.target_tokens for batch in together))
         for key in tiny.schedule.trained_at(0):
-            expected = torch.nn.utils.get_total_norm([p.grad for p in plain.modules[key].parameters() if p.grad is not None])
+            expected = torch.nn.utils.get_total_norm(
+                [p.grad for p in plain.modules[key].parameters() if p.grad is not None]
+            )
             gap = max(gap, abs(norms.get(key, 0.0) / float(expected) - 1))
     text = f"each module's gradient norm on {team.size} workers is within {gap:.1e} of one plain process's"
     return Finding("workers", gap < _TOLERANCE, text, {"difference": gap})
@@ -83,7 +85,9 @@ def _many_against_one(plan: Plan, deepspeed_settings: dict[str, Any], team: Team
 
 def _kernels(worker: Worker) -> Finding:
     on_cpu, name = worker.team.device.type == "cpu", device_name(worker.team.device)
-    own = worker.kernel_faults + ["The C++ kernels are not built, so slower ones run."] * (on_cpu and not compiler.library())
+    own = worker.kernel_faults + ["The C++ kernels are not built, so slower ones run."] * (
+        on_cpu and not compiler.library()
+    )
     faults = [f"Worker {rank}: {fault}" for rank, theirs in enumerate(worker.team.gather(own)) for fault in theirs]
     sound = f"the tuned ones run on every worker ({', '.join(sorted(set(worker.team.gather(name))))})"
     return Finding("kernels", not faults or on_cpu, " ".join(faults[:8]) or sound)
@@ -96,7 +100,17 @@ def _speed(worker: Worker) -> Finding:
     meter, start, is_over = Meter(), time.perf_counter(), False
     while not is_over:
         worker.step(next(feed), meter)
-        is_over = meter.steps == _MOST_STEPS or bool(worker.team.sum(torch.tensor(time.perf_counter() - start > _TIMED_SECONDS)))
+        is_over = meter.steps == _MOST_STEPS or bool(
+            worker.team.sum(torch.tensor(time.perf_counter() - start > _TIMED_SECONDS))
+        )
     seconds = time.perf_counter() - start
-    figures = {"tokens_per_second": meter.tokens.total() / seconds, "run_seconds": seconds / meter.steps * worker.config.train.steps}
-    return Finding("steps", meter.skipped < meter.steps, f"{meter.steps - meter.skipped} of {meter.steps} in {worker.precision} were finite", figures)
+    figures = {
+        "tokens_per_second": meter.tokens.total() / seconds,
+        "run_seconds": seconds / meter.steps * worker.config.train.steps,
+    }
+    return Finding(
+        "steps",
+        meter.skipped < meter.steps,
+        f"{meter.steps - meter.skipped} of {meter.steps} in {worker.precision} were finite",
+        figures,
+    )

@@ -27,8 +27,8 @@ class Feed:
         for slot in self._slots:
             task, number = self._schedule.slots[slot].task_at(step), self._schedule.batch_number(step, slot)
             random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
-            rows = self._streams[task].batch(number)
-            batches[slot] = Batch(task, rows[task.columns[0]], rows[task.columns[1]])
+            rows, corpora = self._streams[task].batch_with_corpora(number)
+            batches[slot] = Batch(task, rows[task.columns[0]], rows[task.columns[1]], corpora=corpora)
             for transform in task.transforms:
                 batches[slot] = transform(batches[slot], random, self._vocabulary)
         return batches

@@ -8,9 +8,7 @@ from m2scale.config import Config
 from m2scale.data.order import derive_seed, scramble
 from m2scale.data.prepared import Manifest
 from m2scale.model.keys import ModuleKey
-from m2scale.model.specs import build_module
-
-TOKEN_TABLES = ("weight", "projection")  # a module's tensors with a row for each token
+from m2scale.model.specs import TOKEN_TABLES, build_module
 
 
 def initial_module(key: ModuleKey, config: Config, manifest: Manifest) -> nn.Module:
@@ -18,7 +16,7 @@ def initial_module(key: ModuleKey, config: Config, manifest: Manifest) -> nn.Mod
     module = build_module(key, config.model, manifest.vocabulary_sizes, config.seed, config.train.start_alike)
     languages = [code for code in key.languages(config.model) if code in manifest.vocabularies]
     for name, table in module.named_parameters():
-        if config.train.start_alike and name in TOKEN_TABLES:
+        if config.train.start_alike and name in TOKEN_TABLES and not config.model.pack:
             spellings = manifest.vocabulary(languages[0]).spellings
             table.data = _rows_by_spelling(spellings, table.shape[1], derive_seed(config.seed, name))
     return module

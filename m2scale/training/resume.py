@@ -1,13 +1,15 @@
 """Where a worker's weights start: in a checkpoint, in a model, or in a related language. It reads only its own."""
 
+import torch
+
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder, read_tensors
 from m2scale.artifacts.run_config import starting_model
 from m2scale.errors import DamagedFileError, UserError
 from m2scale.model.keys import ModuleKey, key_of
+from m2scale.model.specs import TOKEN_TABLES
 from m2scale.parallel.engine import Tensors
 from m2scale.training.events import Monitor, Notice
-from m2scale.training.initial import TOKEN_TABLES
 from m2scale.training.worker import Worker
 
 
@@ -29,10 +31,23 @@ def resume(worker: Worker, monitor: Monitor) -> None:
     if worker.config.train.init_from:
         base = starting_model(worker.config)
         for key in worker.network.modules:
-            if str(key) in base.index.modules:
+            if key.pack:
+                worker.load(key, _with_new_pieces(worker, key, base), {})
+            elif str(key) in base.index.modules:
                 worker.load(key, base.weights(key), {})
             elif key.owner in worker.config.addition.related:
                 worker.load(key, _borrowed(worker, key, base), {})
+
+
+def _with_new_pieces(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
+    """A pack's new piece starts as the mean of the old pieces that spell it."""
+    weights = worker.weights(key)
+    if "table.new_rows" in weights:
+        language = next(code for code in key.languages(worker.config.model) if code in worker.manifest.vocabularies)
+        table, old = base.weights(key.base)[worker.network.modules[key].table_name], base.vocabulary(language)
+        pieces = worker.manifest.vocabulary(language).spellings[len(old) :]
+        weights["table.new_rows"] = torch.stack([table[old.spelling_tokens(piece)].mean(0) for piece in pieces])
+    return weights
 
 
 def _borrowed(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:

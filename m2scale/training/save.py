@@ -4,6 +4,7 @@ import torch
 
 from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints, settings_of
+from m2scale.artifacts.inheritance import with_other_languages, with_pack
 from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, holds_step, read_tensors, write_tensors
 from m2scale.artifacts.run_config import starting_model
 from m2scale.errors import UserError
@@ -19,10 +20,10 @@ def _is_writer(worker: Worker, key: ModuleKey) -> bool:
     return worker.placement.holders[key][0] == worker.team.rank
 
 
-def _write_weights(worker: Worker, folder: str, average: int = 1) -> Files:
+def _write_weights(worker: Worker, folder: str, average: int = 1, only_pack: bool = False) -> Files:
     files, vocabularies = {}, worker.manifest.vocabularies
     for key in worker.network.modules:
-        if _is_writer(worker, key):
+        if _is_writer(worker, key) and (key.pack or not only_pack):
             digests = [vocabularies[code].digest for code in key.languages(worker.config.model) if code in vocabularies]
             weights = _averaged(worker, key, average) if average > 1 else worker.weights(key)
             files[str(key)] = write_tensors(folder, f"modules/{key}", weights, " ".join(dict.fromkeys(digests)))
@@ -37,32 +38,33 @@ def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
     return {name: torch.stack([each[name] for each in saved]).double().mean(0).float() for name in saved[0]}
 
 
-def _inherited_limit(worker: Worker) -> int:
-    return starting_model(worker.config).index.max_tokens if worker.config.train.init_from else 0
-
-
 def save_model(worker: Worker, average: int = 1) -> None:
-    folder, manifest = storage.join(worker.config.run_dir, "model"), worker.manifest
+    config, manifest = worker.config, worker.manifest
+    folder, base = storage.join(config.run_dir, "model"), starting_model(config) if config.train.init_from else None
     worker.team.gather(None)  # the checkpoints to average are complete, and the model before is published
     own = {
         code: StoredFile.write(folder, f"vocab/{code}", ".model", manifest.vocabulary(code).model)
         for key in worker.network.modules
-        if key.kind == "embedding" and _is_writer(worker, key)
+        if key.kind == "embedding" and not key.pack and _is_writer(worker, key)
         for code in key.languages(worker.config.model)
         if code in manifest.vocabularies
     }
     index = ModelIndex(
         method=worker.config.method,
-        shape=worker.config.model,
+        shape=config.model.model_copy(update={"domain_tags": config.domain_tags}),
         coverage=manifest.coverage,
-        max_tokens=max(manifest.longest_row, _inherited_limit(worker)),
+        max_tokens=max(manifest.longest_row, base.index.max_tokens if base else 0),
         stand_ins=bool(worker.config.tasks.stand_ins),
         step=worker.progress.step,
         average=average,
         vocabularies=worker.team.merge(own),
-        modules=_write_weights(worker, folder, average),
+        modules=_write_weights(worker, folder, average, only_pack=bool(config.model.pack)),
     )
     if worker.team.rank == 0:
+        if base and config.model.pack:
+            index = with_pack(index, base, folder)
+        elif base and config.train.keep_languages:
+            index = with_other_languages(index, base, folder)
         index.publish(folder)
 
 

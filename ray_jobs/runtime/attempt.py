@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
@@ -24,7 +24,12 @@ _SHUTDOWN_SECONDS = 60
 
 class Attempt:
     def __init__(
-        self, plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], workers: int, checking: bool = False
+        self,
+        plan: Plan,
+        deepspeed_settings: dict[str, Any],
+        resources: dict[str, float],
+        workers: int,
+        checking: bool = False,
     ) -> None:
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         self._mailbox = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()

@@ -44,7 +44,9 @@ def blame(pulses: list[Pulse], reported: Mapping[int, str], failure: str | None,
         if pulse.rank in reported:
             return Fault(f"{pulse} died: {_LOST}")
     if not crashed:
-        return Fault(f"{unfinished[0]} stopped answering: {_LOST}" if unfinished else f"the workers did not start: {failure}")
+        return Fault(
+            f"{unfinished[0]} stopped answering: {_LOST}" if unfinished else f"the workers did not start: {failure}"
+        )
     first = crashed[0]
     # gloo fails only when a peer has gone. NCCL also fails by itself, while all its peers are alive and waiting.
     gone = [p for p in unfinished if "gloo" in first.crash or first.received - p.received > _HEARD_WITHIN_SECONDS]

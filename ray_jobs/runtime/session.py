@@ -80,7 +80,9 @@ class Session:
         """The name of the device on a worker, which sees only the GPU that it is given."""
         kind, _, index = device.partition(":")
         if index and not (self.is_private and self.cluster.workers == 1 and index.isdecimal()):
-            raise UserError(f"--device {device} names one GPU of this machine. For a cluster or several workers, use cuda.")
+            raise UserError(
+                f"--device {device} names one GPU of this machine. For a cluster or several workers, use cuda."
+            )
         self._gpu_index = int(index) if index else None
         return kind
 
@@ -186,6 +188,7 @@ def _stand_in_home(folder: Path) -> Iterator[None]:
         if (home / name).exists():
             (folder / name).symlink_to(home / name)
     os.environ.setdefault("M2SCALE_CACHE", str(storage.cache_folder()))
+    os.environ.setdefault("XDG_CACHE_HOME", str(home / ".cache"))  # a teacher is downloaded once
     os.environ["HOME"] = str(folder)
     try:
         yield

@@ -53,7 +53,9 @@ def _has_memory_left() -> bool:
     return True
 
 
-def _train(plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], checking: bool, reporter: Reporter) -> None:
+def _train(
+    plan: Plan, deepspeed_settings: dict[str, Any], resources: dict[str, float], checking: bool, reporter: Reporter
+) -> None:
     os.environ["DS_ACCELERATOR"] = "cuda" if "GPU" in resources else "cpu"  # read when DeepSpeed is imported
     # Imported here, so that the driver and Ray Train's controller never load them.
     import torch

@@ -71,14 +71,16 @@ def _report(config: Config, base: ModelFolder, grown: ModelFolder) -> dict[str, 
     known = [[code for code in source.languages if code in grown.languages] for source in sources]
     pairs = {pair for languages in known for pair in directions_among(languages)}
     old_pairs = {pair for pair in pairs if set(pair) <= set(base.languages)}
-    report = {"changed_old_modules": changed, "new_directions": _scores(grown, sources, pairs - old_pairs)}
+    report = {"changed_old_modules": changed, "new_directions": _scores(config, grown, sources, pairs - old_pairs)}
     if changed:
         report |= {
-            f"old_directions_{when}": _scores(model, sources, old_pairs)
+            f"old_directions_{when}": _scores(config, model, sources, old_pairs)
             for when, model in (("before", base), ("after", grown))
         }
     return report
 
 
-def _scores(model: ModelFolder, sources: list[Source], pairs: set[Direction]) -> dict[str, Any] | None:
-    return evaluate_job(Scoring(model.location), sources, sorted(pairs), tracked=False) if pairs else None
+def _scores(config: Config, model: ModelFolder, sources: list[Source], pairs: set[Direction]) -> dict[str, Any] | None:
+    if not pairs:
+        return None
+    return evaluate_job(Scoring(model.location), sources, sorted(pairs), tracked=False, cluster=config.cluster)

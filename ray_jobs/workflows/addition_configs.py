@@ -12,6 +12,8 @@ from m2scale.model.keys import BRIDGE, all_modules
 
 def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True) -> dict[str, Config]:
     """A training for each language that the base lacks. It sees only that language's corpora."""
+    if config.model.pack:
+        raise UserError("model.pack is for extend. add-language takes a config without it.")
     sources = [listed for split in ("train", "valid", "test") for listed in list_sources(config, split, must_exist)]
     training = [listed.source.languages for listed in sources if listed.split == "train"]
     new = sorted({code for languages in training for code in languages} - set(base.languages))
@@ -38,7 +40,7 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
         settings["tasks"] |= {"hub": partners, "directions": directions}
         settings["vocab"]["models"] = {code: path for code, path in config.vocab.models.items() if code == language}
         frozen = set(all_modules(partners, config.model)) - ({BRIDGE} if addition.train_bridge else set())
-        settings["train"]["freeze"] = sorted(map(str, frozen))
+        settings["train"] |= {"freeze": sorted(map(str, frozen)), "keep_languages": False}
         settings["model"]["adapters"] |= {language: addition.adapter} if addition.adapter else {}
         settings["addition"]["related"] = {code: other for code, other in addition.related.items() if code == language}
         settings["backtranslate"]["rounds"] = 0

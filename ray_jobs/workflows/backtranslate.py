@@ -21,11 +21,11 @@ from data_tools.prepare.store import Store, run_here
 from data_tools.synthetic.backtranslation import Recipe, translate_shard
 from data_tools.synthetic.training_text import write_training_text
 from m2scale import storage
-from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.pretrained import open_model
 from m2scale.config import schema
 from m2scale.config.schema import flatten
 from m2scale.errors import UserError
-from m2scale.inference.loaded import LoadedModel
+from m2scale.inference.generate import generate, load_writer
 from m2scale.tracking.address import run_note_of
 from ray_jobs.runtime.pool import map_on_actors
 from ray_jobs.runtime.preflight import require_lasting, require_visible
@@ -55,7 +55,7 @@ class _Actor:
     def __init__(self, work: Backtranslation, threads: int) -> None:
         torch.set_num_threads(threads)
         self._work = work
-        self._model = LoadedModel(ModelFolder(work.model), work.device, work.recipe.precision, max_languages=16)
+        self._model = load_writer(work.model, work.device, work.recipe.precision)
 
     def __call__(self, shard: dict[str, Any]) -> dict[str, Any]:
         work, started = self._work, time.monotonic()
@@ -72,6 +72,7 @@ def backtranslate_job(
     """With `tracking` it is an MLflow run. A round's is not, since the round's own run names its data."""
     require_lasting({"--out": work.out})
     with locked_job(work.out, _entries(work), cluster) as job:
+        work = replace(work, device=job.session.use_device(work.device))
         if job.session.is_private:
             require_local_gpus(cluster)
         shards = _shards(work, sources)
@@ -102,7 +103,7 @@ def backtranslate_job(
 def _entries(work: Backtranslation) -> list[str]:
     languages, via = {code for pair in work.recipe.directions for code in pair}, work.recipe.generation.via
     texts = [f"training.{code}{other}" for code in languages for other in ("", f".{via}")]
-    exports = [f"{source}.{target}.{kind}" for source, target in work.recipe.directions for kind in ("tsv", "parquet")]
+    exports = [synthetic.export_name(pair, kind) for pair in work.recipe.directions for kind in synthetic.EXPORTS]
     return ["job.json", "finished", synthetic.INDEX, *texts, *exports]
 
 
@@ -113,7 +114,7 @@ def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tr
     except UserError as error:
         log.warning("This back-translation is not recorded in MLflow. %s", error)
         return None
-    note = run_note_of(ModelFolder(work.model).location)
+    note = run_note_of(open_model(work.model).location)
     links = {"job": "backtranslate", "out": work.out} | ({"model_run": note["mlflow_run_id"]} if note else {})
     tracker.log_settings({}, links | flatten(work.recipe.model_dump(mode="json"), "backtranslate."))
     return tracker
@@ -122,7 +123,7 @@ def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tr
 def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict[str, Any]:
     """From the line counts, and a timed sample of each language on one core or GPU. Nothing is written to `out`."""
     torch.set_num_threads(1)
-    model = LoadedModel(ModelFolder(work.model), work.device, work.recipe.precision, max_languages=16)
+    model = load_writer(work.model, work.device, work.recipe.precision)
     rows, seconds = Counter[str](), 0.0
     with tempfile.TemporaryDirectory() as scratch:
         store, by_language = Store(scratch), defaultdict(list)
@@ -132,8 +133,8 @@ def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict
             counts = {source: sum(1 for _ in read_rows(source)) for source in own}
             sample = replace(max(own, key=counts.__getitem__), lines=f":{_SAMPLE_LINES}")
             for part in split_source(store, sample, [])["files"]:
-                for code in (language, *work.recipe.written_from(language)):
-                    model.network(code, code)  # loaded off the clock
+                targets = list(work.recipe.written_from(language))
+                generate(model, ["."], [""], language, targets, work.recipe.generation)  # loads off the clock
                 started, scale = time.perf_counter(), sum(counts.values()) / len(store.table(part))
                 result = translate_shard(store, model, work.recipe, part, language, "")
                 seconds += (time.perf_counter() - started) * scale / workers
@@ -142,9 +143,8 @@ def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict
 
 
 def _training_text(work: Backtranslation) -> list[Source]:
-    folder = ModelFolder(work.model)
-    run_dir = work.text_from or storage.parent(folder.location)
-    languages = filter(work.recipe.written_from, folder.languages)
+    run_dir = work.text_from or storage.parent(open_model(work.model).location)
+    languages = filter(work.recipe.written_from, sorted({code for pair in work.recipe.directions for code in pair}))
     return [write_training_text(run_dir, code, work.out, work.recipe.generation.via) for code in languages]
 
 

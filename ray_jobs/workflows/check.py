@@ -51,7 +51,7 @@ def check_job(config: Config, show: Callable[[Finding], None]) -> dict[str, Any]
 
 
 def _trial_config(config: Config, folder: str) -> Config:
-    settings = config.model_dump() | {"run_dir": folder}
+    settings: dict[str, Any] = config.model_dump() | {"run_dir": folder}
     settings["data"] |= {"prepared": None, "valid": [], "test": []}
     for corpus in settings["data"]["train"]:
         start, stop, step = [*corpus["lines"].split(":"), ""][:3]
@@ -79,5 +79,7 @@ def _run_workers(job: Job, plan: Plan, note: Callable[[Event], None]) -> None:
 
     resources = worker_resources(job.session)
     workers = wait_for_workers(job.session, resources, lambda: False)
-    if fault := Attempt(plan, deepspeed_settings(plan.config), resources, workers, checking=True).run(note, lambda: False):
+    if fault := Attempt(plan, deepspeed_settings(plan.config), resources, workers, checking=True).run(
+        note, lambda: False
+    ):
         note(Finding("run", False, fault.text))

@@ -3,12 +3,15 @@
 import json
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from data_tools.corpora.held_out import identify, read_test_sets
 from data_tools.corpora.sources import Source
+from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.config import schema
 from m2scale.errors import UserError
 from m2scale.evaluation.publish import Destination
@@ -30,18 +33,29 @@ def evaluate_job(
     tracked: bool = True,
     name: str | None = None,
     tracking_uri: str | None = None,
+    cluster: schema.Cluster | None = None,
 ) -> dict[str, Any]:
+    """`cluster` is that of a job which scores what it has trained."""
     require_lasting({"--out": out})
-    folder = ModelFolder(scoring.model)
-    tests = _choose_tests(folder, sources, directions)
+    model = open_model(scoring.model)
+    tests = _choose_tests(
+        model.in_domain(scoring.domain) if isinstance(model, ModelFolder) else model, sources, directions
+    )
+    if scoring.glossary and len({pair.target for pair in tests}) > 1:
+        raise UserError("A glossary is for one target language. Name its directions with --directions.")
+    if scoring.against and not any(map((other := open_model(scoring.against)).has_direction, tests)):
+        other.require_direction(min(tests))
     log.info("Translating %d directions.", len(tests))
-    if workers == 1:
-        parts = [score_model(scoring, tests)]
-    else:
-        ordered = sorted(tests)  # directions with one source stay together, and share its encoding
-        shares = [ordered[n * len(tests) // workers : (n + 1) * len(tests) // workers] for n in range(workers)]
-        with Session(schema.Cluster(workers=workers, device=device_kind(scoring.device))) as session:
-            jobs = [partial(score_model, scoring, {pair: tests[pair] for pair in share}) for share in shares if share]
+    cluster = cluster or schema.Cluster(device=device_kind(scoring.device))
+    with Session(cluster.model_copy(update={"workers": workers, "min_workers": None})) as session:
+        # A cluster's head, where this runs, seldom has a GPU.
+        if workers == 1 and (session.is_private or "GPU" not in worker_resources(session)):
+            parts = [score_model(scoring, tests)]
+        else:
+            ordered = sorted(tests)  # directions with one source stay together, and share its encoding
+            shares = [ordered[n * len(tests) // workers : (n + 1) * len(tests) // workers] for n in range(workers)]
+            remote = replace(scoring, device=session.use_device(scoring.device))
+            jobs = [partial(score_model, remote, {pair: tests[pair] for pair in share}) for share in shares if share]
             parts = session.run_tasks(jobs, worker_resources(session))
     scored = {name: score for part, _ in parts for name, score in part.items()}
     result = {"directions": scored, **means(list(scored.values())), "beam": scoring.beam}
@@ -50,24 +64,34 @@ def evaluate_job(
         for _, part in parts
         for (a, b), lines in part.items()
     }
-    metrics = {f"{metric}/{name}": score[metric] for name, score in scored.items() for metric in ("bleu", "chrf")}
+    metrics = {
+        f"{key}/{name}": own[key] for name, own in scored.items() for key in ("bleu", "chrf", "ter") if key in own
+    }
+    metrics |= {f"chrf_plus_plus/{name}": score["chrf++"] for name, score in scored.items()}
     if not directions:  # a mean over some directions would not compare with other runs'
         metrics |= {
             name: value for name, value in result.items() if name.endswith(("_bleu", "_language")) and value is not None
         }
+        metrics |= {f"{group}/{name}": share for group in ("kept", "noise") for name, share in result[group].items()}
     files = texts | {"scores.json": json.dumps(result, indent=1).encode()}
-    Destination(out, tracked, tracking_uri).publish(folder, identify(sources, name), metrics, files)
+    test_set, digest = identify(sources, name)
+    if scoring.domain or scoring.glossary or scoring.tokenizer:  # such scores do not compare with the plain ones
+        variant = [scoring.domain, scoring.glossary and "glossary", scoring.tokenizer]
+        test_set = "-".join([test_set, *(str(part) for part in variant if part)])
+        digest = storage.digest(f"{digest} {scoring.domain} {scoring.glossary} {scoring.tokenizer}".encode())
+    Destination(out, tracked, tracking_uri).publish(model, (test_set, digest), metrics, files)
     return result
 
 
-def _choose_tests(folder: ModelFolder, sources: list[Source], directions: Sequence[Direction]) -> Tests:
+def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], directions: Sequence[Direction]) -> Tests:
+    """Unless they are named, a teacher gets the directions that it has."""
     named = sorted({code for source in sources for code in source.languages})
     texts = read_test_sets(sources, named)
-    wanted = directions or list(texts)
+    wanted = directions or [p for p in texts if isinstance(model, Pretrained) and model.has_direction(p)] or list(texts)
     if missing := [str(pair) for pair in wanted if pair not in texts]:
         raise UserError(f"There is no test text for {', '.join(missing)}. The files have: {', '.join(named)}.")
     if not wanted:
         raise UserError("There is nothing to score: the config's data.test has no parallel text.")
-    for code in sorted({code for pair in wanted for code in pair}):
-        folder.require_language(code)
+    for pair in wanted:
+        model.require_direction(pair)
     return {pair: TestSet(*map(tuple, sides)) for pair, sides in texts.items() if pair in wanted}

@@ -8,11 +8,12 @@ from typing import Any
 
 from data_tools.corpora.listing import list_sources
 from data_tools.prepare.pipeline import Preparation
-from data_tools.synthetic.backtranslation import Recipe, choose_directions
+from data_tools.synthetic.backtranslation import choose_directions, recipe_for
 from m2scale import storage
 from m2scale.artifacts.card import write_card
 from m2scale.artifacts.merge import merge_models
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.pretrained import open_model
 from m2scale.config import Config
 from m2scale.data.prepared import store_of
 from m2scale.evaluation.scoring import Scoring
@@ -31,6 +32,8 @@ def rounds_job(config: Config, train: Callable[[Config], Outcome]) -> Outcome:
     """With no train.init_from, round 0 trains the first model. The last round's is copied to RUN_DIR/model."""
     preparation, out = Preparation(config), storage.join(config.run_dir, "model")
     require_no_training_in(config.run_dir)
+    if config.backtranslate.teacher:
+        open_model(config.backtranslate.teacher, config.tracking.uri)  # a wrong name shows before round 0
     with run_dir_job(config, "model", *(f"round-{n}" for n in range(config.backtranslate.rounds + 1))) as job:
         run_preparation(preparation, job)  # its text is what each round translates
         job.session.close()  # each stage starts its own
@@ -61,15 +64,12 @@ def rounds_job(config: Config, train: Callable[[Config], Outcome]) -> Outcome:
 def _generate(config: Config, model: ModelFolder, out: str) -> dict[str, Any]:
     """Returns what links the data to the model that made it."""
     settings = config.backtranslate
-    if settings.generation.via:
-        model.require_language(settings.generation.via)
+    writer = open_model(settings.teacher, config.tracking.uri) if settings.teacher else model
     directions = choose_directions(model, list(map(Direction.parse, settings.directions)), set(), settings.forward)
-    recipe = Recipe.model_validate(
-        settings.model_dump(exclude={"rounds"}) | {"model": model.digest, "directions": directions}
-    )
-    work = Backtranslation(model.location, recipe, out, config.cluster.device, text_from=config.run_dir)
-    link = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": model.digest}
-    note = run_note_of(model.location)
+    recipe = recipe_for(writer, directions, settings.forward, settings)
+    work = Backtranslation(writer.location, recipe, out, config.cluster.device, text_from=config.run_dir)
+    link = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": recipe.model}
+    note = run_note_of(writer.location)
     return link | ({"model_run": note["mlflow_run_id"]} if note else {})
 
 
@@ -81,6 +81,8 @@ def _test_scores(config: Config, run_dir: str) -> dict[str, float]:
     out = storage.join(run_dir, "scores", model.digest[:8])
     if not storage.exists(storage.join(out, "scores.json")):
         sources = [listed.source for listed in list_sources(config, "test")]
-        evaluate_job(Scoring(model.location), sources, out=out, tracking_uri=config.tracking.uri)
+        evaluate_job(
+            Scoring(model.location), sources, out=out, tracking_uri=config.tracking.uri, cluster=config.cluster
+        )
     scores = storage.read_json(storage.join(out, "scores.json"))
     return {f"test/{name}": value for name, value in scores.items() if name.endswith("_bleu") and value is not None}

@@ -73,6 +73,15 @@ class RunLog:
                 name, digest = " ".join(map(storage.file_name, files)), storage.digest("".join(shards).encode())
                 self.tracker.log_dataset(name, digest, context, storage.absolute(files[0], data.root))
 
+    def log_changes(self, changes: list[dict[str, Any]], step: int) -> None:
+        self.tracker.log_json("changes.json", changes)
+        gains = {
+            f"bleu_change/{change['number']}/{pair}": own["after"] - own["before"]
+            for change in changes
+            for pair, own in change["directions"].items()
+        }
+        self.tracker.log_metrics(gains, step, time.time())
+
     def catch_up(self) -> None:
         """Send the records that were saved with a checkpoint but never arrived."""
         for record in read_journal(self._config.run_dir, self.tracker.logged_step):

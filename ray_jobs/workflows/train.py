@@ -42,10 +42,11 @@ class Outcome:
     progress: Progress
     mlflow_run_id: str
     tracking_uri: str
+    changes: list[dict[str, Any]]
 
 
-def train_job(config: Config, show: Callable[[Event], None]) -> Outcome:
-    """Exits if a signal stops the run."""
+def train_job(config: Config, show: Callable[[Event], None], compare: bool = False) -> Outcome:
+    """Exits if a signal stops the run. With `compare`, the result is scored beside the model that it started from."""
     preparation, settings = Preparation(config), deepspeed_settings(config)
     Plan(config, preparation.coverage).place([""] * config.cluster.workers)  # refuses an impossible one at once
     if cluster_address(config.cluster.address) is None:
@@ -79,7 +80,13 @@ def train_job(config: Config, show: Callable[[Event], None]) -> Outcome:
         section = training_section(config, report, records[0].metrics if records else {})
         write_card(model, [starting_model(config)] if config.train.init_from else [], section)
         run_log.tracker.log_model(model)
-        return Outcome(model, progress, run_log.tracker.run_id, run_log.tracker.uri)
+        changes = []
+        if compare:
+            from ray_jobs.workflows.changes import measure_changes  # it loads PyTorch
+
+            job.session.close()
+            run_log.log_changes(changes := measure_changes(config), progress.step)
+        return Outcome(model, progress, run_log.tracker.run_id, run_log.tracker.uri, changes)
 
 
 def _is_complete(progress: Progress, config: Config, model: str) -> bool:

@@ -80,3 +80,13 @@ def test_prepare_and_evaluate_are_jobs_too(submit, cli, model, tmp_path):
     assert submit("prepare", small_config_file(tmp_path))["directions"]["en:qaa"]["rows"] > 350
     arguments = [model, "--config", Path(model).parents[1] / "config.yaml", "--directions=qaa:qab,en:qaa"]
     assert submit("evaluate", *arguments, "--workers=2") == json.loads(cli("evaluate", *arguments, "--json")[1])
+
+
+def test_check_tries_two_workers_and_leaves_nothing_behind(submit, tmp_path):
+    result = submit("check", small_config_file(tmp_path), "cluster.workers=2")
+    assert (result["passed"], set(result["checks"])) == (
+        True,
+        {"storage", "mlflow", "collectives", "workers", "kernels", "steps"},
+    )
+    assert min(result[key] for key in ("tokens_per_second", "run_seconds", "gigabytes_per_second")) > 0
+    assert [file.name for file in (tmp_path / "run").iterdir()] == [".m2scale.json"]

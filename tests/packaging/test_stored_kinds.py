@@ -95,5 +95,7 @@ def test_a_run_goes_on_with_the_rows_that_its_first_readers_made(tmp_path, monke
     arguments = json.dumps([1, [source, [f"{file.stat().st_size} {file.stat().st_mtime_ns}"]]], separators=",:")
     note.rename(note.with_name(f"split_source-{storage.digest(arguments.encode())}.json"))
     assert stored_texts(make_plan(config).manifest, "en:qaa", "en")[0].endswith('""a"""')
-    new = load_run_config(str(tmp_path / "config.yaml"), [f"run_dir={tmp_path}/new", f"data.prepared={tmp_path}/run/data"])
+    new = load_run_config(
+        str(tmp_path / "config.yaml"), [f"run_dir={tmp_path}/new", f"data.prepared={tmp_path}/run/data"]
+    )
     assert stored_texts(make_plan(new).manifest, "en:qaa", "en")[0].endswith(' "a"')

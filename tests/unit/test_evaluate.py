@@ -6,17 +6,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sacrebleu.metrics import BLEU
+from sacrebleu.metrics import BLEU, CHRF, TER
 
+from data_tools.toy_languages import generate
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.cli.tables import print_ranking
 from m2scale.data.vocabulary import END
 from m2scale.evaluation.bleu import bleu_for, bootstrap
+from m2scale.evaluation.kept import kept_shares
 from m2scale.evaluation.ranking import rank
 from m2scale.evaluation.report import render
 from m2scale.evaluation.space import compare_spaces
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.identify import wrong_language_share
+from m2scale.text.glossary import Glossary
 from tests.support import reference
 
 
@@ -158,3 +161,29 @@ def test_fifty_mixed_runs_take_a_line_each_and_untested_ones_say_so(capsys):
     assert re.search(
         r"(?s)tested on news.*run48.*validation scores.*run47 +47.00 +21.00 +2.00 +seed=47 *\n.*run49", out
     )
+
+
+def test_the_other_metrics_are_sacrebleus_and_noise_is_measured(cli, fluent_model, tmp_path):
+    texts = generate(30, seed=8)
+    texts = {code: [*texts[code], " ".join(texts[code][:2]) + " 4721"] for code in ("qaa", "qab")}
+    for code, lines in texts.items():
+        (tmp_path / code).write_text("\n".join(lines))
+    options = ["--directions=qaa:qab", "--noise", "--tokenizer=char", "--out", tmp_path / "out"]
+    command = ["evaluate", fluent_model, *(f"{code}={tmp_path / code}" for code in texts), *options]
+    scores = json.loads(cli(*command, "--json")[1])["directions"]["qaa:qab"]
+    written = (tmp_path / "out/qaa.qab.txt").read_text().splitlines()
+    for name, metric in {"bleu": BLEU(tokenize="char"), "chrf++": CHRF(word_order=2), "ter": TER()}.items():
+        assert scores[name] == metric.corpus_score(written, [texts["qab"]]).score
+    assert {band: own["rows"] for band, own in scores["by_length"].items()} == {"1-10": 30, "11-20": 1}
+    assert (scores["kept"], scores["noise"]["capitals"]) == ({"numbers": 1}, 1)
+    assert 0 < scores["noise"]["typos"] < 1
+    assert "Case-blind BLEU left: 100.0% capitals" in cli(*command)[1]
+
+
+def test_the_share_kept_counts_what_is_missing():
+    sources, translations = (
+        ["<b>1,000</b> dogs for {name} and %s", "7 Dogs"],
+        ["<b>1 000 Hunde für {name}", "8 Wauwaus"],
+    )
+    shares = kept_shares(sources, translations, Glossary({"dogs": "Wauwaus"}))
+    assert shares == dict.fromkeys(("numbers", "placeholders", "tags", "terms"), 0.5)

@@ -1,20 +1,48 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from m2scale.inference.glossary import Glossary
 
+from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.cli.streams import read_glossary
 from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
+from m2scale.text.glossary import Glossary
+from m2scale.text.items import items_of
 from tests.unit.test_decoding import LINES
+
+
+def terms_in(text, glossary):
+    return [term for _, _, term in glossary.find(text)]
 
 
 def test_terms_match_whole_words_in_any_case_and_the_longest_wins():
     glossary = Glossary({"Hund": "dog", "roter Hund": "setter", "市场": "market", "C++": "C++"})
-    assert glossary.terms_for("Ein ROTER  Hund, Hunde, hund.") == ["setter", "dog"]
-    assert glossary.terms_for("Schäferhund") == []
-    assert glossary.terms_for("他们去了市场。C++!") == ["market", "C++"]
+    assert terms_in("Ein ROTER  Hund, Hunde, hund.", glossary) == ["setter", "dog"]
+    assert terms_in("Schäferhund", glossary) == []
+    assert terms_in("他们去了市场。C++!", glossary) == ["market", "C++"]
+
+
+@pytest.mark.parametrize(
+    "text", ["près de l’étang", "L'ÉTANG", "l'e\u0301tang", "le porte‑clés", "un cœur", "Nr.\xa05"]
+)
+def test_a_term_matches_whatever_the_typography(text):
+    glossary = Glossary(dict.fromkeys(["l'étang", "porte-clés", "coeur", "Nr. 5"], "found"))
+    assert [item.wanted for item in items_of(text, glossary) if item.role == "term"] == ["found"]
+
+
+def test_a_term_is_not_cut_where_a_sentence_might_end(model):
+    line = "kaka Yahoo! Mail tinu"
+    assert "Postfach" in Translator.load(model).translate([line], "qaa", "en", glossary={"Yahoo! Mail": "Postfach"})[0]
+
+
+def test_a_term_is_a_whole_word_in_the_place_of_the_word_that_it_translates(fluent_model):
+    texts, translator = generate(400, seed=4), Translator.load(fluent_model)
+    rows = [row for row, line in enumerate(texts["en"]) if line.split().count("dog") == 1]
+    found = translator.translate([texts["en"][row] for row in rows], "en", "qab", glossary={"dog": "Wauwau"})
+    (dog,) = set.intersection(*(set(texts["qab"][row].split()) for row in rows))
+    assert all(line.split().count("Wauwau") == 1 for line in found)
+    assert sum(dog not in line.split() for line in found) >= 0.9 * len(rows)
 
 
 @settings(max_examples=12)
@@ -47,8 +75,12 @@ def test_a_glossary_file(cli, model, tmp_path, content, expected):
 
 @pytest.mark.parametrize(
     "text",
-    ['Hund\tchien\n\nZoll\t1" large\n', '\ufeff"Hund"\t"chien"\r\n""\t""\r\n"Zoll"\t"1"" large"\r\n'],
-    ids=["typed", "from a spreadsheet"],
+    [
+        'Hund\tchien\n\nZoll\t1" large\n',
+        '\ufeff"Hund"\t"chien"\r\n""\t""\r\n"Zoll"\t"1"" large"\r\n',
+        'Hund\tchien\tnot "cabot"\nZoll\t1" large\t\t\n',
+    ],
+    ids=["typed", "from a spreadsheet", "with remarks"],
 )
 def test_a_glossary_file_gives_its_terms(tmp_path, text):
     (file := tmp_path / "terms.tsv").write_bytes(text.encode())

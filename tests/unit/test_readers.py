@@ -17,9 +17,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools.corpora.lines import MAX_LINE_CHARACTERS
 from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
+from m2scale.text.lines import MAX_LINE_CHARACTERS
 from tests.support.corpora import prepare, stored_pairs
 
 PAIRS = [
@@ -189,7 +189,10 @@ def test_formats_that_name_their_languages(tmp_path, name, languages):
 
 
 def test_a_tmx_keeps_its_placeholders(tmp_path):
-    en, de = '<ph>%s</ph> put <ph x="7">&lt;img/&gt;</ph> in <ph x="9"/>.', 'In <ph x="9"/> legte <ph>%s</ph> <ph x="7"/>.'
+    en, de = (
+        '<ph>%s</ph> put <ph x="7">&lt;img/&gt;</ph> in <ph x="9"/>.',
+        'In <ph x="9"/> legte <ph>%s</ph> <ph x="7"/>.',
+    )
     (tmp_path / "a.tmx").write_text(tmx([(en, de)]))
     assert stored_pairs(tmp_path, {"file": "a.tmx"}) == [("%s put {0} in {1}.", "In {1} legte %s {0}.")]
 

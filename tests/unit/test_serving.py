@@ -12,19 +12,24 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+import requests
 from libretranslatepy import LibreTranslateAPI
 from selenium import webdriver
+from selenium.webdriver.support.select import Select
 
 from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.serving.batcher import TURN_CHARACTERS, Batcher
+from m2scale.text.pipeline import Translation
 from tests.support.jobs import m2scale, wait_until
 from tests.unit.test_decoding import HARD_LINES, LINES
 
 
 @pytest.fixture(scope="module")
 def url(model):
-    with m2scale("serve", model, "--port=0", "--api-key=key", "--max-request-bytes=20000") as server:
+    with m2scale(
+        "serve", model, "--port=0", "--api-key=key", "--max-request-bytes=20000", "--cors=https://app.example"
+    ) as server:
         yield server.wait_for(lambda: re.search(r"http://127\.0\.0\.1:\d+", server.stderr))[0]
 
 
@@ -49,27 +54,78 @@ def test_32_libretranslate_clients_get_what_the_translator_gives(url, model):
 
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and its driver")
-def test_the_page_translates_in_a_browser_and_markup_stays_text(url, model):
-    options, markup = webdriver.ChromeOptions(), "<img src=x onerror=alert(1)> &amp; </textarea>"
+@pytest.mark.parametrize("width", [1100, 360])
+def test_the_page_in_a_browser(url, model, tmp_path, width):
+    options, translator = webdriver.ChromeOptions(), Translator.load(model)
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     for flag in flags.split() + ["no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(f"--{flag}")
+    options.add_experimental_option(
+        "mobileEmulation", {"deviceMetrics": {"width": width, "height": 700, "touch": False}}
+    )
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
         browser.get(url)
-        find = partial(browser.find_element, "css selector")
-        wait_until(lambda: "qab" in find("[name=target]").text)
-
-        def answer():
-            find("button").click()
-            return wait_until(lambda: find("output").text.strip("…"))
-
-        find("textarea").send_keys(f"A dog. {markup}")
-        assert "api_key" in answer()
+        find, text = partial(browser.find_element, "css selector"), "dog <img src=x onerror=alert(1)> sees fox"
+        wait_until(lambda: "English" in find("[name=target]").text, 60)
+        Select(find("[name=source]")).select_by_visible_text("English")
+        Select(find("[name=target]")).select_by_value("qaa")
+        find("textarea").send_keys(text)
+        wait_until(lambda: "api_key" in find("[role=alert]").text, 60)
         find("[name=api_key]").send_keys("key")
-        assert answer() == Translator.load(model).translate([f"A dog. {markup}"], "en", "qaa")[0]
-        browser.execute_script("document.querySelector('option').value = arguments[0]", markup)
-        assert "<img src=x" in answer()  # the refusal quotes the language
+        (there,) = translator.translate([text], "en", "qaa")
+        wait_until(lambda: find("output").text == there, 60)
         assert browser.find_elements("css selector", "img") == []
+
+        find("#swap").click()
+        wait_until(lambda: find("output").text == translator.translate([there], "qaa", "en")[0], 60)
+        (tmp_path / "notes.txt").write_text(LINES[0])
+        find("[name=file]").send_keys(str(tmp_path / "notes.txt"))
+        wait_until(find("#download").is_displayed, 60)
+        with urllib.request.urlopen(find("#download").get_attribute("href")) as reply:
+            assert [reply.read().decode()] == translator.translate(LINES[:1], "qaa", "en")
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+
+
+def test_html_alternatives_and_a_glossary(url, model):
+    translator, line = Translator.load(model), LINES[0].replace(" ", " <b>", 1) + "</b>"
+    assert post(url, q=f"<p>{line}</p>", format="html")[1] == {
+        "translatedText": f"<p>{translator.translate([line], 'qaa', 'en')[0]}</p>"
+    }
+    best, *others = (each.text for each in translator.candidates(LINES[:1], "qaa", ["en"], n_best=3)["en"][0])
+    assert post(url, q=LINES[0], alternatives=2)[1] == {"translatedText": best, "alternatives": others}
+    assert "Acme" in post(url, q=LINES[0], glossary={LINES[0].split()[0]: "Acme"})[1]["translatedText"]
+
+
+def test_the_language_is_detected(url):
+    texts = generate(3, seed=3)
+    for code in ("en", "qaa", "qab"):
+        assert LibreTranslateAPI(url, "key").detect(" ".join(texts[code]))[0]["language"] == code
+    found = post(url, q=LINES[0], source="auto")[1]
+    assert (found["detectedLanguage"]["language"], found["translatedText"]) == (
+        "qaa",
+        post(url, q=LINES[0])[1]["translatedText"],
+    )
+
+
+def test_multipart_text_and_files_and_the_metrics_that_count_them(url):
+    fields, page = {"source": "qaa", "target": "en", "api_key": "key"}, f"<p>{LINES[0]}</p>"
+    answer = requests.post(f"{url}/translate", fields, files={"q": (None, LINES[0])}).json()
+    assert answer == post(url, q=LINES[0])[1]
+    link = requests.post(f"{url}/translate_file", fields, files={"file": ("../a b.html", page)}).json()[
+        "translatedFileUrl"
+    ]
+    file = requests.get(link)
+    assert file.text == f"<p>{answer['translatedText']}</p>"
+    assert file.headers["Content-Disposition"] == "attachment; filename*=UTF-8''a%20b.en.html"
+    assert requests.post(f"{url}/translate_file", fields, files={"file": ("a.docx", page)}).status_code == 400
+    assert 'm2scale_requests_total{route="/translate_file",status="400"} 1.0' in requests.get(f"{url}/metrics").text
+
+
+@pytest.mark.parametrize(("origin", "allowed"), [("https://app.example", True), ("https://other.example", False)])
+def test_only_the_named_origin_may_call(url, origin, allowed):
+    assert (
+        "Access-Control-Allow-Origin" in requests.get(f"{url}/languages", headers={"Origin": origin}).headers
+    ) == allowed
 
 
 def test_lines_and_lists_keep_their_shape(url, model):
@@ -86,8 +142,10 @@ def test_lines_and_lists_keep_their_shape(url, model):
         ({"q": "a", "target": "xx"}, 400),
         ({}, 400),
         ({"q": "\ud800"}, 400),
+        ({"q": "a", "formality": "more"}, 400),
+        ({"q": "a", "domain": "legal"}, 400),
     ],
-    ids=["key", "size", "language", "no text", "half a character"],
+    ids=["key", "size", "language", "no text", "half a character", "unknown field", "unknown domain"],
 )
 def test_a_bad_request_gets_its_status_and_a_reason(url, fields, status):
     got, answer = post(url, **fields)
@@ -96,11 +154,11 @@ def test_a_bad_request_gets_its_status_and_a_reason(url, fields, status):
 
 def test_waiting_requests_form_one_batch_and_the_queue_is_bounded():
     class Held:
-        def translate(self, lines, source, target, beam):
+        def candidates(self, lines, source, targets, beam):
             batches.append(lines)
             busy.set()
             release.wait()
-            return [line.upper() for line in lines]
+            return {"y": [[Translation(line.upper(), 0)] for line in lines]}
 
     batches, busy, release = [], threading.Event(), threading.Event()
     batcher = Batcher(Held(), beam=1, max_waiting=2)
@@ -110,26 +168,26 @@ def test_waiting_requests_form_one_batch_and_the_queue_is_bounded():
     with pytest.raises(queue.Full):
         batcher.submit(["e"], "x", "y")
     release.set()
-    assert [answer.result() for answer in answers] == [["A"], ["B", "C"], ["D"]]
+    assert [answer.result() for answer in answers] == [[["A"]], [["B"], ["C"]], [["D"]]]
     assert batches == [["a"], ["b", "c", "d"]]
 
 
 def test_a_long_request_lets_others_in_and_stops_when_it_is_cancelled(model, monkeypatch):
     translator, turns, permits = Translator.load(model), queue.Queue(), threading.Semaphore(0)
-    translate = translator.translate
+    candidates, expected = translator.candidates, translator.translate(LINES[:1], "qaa", "en", beam=1)
 
     def held(lines, *direction, beam):
         turns.put(lines)
         permits.acquire()
-        return translate(lines, *direction, beam=1)
+        return candidates(lines, *direction, beam=1)
 
-    monkeypatch.setattr(translator, "translate", held)
+    monkeypatch.setattr(translator, "candidates", held)
     batcher = Batcher(translator, beam=1, max_waiting=9)
     long = batcher.submit([" ".join(LINES * 100)], "qaa", "en")
     assert sum(map(len, turns.get())) < 2 * TURN_CHARACTERS
     short = batcher.submit(LINES[:1], "qaa", "en")
     permits.release(2)
-    assert (short.result(60), long.done()) == (translate(LINES[:1], "qaa", "en", beam=1), False)
+    assert (short.result(60), long.done()) == ([expected], False)
     assert [LINES[0] in turns.get(), LINES[0] in turns.get()] == [True, False]
     long.cancel()
     last = batcher.submit(LINES[1:2], "qaa", "en")

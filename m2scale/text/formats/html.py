@@ -11,9 +11,8 @@ from m2scale.text.formats import Document
 from m2scale.text.formats.inline import MAX_DEPTH, Kind, as_text, parts_of, tag, with_margins
 from m2scale.text.items import VERBATIM
 
-_INLINE = set(
-    "a abbr b bdi bdo big cite data del dfn em font i ins mark q s small span strike strong sub sup time u".split()
-)  # noqa: SIM905
+_MARKING = "a abbr b bdi bdo big cite data del dfn em font i ins mark q s small span strike strong sub sup time u"
+_INLINE = set(_MARKING.split())
 _EMPTY = set("area base br col embed hr img input link meta param source track wbr".split())  # noqa: SIM905
 _WITHIN_A_SENTENCE = {"br", "img", "wbr", "input", *VERBATIM} - {"script", "style"}
 _UNTRANSLATED = {"pre", "textarea", "svg", "math", *VERBATIM}

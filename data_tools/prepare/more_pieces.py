@@ -1,0 +1,66 @@
+"""Adds the pieces that a domain's text needs to a vocabulary. Every old piece keeps its number."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from sentencepiece import sentencepiece_model_pb2 as proto
+
+from m2scale.data.vocabulary import Vocabulary
+from m2scale.data.word_list import word_list_field, words_in
+
+_FEWEST_USES = 8  # a rarer piece would not be learnt
+_LONGEST_PIECE = 16
+
+Pair = tuple[str, str]
+
+
+def with_more_pieces(model: bytes, lines: list[str], most: int, words: int) -> bytes:
+    """First the characters that it spells in bytes, and then more merges, as in BPE."""
+    parsed = proto.ModelProto.FromString(model)
+    parsed.DiscardUnknownFields()
+    scores = {piece.piece: piece.score for piece in parsed.pieces}
+    lowest, is_bpe = min(scores.values()), parsed.trainer_spec.model_type == proto.TrainerSpec.BPE
+
+    def add(piece: str, score: float) -> None:
+        scores[piece] = lowest - len(scores) if is_bpe else score  # BPE merges in the order of the scores
+        parsed.pieces.add(piece=piece, score=scores[piece])
+
+    limit = len(scores) + most
+    used = [character for character, n in Counter("".join(lines).replace(" ", "")).most_common() if n >= _FEWEST_USES]
+    for character in [each for each in used if each not in scores and each.isprintable()][:most]:
+        add(character, lowest)
+    merges = (pair for pair in _merges(Vocabulary(parsed.SerializeToString()), lines) if "".join(pair) not in scores)
+    for first, second in islice(merges, limit - len(scores)):
+        add(first + second, scores[first] + scores[second] + 1)
+    return parsed.SerializeToString() + word_list_field(lines, words, words_in(model))
+
+
+def _merges(vocabulary: Vocabulary, lines: list[str]) -> Iterator[Pair]:
+    """The commonest pair of lettered pieces within a word, again and again."""
+    counts = Counter(word for line in lines for word in line.split())
+    words = {word: [vocabulary.spellings[token] for token in vocabulary.encode(word)] for word in counts}
+    pairs, holders = Counter[Pair](), defaultdict[Pair, set[str]](set)
+
+    def count(word: str, sign: int) -> None:
+        for pair in pairwise(words[word]):
+            if (joined := "".join(pair)).removeprefix("▁").isalpha() and len(joined) <= _LONGEST_PIECE:
+                pairs[pair] += sign * counts[word]
+                holders[pair].add(word)
+
+    for word in words:
+        count(word, 1)
+    while pairs and pairs[best := max(pairs, key=pairs.__getitem__)] >= _FEWEST_USES:
+        yield best
+        for word in sorted(holders.pop(best)):
+            count(word, -1)
+            words[word] = list(_merged(words[word], best))
+            count(word, 1)
+
+
+def _merged(pieces: list[str], pair: Pair) -> Iterator[str]:
+    place = 0
+    while place < len(pieces):
+        taken = 2 if tuple(pieces[place : place + 2]) == pair else 1
+        yield "".join(pieces[place : place + taken])
+        place += taken

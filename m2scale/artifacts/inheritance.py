@@ -1,0 +1,41 @@
+"""What a model that was trained on from another keeps of it."""
+
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, StoredPack
+from m2scale.languages.coverage import Coverage
+
+
+def with_pack(trained: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
+    """The base as it is, and beside it the modules that `trained` has added."""
+    assert trained.shape.pack is not None
+    pack = StoredPack(
+        settings=trained.shape.pack,
+        max_tokens=trained.max_tokens,
+        stand_ins=trained.stand_ins,
+        vocabularies=trained.vocabularies,
+        modules=trained.modules,
+    )
+    packs = base.index.packs | {pack.settings.name: pack}
+    return _completed(
+        base.index.model_copy(update={"packs": packs, "step": trained.step, "average": trained.average}), base, folder
+    )
+
+
+def with_other_languages(trained: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
+    """Those that the training left out. The base's packs are not kept, since they fit only its own weights."""
+    ours, theirs = trained.coverage, base.index.coverage
+    coverage = Coverage(
+        hubs=theirs.hubs if set(base.languages) - set(trained.vocabularies) else ours.hubs,
+        directions=sorted({*ours.directions, *theirs.directions}),
+        denoised=sorted({*ours.denoised, *theirs.denoised}),
+        synthetic=sorted({*ours.synthetic, *theirs.synthetic}),
+    )
+    files = {name: getattr(base.index, name) | getattr(trained, name) for name in ("vocabularies", "modules")}
+    return _completed(trained.model_copy(update=files | {"coverage": coverage}), base, folder)
+
+
+def _completed(index: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
+    for file in index.files:
+        if not storage.exists(location := storage.join(folder, file.name)):
+            storage.write_bytes(location, file.read(base.location))
+    return index

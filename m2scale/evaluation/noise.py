@@ -1,0 +1,34 @@
+"""Test sources as they might have been typed."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import regex
+
+from m2scale.data.word_list import WORD
+from m2scale.text.casing import in_capitals
+from m2scale.text.typos import SHORTEST_WORD, misspelt
+
+_WORDS_TO_A_TYPO = 5
+
+
+def with_typos(lines: Sequence[str]) -> list[str]:
+    """One in every fifth word that is long enough. They are the same at every call."""
+    random, seen = np.random.default_rng(0), 0
+    letters = "".join(WORD.findall(" ".join(lines[:200]).lower())) or "e"
+
+    def typed(word: regex.Match[str]) -> str:
+        nonlocal seen
+        seen += len(word[0]) >= SHORTEST_WORD
+        is_hit = len(word[0]) >= SHORTEST_WORD and seen % _WORDS_TO_A_TYPO == 0
+        return misspelt(word[0], letters, random.random(3)) if is_hit else word[0]
+
+    return [WORD.sub(typed, line) for line in lines]
+
+
+NOISES: dict[str, Callable[[Sequence[str]], list[str]]] = {
+    "capitals": lambda lines: list(map(in_capitals, lines)),
+    "title_case": lambda lines: [" ".join(word[:1].upper() + word[1:] for word in line.split()) for line in lines],
+    "lower_case": lambda lines: list(map(str.lower, lines)),
+    "typos": with_typos,
+}

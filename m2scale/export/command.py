@@ -1,0 +1,73 @@
+"""An export's translate.py. Its options are those of `m2scale translate`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from m2scale.errors import UserError
+from m2scale.export.runtime import ExportedModel
+from m2scale.search.beam import Search
+from m2scale.text.formats import MAX_FILE_BYTES, format_of, read_document
+from m2scale.text.glossary import Glossary, read_terms
+from m2scale.text.lines import ENCODING_ADVICE, split_lines, stdin_lines
+from m2scale.text.output import translated_document, translated_lines
+from m2scale.text.pipeline import Pipeline
+
+
+def main(folder: Path) -> None:
+    given = _parser().parse_args()
+    try:
+        parts = _translated(folder, given)
+        if given.output != "-":
+            Path(given.output).write_bytes(b"".join(parts))  # at the end, so that a mistake costs no file
+        for part in parts:
+            sys.stdout.buffer.write(part)
+            sys.stdout.buffer.flush()
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _translated(folder: Path, given: argparse.Namespace) -> Iterator[bytes]:
+    terms = Glossary(read_terms(_lines(given.glossary, given.encoding), given.glossary)) if given.glossary else None
+    model, search = ExportedModel(folder, given.threads), Search(given.beam, given.length_penalty, given.no_repeat)
+    targets, n_best = [code.strip() for code in given.to.split(",")], 1 if given.n_best is None else given.n_best
+    pipeline = Pipeline(model, given.source, search, given.via, n_best, terms, given.split, given.respell)
+    candidates, is_piped = partial(pipeline.translate, targets=targets), given.input == "-"
+    candidates([])  # a wrong language or option shows before any input is awaited
+    if (file_format := given.format or format_of(given.input) or "text") == "text":
+        lines = stdin_lines(given.encoding) if is_piped else _lines(given.input, given.encoding)
+        yield from translated_lines(candidates, lines, given.n_best is not None)
+        return
+    with sys.stdin.buffer if is_piped else open(given.input, "rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    document = read_document(content, file_format, "The input" if is_piped else given.input, given.encoding)
+    yield translated_document(candidates, document, targets, given.n_best is not None)
+
+
+def _lines(path: str, encoding: str) -> Iterator[str]:
+    with open(path, "rb") as file:
+        yield from split_lines(file, path, encoding, ENCODING_ADVICE)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Translate text line by line, or a file with its markup.")
+    add, switch = parser.add_argument, argparse.BooleanOptionalAction
+    add("--from", dest="source", required=True, help="the input's language")
+    add("--to", required=True, help="the output's language; several, as in fr,cs, give one column each")
+    add("--via", help="go through this language")
+    add("--beam", type=int, default=4, help="the beam's size; 1 is greedy search")
+    add("--input", "-i", default="-", help="read this file instead of stdin")
+    add("--output", "-o", default="-", help="write this file instead of stdout")
+    add("--n-best", type=int, help="print this many translations with scores, as JSON per line")
+    add("--no-repeat", type=int, default=0, help="never repeat an n-gram of this many pieces")
+    add("--glossary", help="a file of source terms and, after a tab, their translations")
+    add("--format", help="text, html, xliff, srt or po; else by -i's extension")
+    add("--split", action=switch, default=True, help="translate a line sentence by sentence")
+    add("--respell", action=switch, default=True, help="read a likely typo as the word that was meant")
+    add("--length-penalty", type=float, default=0.6, help="higher values favour longer translations")
+    add("--encoding", default="utf-8", help="the input's encoding")
+    add("--threads", type=int, default=0, help="by default one for each core")
+    return parser

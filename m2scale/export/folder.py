@@ -1,0 +1,124 @@
+"""Writes an export: the graphs, a folder for each language, and the part of m2scale that needs no PyTorch."""
+
+import json
+import logging
+import tempfile
+from collections.abc import Iterator
+from importlib.metadata import requires
+from pathlib import Path
+from typing import Any
+
+from onnxruntime.quantization import quantize_dynamic
+
+import m2scale
+from m2scale import storage
+from m2scale.artifacts.card import CARD
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.errors import UserError
+from m2scale.export import modules
+from m2scale.export.runtime import FORMAT, INDEX, LANGUAGE_INDEX
+from m2scale.inference.loaded import load_module
+from m2scale.model.decoders.causal import CausalDecoder
+from m2scale.model.keys import BRIDGE, all_modules, key_of
+
+log = logging.getLogger(__name__)
+
+_SOURCES = (
+    "errors.py data/sentences.py data/vocabulary.py data/word_list.py export/command.py export/runtime.py "
+    "languages/codes.py search/batching.py search/beam.py search/stepper.py text/**/*.py"
+)
+_REQUIREMENTS = ("langcodes", "lxml", "numpy", "onnxruntime", "polib", "regex", "sentencepiece", "sentencex", "srt")
+_SCRIPT = '''"""Translates with the model in this folder. See --help."""
+
+from pathlib import Path
+
+from m2scale.export.command import main
+
+main(Path(__file__).resolve().parent)
+'''
+_LARGEST_FILE = 2**31 - 2**20  # a protocol buffer's
+
+
+def export_model(model: ModelFolder, languages: list[str], precision: str, out: str) -> None:
+    """Its index is written last, and only after every module is known to fit."""
+    storage.require_empty(out)
+    for language in languages:
+        model.require_language(language)
+        _require_exportable(model, language)
+    if model.domains and not model.domain:
+        log.warning("The export has no domain. Export each by itself, with --domain %s.", " or ".join(model.domains))
+    shape, base = model.index.shape, _base_digest(model)
+    graphs = {"ranking": modules.ranking_graph()}
+    if shape.bridge.kind != "none":
+        graphs["bridge"] = modules.encoder_graph(load_module(model, BRIDGE))
+    for name, graph in graphs.items():
+        storage.write_bytes(storage.join(out, f"{name}.onnx"), _encoded(graph, precision))
+    for language in languages:
+        folder, vocabulary = storage.join(out, "languages", language), model.vocabulary(language)
+        files = {f"{name}.onnx": _encoded(graph, precision) for name, graph in _graphs(model, language)}
+        for name, content in (files | {"vocabulary.model": vocabulary.model}).items():
+            storage.write_bytes(storage.join(folder, name), content)
+        storage.write_json(storage.join(folder, LANGUAGE_INDEX), {"base": base, "tag": model.tag(vocabulary)})
+    for name, content in _program(model):
+        storage.write_bytes(storage.join(out, name), content)
+    index = {"format": FORMAT, "base": base, "domain": model.domain or None, "precision": precision}
+    limits = {"max_tokens": model.index.max_tokens, "stand_ins": model.index.stand_ins}
+    storage.write_json(
+        storage.join(out, INDEX),
+        index | limits | {"bridge": "bridge" in graphs, "fixed": bool(shape.bridge.fixed_length)},
+    )
+
+
+def _require_exportable(model: ModelFolder, language: str) -> None:
+    for key in (key for key in all_modules([language], model.index.shape) if not key.pack):
+        module = load_module(model, key)
+        if key.kind == "decoder" and type(module) is not CausalDecoder:
+            raise UserError(f"{key} is a {type(module).__name__}, which cannot be exported. Leave {language} out.")
+        if sum(each.nbytes for each in module.parameters()) > _LARGEST_FILE:
+            raise UserError(f"{key} is over 2 GB, the limit for an ONNX file.")
+
+
+def _base_digest(model: ModelFolder) -> str:
+    """Of what all its languages were trained against: the bridge, or else the hubs."""
+    shape = model.index.shape
+    keys = [key for key in all_modules(model.languages, shape) if not key.owner]
+    files = map(model.module_file, keys or all_modules(model.index.coverage.hubs, shape))
+    return storage.digest(json.dumps([model.domain, *(file.digest for file in files)]).encode())
+
+
+def _graphs(model: ModelFolder, language: str) -> Iterator[tuple[str, Any]]:
+    kinds = "embedding", "encoder", "decoder"
+    embedding, encoder, decoder = (load_module(model, key_of(kind, language, model.index.shape)) for kind in kinds)
+    projection = embedding.weight if decoder.projection is None else decoder.projection
+    yield "embedding", modules.embedding_graph(embedding, language)
+    yield "encoder", modules.encoder_graph(encoder)
+    if encoder.adapter:
+        yield "adapter", modules.adapter_graph(encoder.adapter)
+    yield "reader", modules.reader_graph(decoder)
+    yield "decoder", modules.decoder_graph(decoder, projection.numpy(), model.vocabulary(language))
+
+
+def _encoded(graph: Any, precision: str) -> bytes:
+    if precision == "fp32":
+        return graph.SerializeToString()
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        logging.disable(logging.WARNING)  # it advises steps that are for other kinds of model
+        try:
+            # 7 bits, since without VNNI a CPU's 8-bit products overflow.
+            quantize_dynamic(graph, file.name, ["MatMul"], per_channel=True, reduce_range=True)
+        finally:
+            logging.disable(logging.NOTSET)
+        return Path(file.name).read_bytes()
+
+
+def _program(model: ModelFolder) -> Iterator[tuple[str, bytes]]:
+    package = Path(m2scale.__file__).parent
+    files = sorted({file for pattern in _SOURCES.split() for file in package.glob(pattern)})
+    yield from ((f"m2scale/{file.relative_to(package)}", file.read_bytes()) for file in files)
+    yield from ((f"m2scale/{part}__init__.py", b"") for part in ("", "data/", "export/", "languages/", "search/"))
+    yield "translate.py", _SCRIPT.encode()
+    declared = [line.partition(";")[0].replace("[data]", "").strip() for line in requires("m2scale") or []]
+    wanted = sorted({line for line in declared if line.partition(">")[0] in _REQUIREMENTS})
+    yield "requirements.txt", "".join(f"{line}\n" for line in wanted).encode()
+    if storage.exists(card := storage.join(model.location, CARD)):
+        yield "MODEL.md", storage.read_bytes(card)

@@ -1,0 +1,42 @@
+"""Guesses what a mistyped word was meant to be. The pipeline takes a guess only if the model finds it much clearer."""
+
+from collections.abc import Iterator
+
+import regex
+
+from m2scale.data.vocabulary import Vocabulary
+from m2scale.data.word_list import LONGEST_WORD, WORD
+from m2scale.languages.codes import plain_language
+from m2scale.text.spans import UNSPACED
+from m2scale.text.typos import SHORTEST_WORD
+
+_CAPITALISING_NOUNS = ("de", "lb")  # in any other language, an unknown word with a capital is taken for a name
+_UNSPACED = regex.compile(rf"[{UNSPACED}]")
+
+
+def respelt(text: str, language: str, vocabulary: Vocabulary) -> str:
+    """A word that training never saw gives way to the commonest that is one slip away, if that has fewer pieces."""
+    ranks = vocabulary.word_ranks
+
+    def meant(match: regex.Match[str]) -> str:
+        word = match[0]
+        if word in ranks or word.lower() in ranks or word.capitalize() in ranks or not _may_be_a_slip(word, language):
+            return word
+        guess = min(ranks.keys() & _neighbours(word, vocabulary.alphabet), key=ranks.__getitem__, default=word)
+        return guess if len(vocabulary.encode(guess)) < len(vocabulary.encode(word)) else word
+
+    return WORD.sub(meant, text) if ranks else text
+
+
+def _may_be_a_slip(word: str, language: str) -> bool:
+    if not SHORTEST_WORD <= len(word) <= LONGEST_WORD or _UNSPACED.search(word):
+        return False
+    return word == word.lower() or (word.istitle() and plain_language(language) in _CAPITALISING_NOUNS)
+
+
+def _neighbours(word: str, alphabet: str) -> Iterator[str]:
+    for place in range(len(word) + 1):
+        start, rest = word[:place], word[place:]
+        yield from (start + rest[1:], start + rest[1:2] + rest[:1] + rest[2:])
+        for letter in alphabet.upper() if place == 0 and word.istitle() else alphabet:
+            yield from (start + letter + rest, start + letter + rest[1:])

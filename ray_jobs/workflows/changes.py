@@ -1,0 +1,38 @@
+"""What training on from a model has gained, and what it has forgotten."""
+
+import logging
+from itertools import groupby
+from typing import Any
+
+from data_tools.corpora.listing import list_sources
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import starting_model
+from m2scale.config import Config
+from m2scale.evaluation.scoring import Scoring
+from m2scale.languages.direction import directions_among
+from ray_jobs.workflows.evaluate import evaluate_job
+
+log = logging.getLogger(__name__)
+
+
+def measure_changes(config: Config) -> list[dict[str, Any]]:
+    """BLEU before and after on each corpus of data.test, or else of data.valid."""
+    domain = config.model.pack.name if config.model.pack else None
+    base, trained = starting_model(config), ModelFolder(config.run_dir).in_domain(domain)
+    listed, changes = list_sources(config, "test") or list_sources(config, "valid"), []
+    for number, group in groupby(listed, lambda each: each.corpus):
+        sources = [each.source for each in group]
+        pairs = sorted({pair for source in sources for pair in directions_among(source.languages)})
+        if pairs := [pair for pair in pairs if base.has_direction(pair) and trained.has_direction(pair)]:
+            log.info("Scoring %s before and after.", name := storage.file_name(sources[0].files[0]))
+            before, after = (
+                evaluate_job(scoring, sources, pairs, tracked=False, cluster=config.cluster)["directions"]
+                for scoring in (Scoring(base.location), Scoring(trained.location, domain=domain))
+            )
+            own = {pair: {"before": before[pair]["bleu"], "after": after[pair]["bleu"]} for pair in before}
+            changes.append({"corpus": name, "number": number, "directions": own})
+    scored = {code for each in listed for code in each.source.languages}
+    if not domain and (unscored := sorted(set(base.languages) - scored)):
+        log.warning("To see what %s forgot, put general text in them into data.test.", ", ".join(unscored))
+    return changes

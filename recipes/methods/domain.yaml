@@ -1,0 +1,16 @@
+# Adds the domain `help` (LibreOffice's help pages) to the model of recipes/short/multi30k.yaml:
+#   m2scale extend runs/short/multi30k recipes/methods/domain.yaml
+run_dir: ../../runs/methods/domain
+data:
+  root: ../../../shared/data/help
+  train:
+    - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
+  valid:
+    - {file: valid.jsonl.gz, languages: [en, de, fr, cs]}
+  test:
+    - {file: test.jsonl.gz, languages: [en, de, fr, cs]}
+tasks: {hub: en}
+model:
+  pack: {name: help, kind: domain, rank: 16, pieces: 1000}
+train: {steps: 500, batch_tokens: 640, learning_rate: 0.004, warmup_steps: 30, schedule: linear, checkpoint_every: 250}
+tracking: {experiment: methods}

@@ -1,0 +1,82 @@
+"""Tiny random checkpoints, in the layout of each family of Hugging Face models."""
+
+import io
+import json
+
+import sentencepiece
+import torch
+import transformers as hf
+
+from data_tools.toy_languages import generate
+
+_SIZES = {"d_model": 32, "max_position_embeddings": 128, "init_std": 0.3} | {
+    f"{side}_{name}": size
+    for side in ("encoder", "decoder")
+    for name, size in (("layers", 1), ("attention_heads", 2), ("ffn_dim", 32))
+}
+_FAIRSEQ_IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+
+
+def _pieces(file, kind="unigram", **ids):
+    model, lines = io.BytesIO(), [line for own in generate(200, seed=0).values() for line in own]
+    train = sentencepiece.SentencePieceTrainer.train
+    train(sentence_iterator=iter(lines), model_writer=model, vocab_size=70, model_type=kind, minloglevel=2, **ids)
+    file.write_bytes(model.getvalue())
+    loaded = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return [loaded.id_to_piece(n) for n in range(3, len(loaded))]
+
+
+def _numbered(folder, pieces):
+    (folder / "vocab.json").write_text(json.dumps({piece: n for n, piece in enumerate(pieces)}))
+    return str(folder / "vocab.json")
+
+
+def _marian(folder, target, codes=()):
+    vocabulary = _numbered(folder, ["</s>", "<unk>", *_pieces(folder / "pieces.spm"), *codes, "<pad>"])
+    tokenizer = hf.MarianTokenizer(*[str(folder / "pieces.spm")] * 2, vocabulary, source_lang="en", target_lang=target)
+    pad = len(tokenizer) - 1
+    ids = {"pad_token_id": pad, "decoder_start_token_id": pad, "eos_token_id": 0, "forced_eos_token_id": 0}
+    return tokenizer, hf.MarianConfig(vocab_size=len(tokenizer), **ids, **_SIZES)
+
+
+def _from_pieces(folder, tokenizer):
+    _pieces(folder / "sentencepiece.bpe.model", "bpe" if tokenizer is hf.NllbTokenizer else "unigram")
+    return tokenizer.from_pretrained(folder)
+
+
+def _tokenizer_and_config(family, folder):
+    match family:
+        case "marian":
+            return _marian(folder, "de")
+        case "marian, many targets":
+            return _marian(folder, "gmw", [">>deu<<", ">>nld<<"])
+        case "m2m-100":
+            vocabulary = _numbered(folder, ["<s>", "<pad>", "</s>", "<unk>", *_pieces(folder / "pieces.spm")])
+            tokenizer = hf.M2M100Tokenizer(vocabulary, str(folder / "pieces.spm"))
+            return tokenizer, hf.M2M100Config(vocab_size=200, decoder_start_token_id=2, **_FAIRSEQ_IDS, **_SIZES)
+        case "nllb":
+            tokenizer = _from_pieces(folder, hf.NllbTokenizer)
+            return tokenizer, hf.M2M100Config(
+                vocab_size=len(tokenizer), decoder_start_token_id=2, **_FAIRSEQ_IDS, **_SIZES
+            )
+        case "mbart-50" | "mbart-25":
+            tokenizer = _from_pieces(folder, hf.MBart50Tokenizer if family == "mbart-50" else hf.MBartTokenizer)
+            return tokenizer, hf.MBartConfig(
+                vocab_size=len(tokenizer), decoder_start_token_id=2, **_FAIRSEQ_IDS, **_SIZES
+            )
+    _pieces(folder / "spiece.model", pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+    tokenizer = hf.T5Tokenizer.from_pretrained(folder, extra_ids=0)
+    tasks = {f"translation_en_to_{code}": {"prefix": f"to {code}: "} for code in ("de", "fr")}
+    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 1, "num_heads": 2, "initializer_factor": 3.0}
+    return tokenizer, hf.T5Config(
+        vocab_size=len(tokenizer), decoder_start_token_id=0, task_specific_params=tasks, **sizes
+    )
+
+
+def write_teacher(family, folder):
+    (scratch := folder / "scratch").mkdir(parents=True)
+    tokenizer, config = _tokenizer_and_config(family, scratch)
+    torch.manual_seed(0)
+    hf.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return f"hf:{folder}"

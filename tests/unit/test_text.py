@@ -1,0 +1,148 @@
+"""Text as it really comes: what must survive, markup, sentences, case and typos."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lxml import etree
+
+from data_tools.toy_languages import generate
+from m2scale import Translator
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.data.vocabulary import Vocabulary
+from m2scale.evaluation.noise import NOISES
+from m2scale.text.items import clean
+from m2scale.text.sentences import join_translations, sentence_cuts
+from m2scale.text.spans import find_spans, same_number
+
+OLD_MODEL = Path(__file__).parents[1] / "packaging/format-1-kinds/run/model"
+TEXTS = generate(60, seed=6)
+WORDS = sorted({word for line in TEXTS["qaa"] for word in line.split()})
+SPANS = [
+    *("{name}", "{{count}}", "%s", "%1$d", "${x}", "%(user)s", "`rm -r`", "max_size", "https://example.org/a?b=1&c=2"),
+    *("www.example.com", "ada@example.org", "notes.txt", "4721", "3.5", "12:30", "A4", "🙂", "👩🏽‍🔬", "🇨🇿"),
+]
+
+
+@pytest.fixture(scope="module", params=["new", "format 1"])
+def translator(request, model):
+    return Translator.load(model if request.param == "new" else OLD_MODEL)
+
+
+@settings(max_examples=60)
+@given(
+    parts=st.lists(st.sampled_from(WORDS) | st.sampled_from(SPANS), min_size=1, max_size=14),
+    ending=st.sampled_from(["", ".", "?"]),
+    way=st.sampled_from([("en", None, 1), ("qab", None, 3), ("qab", "en", 1)]),
+)
+def test_no_span_is_lost_doubled_or_glued_to_a_word(translator, parts, ending, way):
+    (found,) = translator.translate([" ".join(parts) + ending], "qaa", way[0], via=way[1], beam=way[2])
+    for span, count in Counter(part for part in parts if part in SPANS).items():
+        assert found.count(span) == count
+        assert len(re.findall(rf"(?<![^\W_]){re.escape(span)}(?![^\W_])", found)) == count
+
+
+def marked_up():
+    text = st.lists(st.sampled_from(WORDS + ["{name}", "4721", "<br/>", "kaka."]), min_size=1, max_size=4).map(" ".join)
+    tags = st.sampled_from([("<b>", "</b>"), ('<a href="x?a=1">', "</a>"), ("<code>", "</code>"), ("", "")])
+
+    def wrapped(inner):
+        return st.tuples(tags, st.lists(inner, min_size=1, max_size=3)).map(lambda t: " ".join(t[1]).join(t[0]))
+
+    return st.recursive(text, wrapped, max_leaves=6)
+
+
+@settings(max_examples=60)
+@given(line=marked_up(), via=st.sampled_from([None, "en"]))
+def test_every_tag_is_kept_and_well_nested(translator, line, via):
+    (found,) = translator.translate([line], "qaa", "qab", via=via, beam=1)
+    assert Counter(re.findall("<.*?>", found)) == Counter(re.findall("<.*?>", line))
+    etree.XML(f"<p>{found}</p>")
+
+
+def test_a_tag_holds_the_translation_of_its_word(fluent_model):
+    texts = generate(500, seed=7)
+    rows = [row for row, line in enumerate(texts["en"]) if line.split().count("fox") == 1]
+    (fox,) = set.intersection(*(set(texts["qab"][row].split()) for row in rows))
+    lines = [texts["en"][row].replace("fox", "<b>fox</b>") for row in rows]
+    found = Translator.load(fluent_model).translate(lines, "en", "qab")
+    assert sum(f"<b>{fox}</b>" in line for line in found) >= 0.75 * len(rows)
+
+
+@pytest.mark.parametrize("line", ["https://example.org", "4721", "{name}", "🙂 🙂", "---", "12:30 - 14:00", "<br/>"])
+def test_a_line_with_nothing_to_translate_comes_back(translator, line):
+    assert translator.translate([line], "qaa", "en") == [line]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "alike"), [("1,234.5", "1 234,5", True), ("1.234", "1234", True), ("1.5", "15", False)]
+)
+def test_a_number_may_change_only_its_separators(first, second, alike):
+    assert [span.text for span in find_spans(f"a {first} b")] == [first]
+    assert (same_number(first) == same_number(second)) == alike
+
+
+@pytest.mark.parametrize("text", ["100% sure", "a 5%ige Lösung", "and/or", "z.B. hier", "it's"])
+def test_ordinary_words_are_no_spans(text):
+    assert [span for span in find_spans(text) if span.kind != "number"] == []
+
+
+def test_invisible_characters_go_and_joiners_that_a_script_needs_stay():
+    assert clean("Hun\xadde\u200b lau\u2060fen\u200e") == "Hunde laufen"
+    assert [clean(text) for text in ("می\u200cخواهم", "👩\u200d🔬")] == ["می\u200cخواهم", "👩\u200d🔬"]
+
+
+@pytest.mark.parametrize(
+    ("language", "sentences"),
+    [
+        ("de", ["Sie wohnt im 2. Stock.", "Er kommt am 17. Mai."]),
+        ("fr", ["Voici M. Durand.", "Il attend."]),
+        ("en", ["J. R. Smith left.", "He was 17.", "Nobody knew."]),
+        ("zho_Hans", ["他来了。", "她走了。"]),
+    ],
+)
+def test_a_line_is_cut_only_between_sentences(language, sentences):
+    line = join_translations(sentences)
+    assert list(sentence_cuts(line, language)) == [line.index(each) for each in sentences[1:]]
+
+
+def test_chinese_sentences_join_with_no_space():
+    assert join_translations(["他说：“好。”", "她走了。"]) == "他说：“好。”她走了。"
+
+
+def test_no_split_gives_the_model_the_whole_line(model, monkeypatch):
+    translator, seen = Translator.load(model), []
+    search = translator._model.search
+    monkeypatch.setattr(translator._model, "search", lambda rows, *rest: seen.append(len(rows)) or search(rows, *rest))
+    for split in (True, False):
+        translator.translate(["The dog! The fox."], "en", "qaa", split=split, respell=False)
+    assert seen == [2, 1]
+
+
+@pytest.mark.parametrize("noise", ["capitals", "title_case"])
+def test_case_costs_nothing(translator, noise):
+    usual, cased = (translator.translate(lines, "qaa", "en") for lines in (TEXTS["qaa"], NOISES[noise](TEXTS["qaa"])))
+    assert cased == (list(map(str.upper, usual)) if noise == "capitals" else usual)
+
+
+def test_typos_are_read_as_the_words_that_were_meant(fluent_model):
+    translator, typed = Translator.load(fluent_model), NOISES["typos"](TEXTS["en"])
+    usual = translator.translate(TEXTS["en"], "en", "qaa")
+    guessed, literal = (
+        sum(map(str.__ne__, usual, translator.translate(typed, "en", "qaa", respell=respell)))
+        for respell in (True, False)
+    )
+    assert guessed < literal / 2
+
+
+def test_a_word_list_changes_nothing_that_sentencepiece_does(model):
+    listed = ModelFolder(model).vocabulary("en")
+    bare = Vocabulary(listed.model[: listed.model.rindex(b"\xc2\x0c")])
+    assert (bare.word_ranks, listed.word_ranks.keys()) == (
+        {},
+        {word for line in generate(400, 2)["en"] for word in line.split()},
+    )
+    assert bare.piece_ids(TEXTS["en"]) == listed.piece_ids(TEXTS["en"])
