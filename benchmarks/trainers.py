@@ -15,7 +15,9 @@ from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, PAD, START
+from m2scale.kernels.gpu import trials
 from m2scale.kernels.hardware import DTYPES, keep_freed_memory
+from m2scale.model.grouped import GroupedNetwork
 from m2scale.model.layers import sinusoids
 from m2scale.model.network import Network
 from m2scale.model.specs import build_module
@@ -28,7 +30,7 @@ from m2scale.training.gradients import accumulate_gradients
 Step = Callable[[dict[int, Batch]], None]
 
 
-def with_deepspeed(plan: Plan, device: torch.device) -> Step:
+def with_deepspeed(plan: Plan, device: torch.device, network: type[Network] | None = None) -> Step:
     """The product's own step, with no Ray around it."""
     os.environ["DS_ACCELERATOR"] = device.type
     from m2scale.parallel.team import Team
@@ -36,7 +38,38 @@ def with_deepspeed(plan: Plan, device: torch.device) -> Step:
     from m2scale.training.worker import Worker
 
     worker = Worker(plan, {}, Team(torch.distributed.HashStore(), 0, 1, device, timeout=600), node="")
+    if network:
+        worker.network = network(worker.network.shape, worker.network.modules)
     return lambda batches: worker.step(batches, Meter())
+
+
+def grouped(plan: Plan, device: torch.device) -> Step:
+    """A GPU's way through the layers, on any device."""
+    return with_deepspeed(plan, device, GroupedNetwork)
+
+
+def plain_loop(plan: Plan, device: torch.device) -> Step:
+    """The same modules and losses, a batch at a time, with fused AdamW and none of our kernels."""
+    os.environ["M2SCALE_COMPILE"] = "0"
+    trials.HOMES.clear()
+    config, sizes, dtype = plan.config, plan.manifest.vocabulary_sizes, DTYPES[plan.config.train.precision]
+    network = Network(
+        config.model, {key: build_module(key, config.model, sizes).to(device, dtype) for key in plan.parameters}
+    )
+    optimizer = torch.optim.AdamW(
+        [p for module in network.modules.values() for p in module.parameters()], 1e-5, fused=True
+    )
+
+    def step(batches: dict[int, Batch]) -> None:
+        scale = 1 / sum(batch.target_tokens for batch in batches.values())
+        for batch in batches.values():
+            accumulate_gradients(network, [batch], config.train, scale)
+        for module in network.modules.values():
+            nn.utils.clip_grad_norm_(module.parameters(), config.train.clip_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
 
 
 def bare(plan: Plan, device: torch.device) -> Step:
@@ -130,7 +163,10 @@ def main(kind: str, config_file: str, device_name: str, *overrides: str) -> None
     plan = Plan(config, manifest.coverage, manifest)
     if kind != "plain_transformer":
         keep_freed_memory()
-    kinds = {function.__name__: function for function in (with_deepspeed, bare, products, plain_transformer)}
+    kinds = {
+        function.__name__: function
+        for function in (with_deepspeed, grouped, plain_loop, bare, products, plain_transformer)
+    }
     step, timer = kinds[kind](plan, device), StepTimer(version=version("torch"))
     for batches in Feed(plan, range(len(plan.schedule.slots))).from_step(0):
         step(batches)

@@ -1,5 +1,5 @@
 # Image captions in English, German, French and Czech (github.com/multi30k/dataset), with the default method.
-# For DAE + TAB as published, add: tasks.denoise_hub=false loss.alignment=0
+# For the published method, add: method=published
 # Each third of the training lines serves one English pair, so no two other languages ever share a sentence.
 run_dir: ../runs/multi30k
 data:
@@ -18,13 +18,13 @@ data:
         cs: test_2016_flickr.cs.gz
 vocab: {size: 2000}
 tasks: {hub: en}
-model: {preset: small, tie_output: true, bridge: {queries: 20}}
+model: {preset: small, encoder_layers: 1, bridge: {layers: 1}, tie_output: true}
 train:
-  steps: 2400
+  steps: 2000
   batch_tokens: 800
-  learning_rate: 0.003
-  warmup_steps: 200
+  learning_rate: 0.005
+  warmup_steps: 100
   schedule: linear
-  checkpoint_every: 200
+  checkpoint_every: 500
 cluster: {workers: 2}
 tracking: {experiment: multi30k}

@@ -91,10 +91,13 @@ class Teacher:
                 num_beams=how.hypotheses,
                 do_sample=False,
                 max_new_tokens=max(limits),
+                forced_eos_token_id=end,
                 logits_processor=[chooser] if how.hypotheses == 1 else [],
             )
             for row, tokens, limit, score in zip(batch, found.tolist(), limits, chooser.means(), strict=True):
-                text = self._tokenizer.decode([t for t in tokens[: limit + 1] if t != prompt.token], True)
+                text = self._tokenizer.decode(
+                    [t for t in tokens[:limit] if t != prompt.token], skip_special_tokens=True
+                )
                 written[keys[row]] = Translation(normalize(text), score)
         return [written[key] for key in keys]
 
@@ -133,7 +136,7 @@ class _Chooser:
     def __call__(self, written: Tensor, logits: Tensor) -> Tensor:
         length = written.shape[1]
         tokens, log_probs = draw(logits.clamp(min=IMPOSSIBLE), self._seeds + np.uint64(length), *self._sampling)
-        self._live &= length <= self._limits
+        self._live &= length < self._limits
         self._totals += np.where(self._live, log_probs, 0)
         self._counts += self._live & (length > 1 or log_probs < 0)  # a forced first token is no choice
         chosen = torch.from_numpy(np.where(self._live, tokens, self._end)).long().to(logits.device)

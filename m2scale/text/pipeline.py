@@ -175,7 +175,9 @@ class Pipeline:
             tokens, whole = next(scored)
             word_ends, sizes = np.cumsum(list(map(_ink, draft.written_words))), writer.ink[tokens]
             owners = np.minimum(np.searchsorted(word_ends, sizes.cumsum() - sizes, side="right"), len(word_ends) - 1)
-            influences[draft] = {s: np.bincount(owners, whole - next(scored)[1], len(word_ends)) for s in stretches}
+            influences[draft] = {
+                s: np.bincount(owners, whole - next(scored)[1], len(word_ends)).round(2) for s in stretches
+            }
         return influences
 
 

@@ -5,11 +5,12 @@ import torch
 
 from data_tools.toy_languages import generate
 from m2scale import Translator
+from m2scale.kernels.gpu.trials import Kernels
 from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
 from tests.distributed.test_invariants import EXACT, MUON, relative_error
 from tests.support import reference
-from tests.support.runs import make_config, make_plan, train_plainly
+from tests.support.runs import make_config, make_plan, saved_digests, train_plainly
 
 
 def needs(gpus):
@@ -54,3 +55,17 @@ def test_a_gpu_translates_as_a_cpu_does(model):
         Translator.load(model, device, "fp32").translate(lines, "qaa", "en") for device in ("cuda", "cpu")
     )
     assert on_gpu == on_cpu
+
+
+@needs(1)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_every_kernel_passes_its_trial(dtype):
+    assert Kernels(torch.device("cuda", 0), dtype).try_all() == []
+
+
+@needs(1)
+def test_a_deterministic_run_resumes_bit_for_bit(tmp_path):
+    settings = ["train.deterministic=true", "train.precision=auto"]
+    for name, steps in (("whole", 6), ("resumed", 3), ("resumed", 6)):
+        train_plainly(make_config(tmp_path / name, *settings, f"train.steps={steps}"), device="cuda")
+    assert saved_digests(tmp_path / "whole/run") == saved_digests(tmp_path / "resumed/run")

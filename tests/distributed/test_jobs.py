@@ -90,3 +90,8 @@ def test_check_tries_two_workers_and_leaves_nothing_behind(submit, tmp_path):
     )
     assert min(result[key] for key in ("tokens_per_second", "run_seconds", "gigabytes_per_second")) > 0
     assert [file.name for file in (tmp_path / "run").iterdir()] == [".m2scale.json"]
+
+
+def test_extend_is_a_job_too(submit, model, tmp_path):
+    result = submit("extend", model, small_config_file(tmp_path), "model.pack.name=new", "data.test.0.lines=:10")
+    assert (Translator.load(result["model"]).domains, len(result["changes"][0]["directions"])) == (["new"], 6)

@@ -1,6 +1,7 @@
 """Clusters of more than one node, and nodes that must install the project first."""
 
 import os
+import re
 import subprocess
 import tempfile
 import uuid
@@ -97,6 +98,19 @@ def test_training_goes_on_with_fewer_workers_when_a_node_is_lost(namespaces, tmp
     undisturbed = load_config(config, settings)
     train_plainly(undisturbed, 2)
     torch.testing.assert_close(saved_tensors(tmp_path / "run"), saved_tensors(undisturbed.run_dir), rtol=0, atol=1e-4)
+
+
+def test_a_job_that_began_with_fewer_workers_grows_when_there_is_room(tmp_path):
+    hold = "import os, ray, time; ray.get(ray.util.placement_group([{'CPU': 1}]).ready()); print('held')\n"
+    hold += f"while not os.path.exists('{tmp_path}/free'): time.sleep(0.1)"
+    settings = ["cluster.workers=2", "cluster.min_workers=1", "train.steps=600", "train.checkpoint_every=20"]
+    with ray_head("--num-cpus=2") as ray_job, ray_job("submit", "--", "python", "-uc", hold) as other:
+        other.wait_for(lambda: "held\n" in other.stdout)
+        with ray_job("submit", "--", "python", "-m", "ray_jobs.train", small_config_file(tmp_path), *settings) as job:
+            job.wait_for_checkpoint(tmp_path / "run")
+            (tmp_path / "free").touch()
+            assert re.findall(r"Starting (\d) workers", job.finish()) == ["1", "2"]
+    assert logged_steps(f"sqlite:///{tmp_path}/mlflow.db") == ("FINISHED", list(range(1, 601)))
 
 
 def test_the_runtime_environment_installs_the_project(tmp_path, monkeypatch):

@@ -79,7 +79,8 @@ def test_packs_merge_and_two_workers_resume_one_exactly(cli, extended, fluent_mo
         return config.run_dir
 
     train("resumed", "train.steps=2")
-    assert saved_digests(second := train("whole", "train.steps=4")) == saved_digests(train("resumed", "train.steps=4"))
+    second = train("whole", "train.steps=4")
+    assert saved_digests(second) == saved_digests(train("resumed", "train.steps=4"))
     assert cli("merge", extended, second, "--out", tmp_path / "both")[0] == 0
     both = Translator.load(tmp_path / "both")
     for domain, origin in (("old", extended), ("second", second)):
@@ -95,7 +96,7 @@ def test_packs_merge_and_two_workers_resume_one_exactly(cli, extended, fluent_mo
 @pytest.mark.parametrize("kind", ["run/model", "sel", "none"])
 def test_a_model_of_format_1_takes_a_pack(kind, tmp_path):
     config = load_extension_config(
-        str(OLD_MODEL.parents[1] / kind), domain_config(tmp_path, pack={"name": "old"}), ["train.steps=20"]
+        str(OLD_MODEL.parents[1] / kind), domain_config(tmp_path, pack={"name": "old", "pieces": 0}), ["train.steps=20"]
     )
     train_plainly(config)
     texts, translator = in_the_domain(20, seed=9), Translator.load(config.run_dir)

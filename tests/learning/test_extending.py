@@ -14,6 +14,8 @@ import json, sys
 from pathlib import Path
 from data_tools.toy_languages import generate
 from m2scale import Translator, UserError
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.export.folder import export_model
 from m2scale.training.events import Record
 from tests.support.runs import make_config, train_plainly
 
@@ -22,11 +24,12 @@ quick = ["train={steps: 400, batch_tokens: 400, schedule: linear}", "model.dropo
 config = make_config(Path("work"), *toys, *quick, languages=["qaa"])
 quiet = [event.metrics["loss/quiet"] for event in train_plainly(config)[0] if isinstance(event, Record)]
 translator, text = Translator.load(config.run_dir), generate(50, seed=9)
+with_term = translator.translate(text["qaa"][:1], "qaa", "en", glossary={text["qaa"][0].split()[0]: "zebra"})
 try:
-    refusal = translator.translate(text["qaa"][:1], "qaa", "en", glossary={text["qaa"][0].split()[0]: "zebra"})
+    export_model(ModelFolder(config.run_dir), ["en", "qaa"], "fp32", "export")
 except UserError as error:
     refusal = str(error)
-print(json.dumps([quiet, translator.translate(text["qaa"], "qaa", "en"), text["en"], refusal]))
+print(json.dumps([quiet, translator.translate(text["qaa"], "qaa", "en"), text["en"], with_term, refusal]))
 """
 
 
@@ -50,7 +53,8 @@ def test_a_toy_term_and_a_toy_decoder_train_and_translate(tmp_path):
     assert changed == {"m2scale/config/schema.py", "m2scale/tasks/choice.py", "m2scale/model/specs.py"}
 
     output = subprocess.check_output([sys.executable, "-c", _TRAIN_AND_TRANSLATE], cwd=tmp_path, text=True)
-    quiet, translations, references, refusal = json.loads(output.splitlines()[-1])
+    quiet, translations, references, (with_term,), refusal = json.loads(output.splitlines()[-1])
     assert quiet[-1] < 0.7 * quiet[0]
     assert sum(map(str.__eq__, translations, references)) >= 25
-    assert "glossary" in refusal
+    assert "zebra" in with_term.split()
+    assert "decoder.en is a BackwardsDecoder, which cannot be exported" in refusal

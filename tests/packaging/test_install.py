@@ -16,6 +16,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from m2scale import Translator
+
 ROOT = Path(__file__).parents[2]
 ISOLATE = [
     os.path.abspath(word) if "/" in word else word for word in shlex.split(os.environ.get("M2SCALE_TEST_RUN", ""))
@@ -107,3 +109,16 @@ def test_the_demo_runs_at_the_edges_of_what_is_declared(edge, wheel, tmp_path):
     output = subprocess.check_output([*ISOLATE, programs / "m2scale", "demo"], cwd=tmp_path, text=True)
     assert float(re.search(r"([\d.]+) zero-shot", output)[1]) > 70
     shutil.rmtree(tmp_path / "environment")
+
+
+@pytest.mark.slow
+def test_an_export_runs_in_a_new_environment_of_under_200_mb(cli, tmp_path):
+    model, line = ROOT / "tests/packaging/format-1-kinds/run/model", "two dog sees {name}"
+    assert cli("export", model, "--out", tmp_path / "shipped")[0] == 0
+    venv.create(small := tmp_path / "small", with_pip=True)
+    subprocess.run([small / "bin/pip", "install", "--quiet", "-r", tmp_path / "shipped/requirements.txt"], check=True)
+    assert sum(file.lstat().st_size for file in small.rglob("*")) < 200e6
+    command = [small / "bin/python", tmp_path / "shipped/translate.py", "--from=en", "--to=qaa"]
+    assert subprocess.check_output(command, input=line, text=True).splitlines() == Translator.load(model).translate(
+        [line], "en", "qaa"
+    )

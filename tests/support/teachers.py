@@ -6,6 +6,7 @@ import json
 import sentencepiece
 import torch
 import transformers as hf
+from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
 from data_tools.toy_languages import generate
 
@@ -41,7 +42,8 @@ def _marian(folder, target, codes=()):
 
 def _from_pieces(folder, tokenizer):
     _pieces(folder / "sentencepiece.bpe.model", "bpe" if tokenizer is hf.NllbTokenizer else "unigram")
-    return tokenizer.from_pretrained(folder)
+    codes = {"extra_special_tokens": FAIRSEQ_LANGUAGE_CODES} if tokenizer is hf.NllbTokenizer else {}
+    return tokenizer.from_pretrained(folder, **codes)
 
 
 def _tokenizer_and_config(family, folder):
@@ -77,6 +79,8 @@ def write_teacher(family, folder):
     (scratch := folder / "scratch").mkdir(parents=True)
     tokenizer, config = _tokenizer_and_config(family, scratch)
     torch.manual_seed(0)
-    hf.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
+    network = hf.AutoModelForSeq2SeqLM.from_config(config)
+    network.get_input_embeddings().weight.data[tokenizer.all_special_ids] *= 0.2  # or it might write nothing else
+    network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return f"hf:{folder}"

@@ -122,11 +122,14 @@ def test_train_exits_2_with_one_message(cli, tmp_path, override, message):
     assert not (tmp_path / "run/data/manifest.json").exists()
 
 
+AS_TOYS = ["data.train.0.for=[qaa, qab]"]  # a method's recipe needs a model that has its languages
+
+
 @pytest.mark.parametrize(
     "recipe", sorted({*ROOT.glob("recipes/**/*.yaml")} - {*ROOT.glob("recipes/sweeps/*")}), ids=str
 )
-def test_every_recipe_can_be_planned(cli, recipe):
-    status, out, _ = cli("plan", recipe)
+def test_every_recipe_can_be_planned(cli, model, recipe):
+    status, out, _ = cli("plan", recipe, *([f"train.init_from={model}", *AS_TOYS] if "methods" in recipe.parts else []))
     assert status == 0
     assert "Parameters" in out
 
@@ -136,7 +139,10 @@ def test_the_reference_lists_every_setting_with_its_default():
     config = schema.Config(run_dir="x", data={"train": [{"file": "x"}]})
     corpus = {(field.alias or name): field.default for name, field in schema.Corpus.model_fields.items()}
     defaults = config.flat() | corpus | {"vocab.models": None, "tracking.tags": None}
-    defaults |= dict.fromkeys(["model.groups", "model.adapters", "addition.related"])
+    defaults |= dict.fromkeys(["model.groups", "model.adapters", "addition.related", "distil.teachers"])
+    defaults |= {f"model.pack.{name}": value for name, value in schema.Pack(name="x") if name != "name"} | {
+        "model.pack.name": None
+    }
     assert set(documented) == set(defaults)
     for key, value in defaults.items():
         if isinstance(value, str | int | float) and key != "run_dir":

@@ -51,7 +51,7 @@ def test_an_export_prints_what_translate_prints(cli, fluent_model, export, tmp_p
     (tmp_path / "in").write_text("\n".join(LINES))
     expected = cli("translate", fluent_model, "--from=qaa", *options, "-i", tmp_path / "in")[1]
     result = run_export(export, "--from=qaa", *options, text="\n".join(LINES))
-    assert (result.stdout, result.stderr) == (expected, "")
+    assert (result.returncode, result.stdout) == (0, expected)
 
 
 @pytest.mark.parametrize("kind", ["run/model", "sel", "none"])

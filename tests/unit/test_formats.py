@@ -56,7 +56,8 @@ def test_xliff_2():
 
 
 def test_subtitles_keep_their_times_speakers_and_line_ends():
-    given = "7\r\n00:00:01,000 --> 00:00:02,500\r\n- yes\r\n- no\r\n\r\n9\r\n00:00:03,000 --> 00:00:04,000\r\nab cd\r\nef gh\r\n\r\n"
+    given = "7\n00:00:01,000 --> 00:00:02,500\n- yes\n- no\n\n9\n00:00:03,000 --> 00:00:04,000\nab cd\nef gh\n\n"
+    given = given.replace("\n", "\r\n")
     assert shouted("\ufeff" + given, "srt") == shouted(given, "srt", "utf-16") == given.upper()
 
 

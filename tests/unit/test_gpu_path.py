@@ -20,6 +20,7 @@ from m2scale.kernels.gpu import builtin, trials
 from m2scale.model.grouped import GroupedNetwork
 from m2scale.model.keys import ModuleKey
 from m2scale.parallel.bundles import bundle, longest_chain
+from m2scale.parallel.flat import FlatParameters
 from m2scale.search.beam import Search
 from m2scale.search.device_beam import STEPS_BETWEEN_LOOKS, device_beam_search
 from m2scale.search.stepper import capacity_for
@@ -114,3 +115,13 @@ def test_bundles_hold_each_module_once_and_wait_only_for_their_neighbours(replic
     assert sorted((key, each.holders) for each in bundles for key in each.keys) == sorted(holders.items())
     assert all(len(each.keys) == 1 or set(each.keys) <= never_idle for each in bundles)
     assert longest_chain(bundles) <= max(sum(bool({*a.holders} & {*b.holders}) for b in bundles) for a in bundles)
+
+
+def test_micro_batches_in_bf16_are_summed_in_fp32():
+    layer = torch.nn.Linear(1, 1, bias=False)
+    flat = FlatParameters({ModuleKey("bridge"): layer})
+    flat.bind(torch.bfloat16)
+    for _ in range(1000):  # a sum in bf16 would stop at 256
+        layer(torch.ones(1, dtype=torch.bfloat16)).backward()
+        flat.absorb_gradients()
+    assert flat.gradient.tolist() == [1000]

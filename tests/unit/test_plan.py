@@ -144,3 +144,19 @@ def test_an_added_base_language_has_the_published_size(cli, tmp_path, train_brid
 def test_the_pivot_may_hand_text_between_two_copies_of_the_hub():
     bilingual = Coverage(["en-1", "en-2", "zh"], [("de", "en-1"), ("en-2", "fr"), ("zh", "ja")], [])
     assert (bilingual.pivot("de", "fr"), bilingual.pivot("de", "ja")) == (("en-1", "en-2"), None)
+
+
+def test_zero_and_offload_lower_the_memory_and_the_checkpoint_has_a_size():
+    summaries = [
+        summary_of(plan_for(4, cluster={"device": "cuda", "deepspeed": name}), 4)
+        for name in ("bf16", "zero1", "offload")
+    ]
+    plain, partitioned, offloaded = (summary["workers"][0]["memory_bytes"] for summary in summaries)
+    assert plain > partitioned > offloaded
+    assert summaries[0]["checkpoint_bytes"] == 12 * summaries[0]["parameters"]
+
+
+def test_a_setting_that_multiplies_the_traffic_is_named():
+    assert summary_of(plan_for(12), 4)["warnings"] == []
+    (warning,) = summary_of(plan_for(12, tasks={"directions": "all"}), 4)["warnings"]
+    assert "tasks.directions" in warning

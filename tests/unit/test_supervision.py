@@ -1,11 +1,33 @@
 """Who is blamed for a failure, and which GPUs a job takes."""
 
+import re
+
 import pytest
 
 from m2scale.config.schema import Cluster
 from m2scale.errors import UserError
+from ray_jobs.runtime.blame import blame
 from ray_jobs.runtime.gpus import claimed
+from ray_jobs.runtime.mailbox import Pulse
 from ray_jobs.runtime.session import Session
+
+
+def pulse(rank, received=100.0, **state):
+    return Pulse(rank, None, "node", 10 + rank, received=received, advanced=received, **state)
+
+
+@pytest.mark.parametrize(
+    ("pulses", "reported", "cause"),
+    [
+        ([pulse(0, crash="gloo: connection reset", done=True), pulse(1, 95)], {}, "worker 1 .* stopped answering"),
+        ([pulse(0, crash="NCCL error: unhandled", done=True), pulse(1)], {}, "worker 0 .* failed with NCCL"),
+        ([pulse(0), pulse(1)], {1: "the node was running low on memory"}, "worker 1 .* ran out of memory"),
+        ([pulse(0, crash="gloo: reset", done=True), pulse(1, 99, crash="KeyError", done=True)], {}, "1 .* KeyError"),
+        ([pulse(0, meetings=9, crash="Timed out", done=True), pulse(1, meetings=8)], {}, "worker 1 .* hung"),
+    ],
+)
+def test_the_worker_that_failed_first_is_named(pulses, reported, cause):
+    assert re.search(cause, blame(pulses, reported, "the run failed", timeout=60, now=101).text)
 
 
 def test_two_jobs_on_one_machine_take_different_gpus(tmp_path, monkeypatch, caplog):

@@ -48,7 +48,11 @@ def test_a_teacher_writes_and_scores_as_transformers_does(tmp_path, family):
     def plainly(line, beam):
         inputs = tokenizer(prefix + line, return_tensors="pt")
         (tokens,) = network.generate(
-            **inputs, **options, num_beams=beam, max_new_tokens=3 * inputs.input_ids.numel() + 10
+            **inputs,
+            **options,
+            num_beams=beam,
+            forced_eos_token_id=tokenizer.eos_token_id,
+            max_new_tokens=3 * inputs.input_ids.numel() + 10,
         )
         return normalize(
             tokenizer.decode([t for t in tokens.tolist() if t not in options.values()], skip_special_tokens=True)

@@ -45,8 +45,15 @@ def test_no_span_is_lost_doubled_or_glued_to_a_word(translator, parts, ending, w
         assert len(re.findall(rf"(?<![^\W_]){re.escape(span)}(?![^\W_])", found)) == count
 
 
+def unlimited(model):
+    """The generated sentences are so short that a few more tokens would have a line cut in two."""
+    translator = Translator.load(model)
+    translator._model.folder.index.max_tokens = 100
+    return translator
+
+
 def marked_up():
-    text = st.lists(st.sampled_from(WORDS + ["{name}", "4721", "<br/>", "kaka."]), min_size=1, max_size=4).map(" ".join)
+    text = st.lists(st.sampled_from([*WORDS, "{name}", "4721", "<br/>", "kaka."]), min_size=1, max_size=4).map(" ".join)
     tags = st.sampled_from([("<b>", "</b>"), ('<a href="x?a=1">', "</a>"), ("<code>", "</code>"), ("", "")])
 
     def wrapped(inner):
@@ -114,7 +121,7 @@ def test_chinese_sentences_join_with_no_space():
 
 
 def test_no_split_gives_the_model_the_whole_line(model, monkeypatch):
-    translator, seen = Translator.load(model), []
+    translator, seen = unlimited(model), []
     search = translator._model.search
     monkeypatch.setattr(translator._model, "search", lambda rows, *rest: seen.append(len(rows)) or search(rows, *rest))
     for split in (True, False):
@@ -129,7 +136,7 @@ def test_case_costs_nothing(translator, noise):
 
 
 def test_typos_are_read_as_the_words_that_were_meant(fluent_model):
-    translator, typed = Translator.load(fluent_model), NOISES["typos"](TEXTS["en"])
+    translator, typed = unlimited(fluent_model), NOISES["typos"](TEXTS["en"])
     usual = translator.translate(TEXTS["en"], "en", "qaa")
     guessed, literal = (
         sum(map(str.__ne__, usual, translator.translate(typed, "en", "qaa", respell=respell)))

@@ -46,18 +46,14 @@ def test_split_pieces_spell_the_same_text_in_more_tokens(changed):
 
 
 def test_a_placeholder_of_both_sides_becomes_the_same_stand_in(changed):
-    _, (source,), (target,) = changed(StandIns(0.1), ["{name} sees %s"], ["%s {name} kaka"])
+    _, (source,), (target,) = changed(StandIns(1), ["{name} sees %s"], ["%s {name} kaka"])
     first, second = re.findall(f"[{STAND_INS}]", source)
     assert (first != second, target) == (True, f"{second} {first} kaka")
 
 
 def test_each_row_gets_the_tag_of_its_corpus(changed):
     _, sources, _ = changed(DomainTag((None, 0, 20), untagged_share=0))
-    assert [source[:2].partition(line[0])[0] for source, line in zip(sources[:3], TEXTS["en"], strict=False)] == [
-        "",
-        "\x0e",
-        "\x0e\x14",
-    ]
+    assert sources[:3] == [tag + line for tag, line in zip(["", "\x0e ", "\x0e\x14 "], TEXTS["en"], strict=False)]
 
 
 def test_training_with_every_aid_to_robustness_resumes_exactly(tmp_path):

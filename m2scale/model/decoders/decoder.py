@@ -66,7 +66,7 @@ class Decoder(nn.Module, ABC):
 
     def stepper(self, memory: Memory, capacity: int, voice: Voice) -> Stepper:
         """For searches that choose one token after another, and write at most `capacity` in all."""
-        raise UserError("This decoder does not write from left to right, so it cannot sample or follow a glossary.")
+        raise UserError("This decoder does not write from left to right, so it cannot sample.")
 
 
 @dataclass(frozen=True)
