@@ -11,6 +11,6 @@ data:
     - {file: test.jsonl.gz, languages: [en, de, fr, cs]}
 tasks: {hub: en}
 model:
-  pack: {name: help, kind: domain, rank: 16, pieces: 1000}
-train: {steps: 500, batch_tokens: 640, learning_rate: 0.004, warmup_steps: 30, schedule: linear, checkpoint_every: 250}
+  pack: {name: help, kind: domain, rank: 32, pieces: 1000}
+train: {steps: 1000, batch_tokens: 640, learning_rate: 0.006, warmup_steps: 30, schedule: linear, checkpoint_every: 500}
 tracking: {experiment: methods}

@@ -1,4 +1,5 @@
-# Trains the model of tatoeba.yaml on, with back-translated monolingual text. docs/results.md has the commands.
+# m2scale train recipes/short/tatoeba-bt.yaml train.init_from=runs/short/tatoeba
+# One round of back-translation, with the monolingual text as well.
 run_dir: ../../runs/short/tatoeba-bt
 data:
   root: ../../../shared/data/tatoeba
@@ -10,5 +11,6 @@ data:
   test:
     - files: {en: test.en.gz, de: test.de.gz, fr: test.fr.gz, es: test.es.gz}
 tasks: {hub: en}
-train: {steps: 200, batch_tokens: 640, learning_rate: 0.002, warmup_steps: 20, schedule: linear}
+backtranslate: {rounds: 1, generation: {method: greedy, via: en}}
+train: {steps: 600, batch_tokens: 640, learning_rate: 0.003, warmup_steps: 30, schedule: linear}
 tracking: {experiment: short}

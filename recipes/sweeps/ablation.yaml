@@ -3,14 +3,13 @@
 config: ../multi30k.yaml
 run_dir: ../../runs/ablation
 settings:
-  train: {steps: 800, batch_tokens: 480, warmup_steps: 100, checkpoint_every: 400}
-  model: {dropout: 0, bridge: {layers: 1, queries: 16}}   # so short a run does not overfit
-  tasks.denoise_hub: false   # with the next line, the published method
-  loss.alignment: 0
+  method: published
+  train: {steps: 800, batch_tokens: 480, learning_rate: 0.003, warmup_steps: 100, checkpoint_every: 400}
+  model: {encoder_layers: 2, dropout: 0, bridge: {layers: 1, queries: 16}}   # so short a run does not overfit
   cluster.workers: 1
   tracking.experiment: ablation
 variants:
-  default: {tasks.denoise_hub: true, loss.alignment: 0.5, seeds: [1, 2, 3]}
+  fixed: {method: fixed, seeds: [1, 2, 3]}
   JM2M: {tasks.denoise: none, model.bridge.kind: none}   # its pivot is PIV-M
   DAE + TAB: {seeds: [1, 2, 3]}
   REC: {tasks.denoise: rec, model.bridge.kind: none}

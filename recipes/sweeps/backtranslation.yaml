@@ -1,4 +1,4 @@
-# m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/ablation/default-seed1
+# m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/ablation/fixed-seed1
 # Ways to back-translate, each from the same model and for the same steps.
 config: ../multi30k-bt.yaml
 run_dir: ../../runs/backtranslation

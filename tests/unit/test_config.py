@@ -143,6 +143,7 @@ def test_the_reference_lists_every_setting_with_its_default():
     defaults |= {f"model.pack.{name}": value for name, value in schema.Pack(name="x") if name != "name"} | {
         "model.pack.name": None
     }
+    defaults = {key: value for key, value in defaults.items() if not re.match(r"distil\.(?!teachers)", key)}  # as above
     assert set(documented) == set(defaults)
     for key, value in defaults.items():
         if isinstance(value, str | int | float) and key != "run_dir":
