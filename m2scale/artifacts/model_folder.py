@@ -79,7 +79,8 @@ class ModelIndex(BaseModel):
         if storage.exists(storage.join(folder, INDEX)):
             with suppress(DamagedFileError):
                 before = ModelFolder(folder).index.files
-        storage.write_bytes(storage.join(folder, INDEX), self.model_dump_json(indent=1).encode())
+        current = self.model_copy(update={"format": FORMAT})  # it may have been read as an earlier one
+        storage.write_bytes(storage.join(folder, INDEX), current.model_dump_json(indent=1).encode())
         for part in ("vocab", "modules"):
             remove_stored(folder, part, before, keep=self.files)
 

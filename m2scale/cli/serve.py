@@ -43,7 +43,9 @@ def serve(
     folder.verify()  # now, and not at some client's first request for a language
     translator = Translator.load(folder.location, device, precision, max_languages)
     for direction, terms in (glossaries or {None: {}}).items():  # a mistake in these shows now
-        translator.translate([], *(direction or folder.languages[:1] * 2), glossary=terms, domain=domain)
+        translator.translate(
+            [], *(direction or folder.in_domain(domain).languages[:1] * 2), glossary=terms, domain=domain
+        )
     app = build_app(translator, settings)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

@@ -37,6 +37,7 @@ class TestSet:
 
 
 Tests = dict[Direction, TestSet]
+Scored = tuple[dict[str, dict[str, Any]], dict[Direction, list[str]]]  # each direction's scores, and its hypotheses
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,7 @@ def _pivot_tests(system: System, coverage: Coverage, tests: Tests, beam: int) ->
             yield Direction(source, target), system.translate(in_hub[key], way[1], [target], beam)[target]
 
 
-def score_model(scoring: Scoring, tests: Tests) -> tuple[dict[str, dict[str, Any]], dict[Direction, list[str]]]:
-    """Each direction's scores, and the hypotheses that they come from."""
+def score_model(scoring: Scoring, tests: Tests) -> Scored:
     model, beam, theirs = open_model(scoring.model), scoring.beam, {}
     coverage = model.index.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
     system = load_system(model.location, scoring.device, scoring.precision, scoring.domain, scoring.glossary)

@@ -3,11 +3,17 @@
 import os
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+CHILD_VARIABLE = "M2SCALE_CHILD"
 
 
 def submitted() -> bool:
     """Whether this process was started by `ray job submit`."""
     return JOB_VARIABLE in os.environ
+
+
+def runs_on_the_head() -> bool:
+    """As a submitted job does, and a command that a sweep or an addition has started."""
+    return submitted() or CHILD_VARIABLE in os.environ
 
 
 def cluster_address(configured: str | None) -> str | None:

@@ -17,6 +17,7 @@ from typing import IO
 from m2scale import storage
 from m2scale.config import Config
 from m2scale.storage.ownership import record, require_ours
+from ray_jobs.runtime import CHILD_VARIABLE
 from ray_jobs.runtime.resources import room_for, worker_resources
 from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
@@ -57,6 +58,7 @@ def run_children(
     environment = os.environ | {
         "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
         "MLFLOW_TRACKING_URI": tracking_uri,
+        CHILD_VARIABLE: "1",
         # Children that score a model do so here, and spinning threads that outnumber the cores are many times slower.
         "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // at_once)),
     }

@@ -42,6 +42,7 @@ def add_languages_job(config: Config) -> dict[str, Any]:
         packs = [ModelFolder(child.run_dir) for child in configs.values()]
         merge_models([base, *packs], out, {}, new_bridge=packs[0] if config.addition.train_bridge else None)
         write_card(out, [base, *packs])
+        job.session.close()  # scoring starts its own, if it needs one
         log.info("Scoring the new directions.")
         report = _report(config, base, ModelFolder(out))
         storage.write_json(storage.join(config.run_dir, "report.json"), report)

@@ -9,6 +9,7 @@ from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
+from m2scale.errors import listing
 from m2scale.evaluation.scoring import Scoring
 from m2scale.languages.direction import directions_among
 from ray_jobs.workflows.evaluate import evaluate_job
@@ -34,5 +35,5 @@ def measure_changes(config: Config) -> list[dict[str, Any]]:
             changes.append({"corpus": name, "number": number, "directions": own})
     scored = {code for each in listed for code in each.source.languages}
     if not domain and (unscored := sorted(set(base.languages) - scored)):
-        log.warning("To see what %s forgot, put general text in them into data.test.", ", ".join(unscored))
+        log.warning("Nothing shows what was forgotten of %s. Add general text to data.test.", listing(unscored))
     return changes

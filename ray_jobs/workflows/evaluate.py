@@ -15,8 +15,9 @@ from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.config import schema
 from m2scale.errors import UserError
 from m2scale.evaluation.publish import Destination
-from m2scale.evaluation.scoring import Scoring, Tests, TestSet, means, score_model
+from m2scale.evaluation.scoring import Scored, Scoring, Tests, TestSet, means, score_model
 from m2scale.languages.direction import Direction
+from ray_jobs.runtime import runs_on_the_head
 from ray_jobs.runtime.preflight import require_lasting
 from ray_jobs.runtime.resources import device_kind, worker_resources
 from ray_jobs.runtime.session import Session
@@ -38,25 +39,14 @@ def evaluate_job(
     """`cluster` is that of a job which scores what it has trained."""
     require_lasting({"--out": out})
     model = open_model(scoring.model)
-    tests = _choose_tests(
-        model.in_domain(scoring.domain) if isinstance(model, ModelFolder) else model, sources, directions
-    )
+    view = model.in_domain(scoring.domain) if isinstance(model, ModelFolder) else model
+    tests = _choose_tests(view, sources, directions)
     if scoring.glossary and len({pair.target for pair in tests}) > 1:
         raise UserError("A glossary is for one target language. Name its directions with --directions.")
     if scoring.against and not any(map((other := open_model(scoring.against)).has_direction, tests)):
         other.require_direction(min(tests))
     log.info("Translating %d directions.", len(tests))
-    cluster = cluster or schema.Cluster(device=device_kind(scoring.device))
-    with Session(cluster.model_copy(update={"workers": workers, "min_workers": None})) as session:
-        # A cluster's head, where this runs, seldom has a GPU.
-        if workers == 1 and (session.is_private or "GPU" not in worker_resources(session)):
-            parts = [score_model(scoring, tests)]
-        else:
-            ordered = sorted(tests)  # directions with one source stay together, and share its encoding
-            shares = [ordered[n * len(tests) // workers : (n + 1) * len(tests) // workers] for n in range(workers)]
-            remote = replace(scoring, device=session.use_device(scoring.device))
-            jobs = [partial(score_model, remote, {pair: tests[pair] for pair in share}) for share in shares if share]
-            parts = session.run_tasks(jobs, worker_resources(session))
+    parts = _score(scoring, tests, workers, cluster)
     scored = {name: score for part, _ in parts for name, score in part.items()}
     result = {"directions": scored, **means(list(scored.values())), "beam": scoring.beam}
     texts = {
@@ -81,6 +71,20 @@ def evaluate_job(
         digest = storage.digest(f"{digest} {scoring.domain} {scoring.glossary} {scoring.tokenizer}".encode())
     Destination(out, tracked, tracking_uri).publish(model, (test_set, digest), metrics, files)
     return result
+
+
+def _score(scoring: Scoring, tests: Tests, workers: int, cluster: schema.Cluster | None) -> list[Scored]:
+    """One worker's share is done here, unless this is a cluster's head and its workers have GPUs."""
+    settings = cluster or schema.Cluster(device=device_kind(scoring.device))
+    with Session(settings.model_copy(update={"workers": workers, "min_workers": None})) as session:
+        is_head = not session.is_private and (cluster is not None or runs_on_the_head())
+        if workers == 1 and not (is_head and "GPU" in worker_resources(session)):
+            return [score_model(scoring, tests)]
+        ordered = sorted(tests)  # directions with one source stay together, and share its encoding
+        shares = [ordered[n * len(tests) // workers : (n + 1) * len(tests) // workers] for n in range(workers)]
+        remote = replace(scoring, device=session.use_device(scoring.device))
+        jobs = [partial(score_model, remote, {pair: tests[pair] for pair in share}) for share in shares if share]
+        return session.run_tasks(jobs, worker_resources(session))
 
 
 def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], directions: Sequence[Direction]) -> Tests:

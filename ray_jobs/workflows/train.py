@@ -85,7 +85,10 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
             from ray_jobs.workflows.changes import measure_changes  # it loads PyTorch
 
             job.session.close()
-            run_log.log_changes(changes := measure_changes(config), progress.step)
+            try:
+                run_log.log_changes(changes := measure_changes(config), progress.step)
+            except UserError as error:  # the model is finished all the same
+                log.warning("The model is not scored beside the one that it started from. %s", error)
         return Outcome(model, progress, run_log.tracker.run_id, run_log.tracker.uri, changes)
 
 
