@@ -17,10 +17,11 @@ from starlette.requests import ClientDisconnect
 from m2scale.errors import UserError
 from m2scale.inference.translator import Translator
 from m2scale.languages.codes import language_name
+from m2scale.serving.batcher import Answer
 from m2scale.serving.metrics import Measured
 from m2scale.serving.queries import Detection, FileWish, TextWish
 from m2scale.serving.service import Service, Settings
-from m2scale.text.formats import FORMATS, format_of, read_document
+from m2scale.text.formats import FORMATS, Document, format_of, read_document
 
 _KEPT_FILES, _KEPT_SECONDS = 32, 600  # translated files, until they are fetched
 
@@ -104,25 +105,29 @@ def _add_text_routes(app: FastAPI, service: Service) -> None:
     async def translate(request: Request) -> dict[str, Any]:
         wish = await service.query(request, TextWish)
         texts = [wish.q] if isinstance(wish.q, str) else wish.q
-        documents = [await run_in_threadpool(read_document, text.encode(), wish.format, "q") for text in texts]
+        documents = await run_in_threadpool(lambda: [read_document(text.encode(), wish.format, "q") for text in texts])
         # Texts of unknown language may each have their own.
         groups = [[document] for document in documents] if wish.source == "auto" else [documents]
         fields: dict[str, list[Any]] = {"translatedText": [], "alternatives": [], "detectedLanguage": []}
         for group in groups:
             lines = [line for document in group for line in document.lines]
             found, detected = await service.translate(request, wish, lines, wish.alternatives)
-            pending = iter(found)
-            for document in group:
-                own = [next(pending) for _ in document.lines]
-                versions = (
-                    [options[min(n, len(options) - 1)] for options in own] for n in range(wish.alternatives + 1)
-                )
-                best, *others = dict.fromkeys(document.write(version, wish.target).decode() for version in versions)
+            for best, *others in await run_in_threadpool(_versions, group, found, wish):
                 for values, value in zip(fields.values(), (best, others, detected), strict=True):
                     values.append(value)
         wanted = True, wish.alternatives, wish.source == "auto"
         shown = (field for field, asked in zip(fields.items(), wanted, strict=True) if asked)
         return {name: values[0] if isinstance(wish.q, str) else values for name, values in shown}
+
+
+def _versions(documents: list[Document], found: Answer, wish: TextWish) -> list[list[str]]:
+    """Each document's different translations, the best first."""
+    pending, written = iter(found), []
+    for document in documents:
+        own = [next(pending) for _ in document.lines]
+        versions = ([options[min(n, len(options) - 1)] for options in own] for n in range(wish.alternatives + 1))
+        written.append(list(dict.fromkeys(document.write(version, wish.target).decode() for version in versions)))
+    return written
 
 
 def _add_file_routes(app: FastAPI, service: Service) -> None:

@@ -20,18 +20,16 @@ class LiveTranslator:
         self._network, self._longest = network, manifest.longest_row
         self.vocabulary = cache(manifest.vocabulary)
 
-    def encode(self, language: str, text: Sentences) -> tuple[Memory, np.ndarray]:
-        """The memory, and the longest translation of each sentence. Call it while the network is evaluating."""
-        return self._network.encode([language], [text])[0], np.minimum(length_limits(text), self._longest)
-
     def write(self, language: str, memory: Memory, limits: np.ndarray) -> list[list[int]]:
         speaker = self._network.speaker(language, self.vocabulary(language))
         # Weights that are not finite give no hypothesis.
         return [found[0].tokens if found else [] for found in speaker.write(memory, limits, Search(beam=1))]
 
     def translate(self, text: Sentences, source: str, target: str) -> Sentences:
+        """No longer than the longest training sentence, since the result is trained on."""
         with self._network.evaluating():
-            return Sentences.of(self.write(target, *self.encode(source, text)))
+            (memory,) = self._network.encode([source], [text])
+            return Sentences.of(self.write(target, memory, np.minimum(length_limits(text), self._longest)))
 
     def source_gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The source's embedding table, and the loss's gradient for each source token's vector. No module gets any."""

@@ -15,6 +15,7 @@ from m2scale.kernels.layout import Layout
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import decoding_modules, encoding_modules
 from m2scale.model.packed import Packed
+from m2scale.search.beam import length_limits
 from m2scale.training.gradients import micro_batch_tokens
 from m2scale.training.worker import Worker
 
@@ -106,9 +107,9 @@ def _deliver(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
     sender, receiver = senders[turn % len(senders)], receivers[turn % len(receivers)]
     encoded = None
     if team.rank == sender and (rows := text.first(worker.config.train.bleu_sentences, pair.source)):
-        memory, limits = worker.translator.encode(pair.source, Sentences.of(rows))
+        (memory,) = worker.network.encode([pair.source], [sources := Sentences.of(rows)])
         shown = [worker.translator.vocabulary(pair.source).decode(row) for row in rows[:_SAMPLES]]
-        encoded = _Encoded(memory.states.cpu(), memory.layout.lengths, limits, shown)
+        encoded = _Encoded(memory.states.cpu(), memory.layout.lengths, length_limits(sources), shown)
     if sender != receiver:
         encoded = team.broadcast(encoded, sender)
     return encoded if team.rank == receiver else None

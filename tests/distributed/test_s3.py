@@ -140,10 +140,11 @@ def test_an_outage_that_outlasts_pyarrows_patience_is_waited_out(bucket):
         with Process(sys.executable, "-uc", script, env=environment, stdin=subprocess.PIPE) as reader:
             os.write(reader.popen.stdin.fileno(), b"\n")
             reader.wait_for(lambda: reader.stdout)
-            refusals += [503] * 8
+            refusals += [503] * 10_000
             os.write(reader.popen.stdin.fileno(), b"\n")
+            reader.wait_for(lambda: "does not answer" in reader.stderr)
+            refusals.clear()
             assert reader.finish().split() == ["b'whole'"] * 2
-            assert "does not answer" in reader.stderr
         relay.shutdown()
 
 

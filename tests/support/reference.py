@@ -8,11 +8,18 @@ import torch.nn.functional as F
 from torch import nn
 
 from m2scale.data.vocabulary import END, PAD, START
-from m2scale.model.keys import BRIDGE
+from m2scale.inference.loaded import load_module
+from m2scale.model.keys import BRIDGE, all_modules
 from m2scale.model.network import Network
 from m2scale.training.feed import Feed
 from m2scale.training.initial import initial_module
 from m2scale.training.rates import learning_rate
+
+
+def network_of(folder):
+    """With its plain weights, which a loaded model repacks."""
+    shape = folder.index.shape
+    return Network(shape, {key: load_module(folder, key) for key in all_modules(folder.languages, shape)})
 
 
 def rows_of(sentences):

@@ -45,7 +45,7 @@ def _each_backend(request, monkeypatch):
 
 
 def plain_beam_search(loaded, tokens, limit, beam):
-    network, live, finished = loaded.network("qaa", "en"), [(0.0, [])], []
+    network, live, finished = reference.network_of(loaded.folder), [(0.0, [])], []
     while live and len(finished) < beam:
         length = len(live[0][1])
         logits = reference.logits(network, "qaa", "en", [tokens] * len(live), [prefix for _, prefix in live])[-1]

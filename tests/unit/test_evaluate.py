@@ -114,7 +114,7 @@ def test_intervals_and_a_paired_bootstrap(cli, model, files):
     assert score["bleu_interval"][0] < score["bleu"] < score["bleu_interval"][1]
     assert (score["other_bleu"], score["p_value"]) == (score["bleu"], 1)
     lines = files["en"].read_text().splitlines()
-    assert bootstrap(lines, lines[::-1], lines, "en")["p_value"] < 0.02
+    assert bootstrap(lines, lines[::-1], lines, bleu_for("en"))["p_value"] < 0.02
 
 
 def test_analyze_tells_a_shared_space_from_a_collapsed_one(cli, model, files, tmp_path):
@@ -130,7 +130,9 @@ def test_score_gives_the_plain_log_probability(cli, model, files):
     values = list(map(float, cli("score", model, f"qaa={files['qaa']}", f"en={files['en']}")[1].split()))
     loaded = LoadedModel(ModelFolder(model), "cpu", "fp32", 2)
     source, target = (loaded.vocabulary(code).encode(files[code].read_text().splitlines()[7]) for code in ("qaa", "en"))
-    log_probs = reference.logits(loaded.network("qaa", "en"), "qaa", "en", [source], [target])[:, 0].log_softmax(1)
+    log_probs = reference.logits(reference.network_of(loaded.folder), "qaa", "en", [source], [target])[
+        :, 0
+    ].log_softmax(1)
     assert len(values) == 100
     assert values[7] == pytest.approx(log_probs[range(len(target) + 1), [*target, END]].mean().item(), abs=2e-4)
 

@@ -194,7 +194,8 @@ def test_a_tmx_keeps_its_placeholders(tmp_path):
         'In <ph x="9"/> legte <ph>%s</ph> <ph x="7"/>.',
     )
     (tmp_path / "a.tmx").write_text(tmx([(en, de)]))
-    assert stored_pairs(tmp_path, {"file": "a.tmx"}) == [("%s put {0} in {1}.", "In {1} legte %s {0}.")]
+    # They are numbered as they first come, and this file has German first.
+    assert stored_pairs(tmp_path, {"file": "a.tmx"}) == [("%s put {1} in {0}.", "In {0} legte %s {1}.")]
 
 
 def test_a_spreadsheets_doubled_quotes_are_single_and_a_writers_quotes_stay(tmp_path):

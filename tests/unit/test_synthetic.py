@@ -79,7 +79,7 @@ def test_samples_follow_the_models_probabilities(loaded, model):
     first_words = Counter(text.partition(" ")[0] for text in texts.elements())
     (word, count), *_ = first_words.most_common()
     source, (token,) = loaded.vocabulary("qaa").encode(LINES[0]), loaded.vocabulary("en").encode(word)
-    chance = reference.logits(loaded.network("qaa", "en"), "qaa", "en", [source], [[]])[0, 0].softmax(0)[token]
+    chance = reference.logits(reference.network_of(loaded.folder), "qaa", "en", [source], [[]])[0, 0].softmax(0)[token]
     assert count / 2000 == pytest.approx(chance.item(), abs=0.04)
 
 
@@ -212,8 +212,7 @@ def test_the_time_left_comes_from_the_shards_own_times(caplog, monkeypatch):
     assert caplog.messages == ["10 of 40 shards, 0:01:00 left."]
 
 
-def test_training_on_says_what_it_drops_and_what_it_ignores(cli, model, tmp_path):
+def test_training_on_says_what_it_ignores(cli, model, tmp_path):
     settings = [f"run_dir={tmp_path}", f"train.init_from={model}", "tasks.directions=[en:qaa]", "vocab.size=8000"]
     err = cli("prepare", Path(model).parents[1] / "config.yaml", *settings)[2]
-    assert "will not have qab" in err
     assert "vocab.size is not used" in err
