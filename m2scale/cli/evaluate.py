@@ -48,7 +48,8 @@ def evaluate(
     from m2scale.languages.direction import parse_directions
     from ray_jobs.workflows.evaluate import evaluate_job
 
-    other, terms = against and storage.model_name(against), read_glossary(glossary, "utf-8") if glossary else None
+    chosen, other = parse_directions(directions), against and storage.model_name(against)
+    terms = read_glossary(glossary, "utf-8", chosen[0] if len(chosen) == 1 else ()) if glossary else None
     scoring = Scoring(
         storage.model_name(model), beam, device, precision, intervals, other, domain, tokenizer, terms, noise, ter
     )
@@ -56,7 +57,7 @@ def evaluate(
     result = evaluate_job(
         scoring,
         sources,
-        parse_directions(directions),
+        chosen,
         out and storage.absolute(out),
         workers,
         name=name,

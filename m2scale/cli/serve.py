@@ -60,4 +60,5 @@ def _glossary(argument: str) -> tuple[Direction | None, dict[str, str]]:
     from m2scale.cli.streams import read_glossary
 
     named = re.fullmatch(r"([\w-]+:[\w-]+)=(.+)", argument)
-    return Direction.parse(named[1]) if named else None, read_glossary(named[2] if named else argument, "utf-8")
+    direction = Direction.parse(named[1]) if named else None
+    return direction, read_glossary(named[2] if named else argument, "utf-8", direction or ())

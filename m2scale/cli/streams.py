@@ -1,7 +1,7 @@
 """A command's input and output: the standard streams, files or URIs."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
@@ -27,8 +27,8 @@ def input_bytes(location: str | None) -> bytes:
         return file.read(MAX_FILE_BYTES + 1)
 
 
-def read_glossary(location: str, encoding: str) -> dict[str, str]:
-    return read_terms(read_lines(storage.absolute(location), encoding, ENCODING_ADVICE), location)
+def read_glossary(location: str, encoding: str, direction: Sequence[str] = ()) -> dict[str, str]:
+    return read_terms(read_lines(storage.absolute(location), encoding, ENCODING_ADVICE), location, direction)
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def translate(
         beam=beam,
         length_penalty=length_penalty,
         no_repeat=no_repeat,
-        glossary=read_glossary(glossary, encoding) if glossary else None,
+        glossary=read_glossary(glossary, encoding, (source, targets[0])) if glossary else None,
         split=split,
         respell=respell,
         domain=domain,

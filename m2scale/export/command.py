@@ -31,9 +31,10 @@ def main(folder: Path) -> None:
 
 
 def _translated(folder: Path, given: argparse.Namespace) -> Iterator[bytes]:
-    terms = Glossary(read_terms(_lines(given.glossary, given.encoding), given.glossary)) if given.glossary else None
     model, search = ExportedModel(folder, given.threads), Search(given.beam, given.length_penalty, given.no_repeat)
     targets, n_best = [code.strip() for code in given.to.split(",")], 1 if given.n_best is None else given.n_best
+    name, direction = given.glossary, (given.source, targets[0])
+    terms = Glossary(read_terms(_lines(name, given.encoding), name, direction)) if name else None
     pipeline = Pipeline(model, given.source, search, given.via, n_best, terms, given.split, given.respell)
     candidates, is_piped = partial(pipeline.translate, targets=targets), given.input == "-"
     candidates([])  # a wrong language or option shows before any input is awaited

@@ -2,7 +2,7 @@
 
 import csv
 import unicodedata
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import regex
 
@@ -55,14 +55,22 @@ class Glossary:
             first += 1
 
 
-def read_terms(lines: Iterable[str], name: str) -> dict[str, str]:
-    """From lines of a source term, a tab and its translation. Further columns are remarks."""
-    entries, seen = dict[str, str](), dict[tuple[str, ...], str]()
+def read_terms(lines: Iterable[str], name: str, direction: Sequence[str] = ()) -> dict[str, str]:
+    """From lines of a source term, a tab and its translation. Further columns are remarks.
+
+    A first row of the direction's two codes is a header, which says the columns' order.
+    """
+    entries, seen, order = dict[str, str](), dict[tuple[str, ...], str](), 1
+    codes = [code.casefold() for code in direction]
     for number, line in enumerate(lines, start=1):
         try:
-            source, target, *_ = map(normalize, [*next(csv.reader([line.rstrip()], "excel-tab", strict=True)), "", ""])
+            cells = [*next(csv.reader([line.rstrip()], "excel-tab", strict=True)), "", ""][:2]
         except csv.Error as error:
             raise UserError(f'{name}, line {number}: {error}. Quote a whole term, as in """Heavy"" metal".') from None
+        source, target = map(normalize, cells[::order])
+        if not entries and (header := [source.casefold(), target.casefold()]) in (codes, codes[::-1]):
+            order, codes = 1 if header == codes else -1, []
+            continue
         if number > MAX_LINES:
             raise UserError(f"{name} has over {MAX_LINES:,} lines, the limit for a glossary.")
         if bool(source) != bool(target):

@@ -102,3 +102,9 @@ def test_a_glossary_is_built_once_and_again_when_it_changes(model):
     assert translator._glossary is built
     glossary[LINES[0].split()[1]] = "Zenith"
     assert "Zenith" in translator.translate(LINES[:1], "qaa", "en", glossary=glossary)[0]
+
+
+@pytest.mark.parametrize("text", ["es\ten\nperro\tdog\n", "EN\tES\tnote\ndog\tperro\n", "\nen\tes\ndog\tperro\n"])
+def test_a_header_of_language_codes_orders_the_columns_and_is_no_term(tmp_path, text):
+    (tmp_path / "terms.tsv").write_text(text)
+    assert read_glossary(str(tmp_path / "terms.tsv"), "utf-8", ("es", "en")) == {"perro": "dog"}
