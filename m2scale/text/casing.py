@@ -1,4 +1,4 @@
-"""A sentence in capitals or in Title Case is given to a model as it would usually be written.
+"""A sentence in capitals, in Title Case or in German with no capital is given to a model as it is usually written.
 
 The vocabulary knows how that is: the usual form of a word takes the fewest and the commonest pieces.
 """
@@ -8,28 +8,37 @@ from typing import Literal
 import regex
 
 from m2scale.data.vocabulary import Vocabulary
+from m2scale.languages.codes import plain_language
 
-Case = Literal["capitals", "title"]
+Case = Literal["capitals", "title", "lower"]
 
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 _OPENING_WORD = regex.compile(r"(?<![\p{L}\p{M}'’-])\p{L}[\p{L}\p{M}]*")
 _CHUNK = regex.compile(r"\S+")
-_FEWEST_IN_A_TITLE = 3
+_FEWEST_TO_TELL = 3
 _LOW_IN_TITLES = set("a an and as at but by for from in into nor of on or the to with".split())  # noqa: SIM905
 _LONGEST_CHUNK = 100
 
 
-def case_of(text: str) -> Case | None:
+def capitalises_nouns(language: str) -> bool:
+    return plain_language(language) in ("de", "lb")
+
+
+def case_of(text: str, language: str) -> Case | None:
     if text.replace("ß", "").isupper():
         return "capitals" if sum(map(str.isupper, text)) > 1 else None
     words = [word for word in _OPENING_WORD.findall(text) if word not in _LOW_IN_TITLES]
-    return "title" if len(words) >= _FEWEST_IN_A_TITLE and all(word[0].isupper() for word in words) else None
+    if len(words) < _FEWEST_TO_TELL:
+        return None
+    if text.islower() and capitalises_nouns(language):
+        return "lower"
+    return "title" if all(word[0].isupper() for word in words) else None
 
 
 def usual_case(text: str, case: Case, vocabulary: Vocabulary, opens_sentence: bool) -> str:
     def cost(candidate: str) -> tuple[int, int]:
         tokens = vocabulary.encode(candidate)
-        return len(tokens), sum(tokens)
+        return len(tokens), 0 if case == "lower" else sum(tokens)  # in doubt, "sie" stays as it was typed
 
     def respelt(chunk: regex.Match[str]) -> str:
         done, place = "", 0
@@ -39,7 +48,7 @@ def usual_case(text: str, case: Case, vocabulary: Vocabulary, opens_sentence: bo
         return done + chunk[0][place:]
 
     text = _CHUNK.sub(respelt, text)
-    if opens_sentence and (first := _WORD.search(text)) and _knows(first[0][0].upper(), vocabulary):
+    if opens_sentence and case != "lower" and (first := _WORD.search(text)) and _knows(first[0][0].upper(), vocabulary):
         return text[: first.start()] + first[0][0].upper() + text[first.start() + 1 :]
     return text
 

@@ -70,7 +70,7 @@ def sentences_of(items: list[Item], language: str, vocabulary: Vocabulary, limit
 
     parts = cut(items, sentence_cuts(outline(items), language)) if split or is_long(items) else [items]
     sentences = []
-    for whole in (_recased(part, vocabulary) for part in parts):
+    for whole in (_recased(part, language, vocabulary) for part in parts):
         pieces = (
             cut(whole.items, word_cuts(outline(whole.items), vocabulary, limit))
             if is_long(whole.items)
@@ -111,9 +111,9 @@ def cut(items: list[Item], places: Iterable[int], within_pairs: bool = True) -> 
     return [part for part in parts if part]
 
 
-def _recased(items: list[Item], vocabulary: Vocabulary) -> Sentence:
+def _recased(items: list[Item], language: str, vocabulary: Vocabulary) -> Sentence:
     worded = [n for n, item in enumerate(items) if item.role in ("text", "term") and has_letters(item.text)]
-    case = case_of(" ".join(items[n].text for n in worded))
+    case = case_of(" ".join(items[n].text for n in worded), language)
     if not (case and is_translatable(items)):
         return Sentence(items)
     items = list(items)

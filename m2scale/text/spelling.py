@@ -6,11 +6,10 @@ import regex
 
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.data.word_list import LONGEST_WORD, WORD
-from m2scale.languages.codes import plain_language
+from m2scale.text.casing import capitalises_nouns
 from m2scale.text.spans import UNSPACED
 from m2scale.text.typos import SHORTEST_WORD
 
-_CAPITALISING_NOUNS = ("de", "lb")  # in any other language, an unknown word with a capital is taken for a name
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
 
 
@@ -31,7 +30,8 @@ def respelt(text: str, language: str, vocabulary: Vocabulary) -> str:
 def _may_be_a_slip(word: str, language: str) -> bool:
     if not SHORTEST_WORD <= len(word) <= LONGEST_WORD or _UNSPACED.search(word):
         return False
-    return word == word.lower() or (word.istitle() and plain_language(language) in _CAPITALISING_NOUNS)
+    # In other languages, an unknown word with a capital is taken for a name.
+    return word == word.lower() or (word.istitle() and capitalises_nouns(language))
 
 
 def _neighbours(word: str, alphabet: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Text as it really comes: what must survive, markup, sentences, case and typos."""
 
+import io
 import re
 from collections import Counter
 from pathlib import Path
@@ -8,14 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
+from sentencepiece import SentencePieceTrainer
 
 from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.evaluation.noise import NOISES
-from m2scale.text.items import clean
+from m2scale.text.items import clean, items_of
 from m2scale.text.sentences import join_translations, sentence_cuts
+from m2scale.text.source import sentences_of
 from m2scale.text.spans import find_spans, same_number
 
 OLD_MODEL = Path(__file__).parents[1] / "packaging/format-1-kinds/run/model"
@@ -133,6 +136,23 @@ def test_no_split_gives_the_model_the_whole_line(model, monkeypatch):
 def test_case_costs_nothing(translator, noise):
     usual, cased = (translator.translate(lines, "qaa", "en") for lines in (TEXTS["qaa"], NOISES[noise](TEXTS["qaa"])))
     assert cased == (list(map(str.upper, usual)) if noise == "capitals" else usual)
+
+
+@pytest.mark.parametrize(
+    ("typed", "language", "read"),
+    [
+        ("da sieht sie den hund", "de", "da sieht sie den Hund"),
+        ("da sieht sie den hund", "de-CH", "da sieht sie den Hund"),
+        ("da sieht sie den hund", "nl", "da sieht sie den hund"),
+        ("Da sieht sie den hund", "de", "Da sieht sie den hund"),
+    ],
+)
+def test_german_typed_with_no_capital_gets_those_of_its_nouns(typed, language, read):
+    lines, model = ["Sie sieht den Hund", "Sie ist da", "da sieht sie den Hund"] * 20, io.BytesIO()
+    options = {"vocab_size": 100, "hard_vocab_limit": False, "model_type": "bpe", "minloglevel": 2}
+    SentencePieceTrainer.train(sentence_iterator=iter(lines), model_writer=model, **options)
+    (sentence,) = sentences_of(items_of(typed, None), language, Vocabulary(model.getvalue()), 100, split=True)
+    assert sentence.shown(False).text == read
 
 
 def test_typos_are_read_as_the_words_that_were_meant(fluent_model):
