@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
@@ -24,6 +25,7 @@ from m2scale.serving.service import Service, Settings
 from m2scale.text.formats import FORMATS, Document, format_of, read_document
 
 _KEPT_FILES, _KEPT_SECONDS = 32, 600  # translated files, until they are fetched
+_TEXTS_AT_ONCE = 200
 
 
 def build_app(translator: Translator, settings: Settings) -> FastAPI:
@@ -105,7 +107,7 @@ def _add_text_routes(app: FastAPI, service: Service) -> None:
     async def translate(request: Request) -> dict[str, Any]:
         wish = await service.query(request, TextWish)
         texts = [wish.q] if isinstance(wish.q, str) else wish.q
-        documents = await run_in_threadpool(lambda: [read_document(text.encode(), wish.format, "q") for text in texts])
+        documents = await _read_texts(request, texts, wish.format)
         # Texts of unknown language may each have their own.
         groups = [[document] for document in documents] if wish.source == "auto" else [documents]
         fields: dict[str, list[Any]] = {"translatedText": [], "alternatives": [], "detectedLanguage": []}
@@ -118,6 +120,17 @@ def _add_text_routes(app: FastAPI, service: Service) -> None:
         wanted = True, wish.alternatives, wish.source == "auto"
         shown = (field for field, asked in zip(fields.items(), wanted, strict=True) if asked)
         return {name: values[0] if isinstance(wish.q, str) else values for name, values in shown}
+
+
+async def _read_texts(request: Request, texts: list[str], kind: str) -> list[Document]:
+    """A long list takes seconds to read, so that too stops when the client leaves."""
+    documents: list[Document] = []
+    pending = (read_document(text.encode(), kind, "q") for text in texts)
+    while some := await run_in_threadpool(list, islice(pending, _TEXTS_AT_ONCE)):
+        if await request.is_disconnected():
+            raise ClientDisconnect
+        documents += some
+    return documents
 
 
 def _versions(documents: list[Document], found: Answer, wish: TextWish) -> list[list[str]]:

@@ -207,13 +207,21 @@ def test_work_stops_when_its_client_has_gone_and_nothing_is_logged(model):
     )
     with m2scale("serve", model, "--port=0", "--max-request-bytes=9000000") as server:
         address = server.wait_for(lambda: re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr))
-        for sent in (body[:100], body):
+
+        def characters_taken():
+            metrics = requests.get(f"{address[0]}/metrics").text
+            return sum(map(float, re.findall(r"(?m)^m2scale_characters_total.* (\S+)$", metrics)))
+
+        for stage in ("sending", "reading", "translating"):
+            earlier = characters_taken()
             with socket.create_connection(("127.0.0.1", int(address[1]))) as client:
-                client.sendall(head.encode() + sent)
+                client.sendall(head.encode() + (body[:100] if stage == "sending" else body))
                 assert post(address[0], q=LINES[0])[0] == post(address[0], q=LINES[1])[0] == 200
-        for _ in range(3):  # turns, in which the long request would still take part
-            post(address[0], q=LINES[0])
-        before = server.popen.cpu_times().user
-        time.sleep(1)
-        assert server.popen.cpu_times().user - before < 0.1
+                if stage == "translating":
+                    wait_until(lambda earlier=earlier: characters_taken() > earlier + 100_000)
+            for _ in range(3):  # turns, in which the long request would still take part
+                post(address[0], q=LINES[0])
+            before = server.popen.cpu_times().user
+            time.sleep(1)
+            assert server.popen.cpu_times().user - before < 0.1, stage
         assert "Traceback" not in server.stderr
