@@ -116,9 +116,11 @@ def test_an_export_runs_in_a_new_environment_of_under_200_mb(cli, tmp_path):
     model, line = ROOT / "tests/packaging/format-1-kinds/run/model", "two dog sees {name}"
     assert cli("export", model, "--out", tmp_path / "shipped")[0] == 0
     venv.create(small := tmp_path / "small", with_pip=True)
-    subprocess.run([small / "bin/pip", "install", "--quiet", "-r", tmp_path / "shipped/requirements.txt"], check=True)
-    assert sum(file.lstat().st_size for file in small.rglob("*")) < 200e6
+    subprocess.run(
+        [small / "bin/pip", "install", "--no-compile", "-qr", tmp_path / "shipped/requirements.txt"], check=True
+    )
     command = [small / "bin/python", tmp_path / "shipped/translate.py", "--from=en", "--to=qaa"]
     assert subprocess.check_output(command, input=line, text=True).splitlines() == Translator.load(model).translate(
         [line], "en", "qaa"
     )
+    assert sum(file.lstat().st_size for file in small.rglob("*")) < 200e6
