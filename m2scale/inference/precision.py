@@ -12,10 +12,15 @@ def require_precision(precision: str) -> None:
         raise UserError(f"'{precision}' is not a precision. Use auto, fp32, bf16, fp16 or int8.")
 
 
+def require_int8(device_type: str, width: int = native.LANES) -> None:
+    if not (device_type == "cpu" and width % native.LANES == 0 and int8.available()):
+        raise UserError("int8 needs a CPU with AVX-512 VNNI, a C++ compiler, and a width that 16 divides.")
+
+
 def settle_precision(precision: str, device: torch.device, width: int) -> str:
     require_precision(precision)
     if precision == "auto":  # on a CPU, fp32 is what keeps a translation independent of its batch
         return "bf16" if device.type == "cuda" and has_fast_bf16(device) else "fp32"
-    if precision == "int8" and not (device.type == "cpu" and width % native.LANES == 0 and int8.available()):
-        raise UserError("int8 needs a CPU with AVX-512 VNNI, a C++ compiler, and a width that 16 divides.")
+    if precision == "int8":
+        require_int8(device.type, width)
     return precision

@@ -26,6 +26,7 @@ from m2scale.config import schema
 from m2scale.config.schema import flatten
 from m2scale.errors import UserError
 from m2scale.inference.generate import generate, load_writer
+from m2scale.inference.precision import require_int8
 from m2scale.tracking.address import run_note_of
 from ray_jobs.runtime.pool import map_on_actors
 from ray_jobs.runtime.preflight import require_lasting, require_visible
@@ -75,6 +76,8 @@ def backtranslate_job(
         work = replace(work, device=job.session.use_device(work.device))
         if job.session.is_private:
             require_local_gpus(cluster)
+            if work.recipe.precision == "int8":
+                require_int8(work.device)
         shards = _shards(work, sources)
         tracker = _open_run(job, work, tracking) if tracking else None
         finished = set(storage.names_in(storage.join(work.out, "finished")))

@@ -142,6 +142,12 @@ def test_a_dry_run_estimates_the_rows_and_writes_nothing(cli, loaded, model, tmp
     assert not (tmp_path / "dry").exists()
 
 
+def test_int8_on_a_cpu_without_it_is_refused_before_the_folder_is_bound_to_it(cli, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("m2scale.kernels.int8.available", lambda: False)
+    status, _, message = cli("backtranslate", model, "--precision=int8", "--out", tmp_path)
+    assert (status, "int8 needs" in message, (tmp_path / "job.json").exists()) == (2, True, False)
+
+
 def online_batch(worker):
     from m2scale.training.resume import resume
 
