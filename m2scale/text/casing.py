@@ -15,6 +15,7 @@ Case = Literal["capitals", "title", "lower"]
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 _OPENING_WORD = regex.compile(r"(?<![\p{L}\p{M}'’-])\p{L}[\p{L}\p{M}]*")
 _CHUNK = regex.compile(r"\S+")
+_MENU_STEP = regex.compile(r"\s[-–>→▸]\s")
 _FEWEST_TO_TELL = 3
 _LOW_IN_TITLES = set("a an and as at but by for from in into nor of on or the to with".split())  # noqa: SIM905
 _LONGEST_CHUNK = 100
@@ -32,6 +33,8 @@ def case_of(text: str, language: str) -> Case | None:
         return None
     if text.islower() and capitalises_nouns(language):
         return "lower"
+    if len(_MENU_STEP.findall(text)) > 1:  # "Choose Insert - Field - Page Number" has the capitals of its names
+        return None
     return "title" if all(word[0].isupper() for word in words) else None
 
 

@@ -16,6 +16,7 @@ from m2scale import Translator
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.evaluation.noise import NOISES
+from m2scale.text.casing import case_of
 from m2scale.text.items import clean, items_of
 from m2scale.text.sentences import join_translations, sentence_cuts
 from m2scale.text.source import sentences_of
@@ -153,6 +154,18 @@ def test_german_typed_with_no_capital_gets_those_of_its_nouns(typed, language, r
     SentencePieceTrainer.train(sentence_iterator=iter(lines), model_writer=model, **options)
     (sentence,) = sentences_of(items_of(typed, None), language, Vocabulary(model.getvalue()), 100, split=True)
     assert sentence.shown(False).text == read
+
+
+@pytest.mark.parametrize(
+    ("text", "case"),
+    [
+        ("Choose Insert - Field - Page Number.", None),
+        ("Open File > Recent > Clear List", None),
+        ("Two Dogs Run - One Black", "title"),
+    ],
+)
+def test_a_path_through_menus_is_not_a_title(text, case):
+    assert case_of(text, "en") == case
 
 
 def test_typos_are_read_as_the_words_that_were_meant(fluent_model):
