@@ -26,7 +26,7 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fluent_model(tmp_path_factory):
     """One that translates the same languages mostly right."""
-    settings = ["train.steps=350", "train.batch_tokens=300", "train.schedule=linear", "train.warmup_steps=30"]
+    settings = ["train.steps=700", "train.batch_tokens=300", "train.schedule=linear", "train.warmup_steps=30"]
     config = make_config(tmp_path_factory.mktemp("fluent"), *settings, "model={width: 64, dropout: 0}")
     train_plainly(config)
     return f"{config.run_dir}/model"

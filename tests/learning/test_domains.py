@@ -36,7 +36,9 @@ def share_right(model, source, target, texts, **options):
 
 @pytest.fixture(scope="module")
 def extended(fluent_model, tmp_path_factory):
-    config = load_extension_config(fluent_model, domain_config(tmp_path_factory.mktemp("old"), pack={"name": "old"}))
+    config = load_extension_config(
+        fluent_model, domain_config(tmp_path_factory.mktemp("old"), pack={"name": "old"}), ["train.steps=200"]
+    )
     train_plainly(config)
     return config.run_dir
 
@@ -144,7 +146,7 @@ def test_a_corpus_tag_chooses_between_two_translations(fluent_model, tmp_path):
         f"train.init_from={fluent_model}",
         f"data.train={json.dumps(corpora)}",
         "data.valid=[]",
-        "train.steps=250",
+        "train.steps=450",
     ]
     config = load_run_config(
         domain_config(tmp_path, ["qab"]), [*settings, "tasks={directions: [en:qab], denoise: none}"]
