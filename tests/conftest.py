@@ -27,7 +27,7 @@ def model(tmp_path_factory):
 def fluent_model(tmp_path_factory):
     """One that translates the same languages mostly right."""
     settings = ["train.steps=700", "train.batch_tokens=300", "train.schedule=linear", "train.warmup_steps=30"]
-    config = make_config(tmp_path_factory.mktemp("fluent"), *settings, "model={width: 64, dropout: 0}")
+    config = make_config(tmp_path_factory.mktemp("fluent"), *settings, "model={width: 64, dropout: 0}", pairs=3000)
     train_plainly(config)
     return f"{config.run_dir}/model"
 

@@ -24,7 +24,7 @@ def in_the_domain(count, seed):
 
 
 def domain_config(folder, languages=("qaa", "qab"), **model):
-    data = write_corpora(folder, list(languages), 400, in_the_domain)
+    data = write_corpora(folder, list(languages), 2000, in_the_domain)
     train = SMALL["train"] | {"steps": 120, "batch_tokens": 300, "schedule": "linear", "warmup_steps": 10}
     return write_config(folder, SMALL | {"data": data, "model": model, "train": train, "vocab": {}})
 
@@ -139,7 +139,7 @@ def test_fine_tuning_keeps_the_other_languages_and_reports_what_was_forgotten(fl
 
 
 def test_a_corpus_tag_chooses_between_two_translations(fluent_model, tmp_path):
-    general = write_corpora(tmp_path / "general", ["qab"], 400)["train"][0]["files"]
+    general = write_corpora(tmp_path / "general", ["qab"], 2000)["train"][0]["files"]
     own = {"files": {code: f"train.en-qab.{code}" for code in ("en", "qab")}, "domain": "old"}
     corpora = [own, {"files": {code: f"general/{file}" for code, file in general.items()}}]
     settings = [

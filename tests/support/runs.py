@@ -42,12 +42,12 @@ def write_config(folder, settings):
     return str(folder / "config.yaml")
 
 
-def small_config_file(folder, languages=("qaa", "qab")):
-    return write_config(folder, SMALL | {"data": write_corpora(folder, list(languages), pairs=400)})
+def small_config_file(folder, languages=("qaa", "qab"), pairs=400):
+    return write_config(folder, SMALL | {"data": write_corpora(folder, list(languages), pairs)})
 
 
-def make_config(folder, *overrides, languages=("qaa", "qab")):
-    return load_config(small_config_file(folder, languages), overrides)
+def make_config(folder, *overrides, languages=("qaa", "qab"), pairs=400):
+    return load_config(small_config_file(folder, languages, pairs), overrides)
 
 
 def make_plan(config):
