@@ -48,11 +48,11 @@ def languages_by_split(data):
 
 
 def test_flores_names_and_words_that_only_look_like_splits_or_codes(cli, tmp_path):
-    names = ["train.{}", "latest/developers.{}", "dev/{}.dev", "devtest/{}.devtest"]
+    names = ["train.{}", "latest/developers.{}", "eng_Latn-hin_Deva/train.{}", "dev/{}.dev", "devtest/{}.devtest"]
     files = {name.format(code): "text" for name in names for code in ("eng_Latn", "hin_Deva")}
     config, err = found_in(cli, tmp_path, files | {"en-de.txt": "A.\tB.", "notes.abc": "x"})
     pair = ["eng_Latn", "hin_Deva"]
-    assert languages_by_split(config.data) == [[pair, pair], [pair], [pair]]
+    assert languages_by_split(config.data) == [[pair, pair, pair], [pair], [pair]]
     assert "en-de.txt, notes.abc" in err
 
 

@@ -5,6 +5,7 @@ import pytest
 from m2scale.evaluation.bleu import bleu_for
 from m2scale.languages.codes import find_code, is_language, plain_language
 from m2scale.languages.identify import wrong_language_share
+from m2scale.text.sentences import sentence_cuts
 from tests.support.corpora import prepare, stored_texts
 from tests.support.trees import write_files
 
@@ -52,6 +53,12 @@ def test_three_letter_codes_are_cleaned_like_two_letter_ones(tmp_path):
     write_files(tmp_path, {"a": english, "b": f"{GERMAN[0]}\nNous allons au marché demain matin avec les enfants.\n"})
     manifest, _ = prepare(tmp_path, [{"files": {"eng_Latn": "a", "deu_Latn": "b"}}], "data.clean.wrong_language=true")
     assert stored_texts(manifest, "deu_Latn:eng_Latn", "deu_Latn") == GERMAN[:1]
+
+
+@pytest.mark.parametrize("code", ["de", "deu", "deu_Latn"])
+def test_each_spelling_of_a_code_gets_the_languages_sentence_rules(code):
+    line = "Wir kaufen Brot bzw. Kuchen ggf. Montag. Er wartet."
+    assert list(sentence_cuts(line, code)) == [line.index("Er wartet")]
 
 
 @pytest.mark.parametrize("code", ["th", "tha_Thai"])

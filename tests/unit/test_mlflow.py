@@ -4,12 +4,17 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import mlflow
 import pytest
+from mlflow.exceptions import MlflowException, get_error_code
 
+from data_tools.prepare.pipeline import Preparation
+from data_tools.prepare.report import write_report
+from m2scale.artifacts.card import training_section
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_run_config
 from m2scale.config import schema
@@ -18,6 +23,7 @@ from m2scale.tracking import delivery
 from m2scale.tracking.address import noted_store
 from m2scale.tracking.tracker import Tracker
 from ray_jobs.workflows.job import run_dir_job
+from ray_jobs.workflows.run_log import RunLog
 from tests.support.jobs import free_port
 from tests.support.runs import make_config, small_config_file
 
@@ -57,6 +63,7 @@ def test_a_model_is_registered_once_with_pinned_requirements_that_suffice(model,
         tracker.log_model(model)
     tracker.close("FINISHED")
     assert len(mlflow.MlflowClient(uri).search_model_versions("name = 'news'")) == 1
+    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/another.db")  # registering made its store MLflow's default
     config = load_run_config(small_config_file(tmp_path), [f"tracking.uri={uri}", "train.init_from=models:/news/1"])
     fetched = ModelFolder(config.train.init_from, uri)
     assert fetched.digest == ModelFolder(model).digest
@@ -81,6 +88,32 @@ def test_a_model_is_registered_once_with_pinned_requirements_that_suffice(model,
     subprocess.run(
         [sys.executable, "-c", script + f"Translator.load('{model}').translate(['a'], 'en', 'qaa')"], check=True
     )
+
+
+def test_training_on_reports_the_size_of_the_vocabularies_that_it_kept(model, uri, tmp_path):
+    settings = [f"run_dir={tmp_path}", f"tracking.uri={uri}", f"train.init_from={model}", "vocab.size=8000"]
+    preparation = Preparation(config := load_run_config(f"{Path(model).parents[1]}/config.yaml", settings))
+    manifest = preparation.run()
+    report = write_report(preparation, manifest)
+    run_log = RunLog(config, False, partial(Tracker, config.run_dir), show=print)
+    run_log.begin(manifest, report)
+    run_log.tracker.close("FINISHED")
+    logged = mlflow.MlflowClient(uri).get_run(run_log.tracker.run_id).data.tags["vocab.size"]
+    base = ModelFolder(model)
+    largest = max(len(base.vocabulary(code)) for code in base.languages)
+    assert (int(logged), "size: 8000" in training_section(config, report, {})) == (largest, False)
+
+
+@pytest.mark.parametrize("status", [401, 403, 413])
+def test_an_entry_that_the_server_will_never_take_blocks_nothing(status, monkeypatch):
+    def refused():
+        raise MlflowException("refused", get_error_code(status))
+
+    monkeypatch.setattr(delivery, "_RETRY_SECONDS", 0)
+    queue, arrived = delivery.Delivery(probe=(lambda: None) if status == 413 else refused), []
+    queue.add("plan.json", refused)
+    queue.add("some metrics", lambda: arrived.append("loss"))
+    assert (queue.drain(patience=0.5), arrived) == (True, ["loss"])
 
 
 def test_artifacts_that_cannot_be_written_are_named_and_block_nothing(model, tracker_for, uri, tmp_path, monkeypatch):

@@ -1,11 +1,14 @@
-"""Who is blamed for a failure, and which GPUs a job takes."""
+"""Who is blamed for a failure, which GPUs a job takes, and a Ray that does not start."""
 
+import os
 import re
+import sys
+from unittest.mock import Mock
 
 import pytest
 
 from m2scale.config.schema import Cluster
-from m2scale.errors import UserError
+from m2scale.errors import RunError, UserError
 from ray_jobs.runtime.blame import blame
 from ray_jobs.runtime.gpus import claimed
 from ray_jobs.runtime.mailbox import Pulse
@@ -45,3 +48,12 @@ def test_one_named_gpu_is_refused_for_several_workers():
     assert Session(Cluster()).use_device("cuda:1") == "cuda"
     with pytest.raises(UserError, match="names one GPU"):
         Session(Cluster(workers=2)).use_device("cuda:1")
+
+
+def test_a_ray_that_is_slow_to_start_gives_advice(monkeypatch):
+    ray = Mock(**{"init.side_effect": Exception("The current node timed out during startup.")})
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(os, "sched_setscheduler", Mock())
+    with pytest.raises(RunError, match=r"run the command again.*timed out"), Session(Cluster(device="cpu")) as session:
+        session.start()

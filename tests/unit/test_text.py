@@ -2,6 +2,7 @@
 
 import io
 import re
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from m2scale.data.vocabulary import Vocabulary
 from m2scale.evaluation.noise import NOISES
 from m2scale.text.casing import case_of
 from m2scale.text.items import clean, items_of
+from m2scale.text.pipeline import Translation, best_joined
 from m2scale.text.sentences import join_translations, sentence_cuts
 from m2scale.text.source import sentences_of
 from m2scale.text.spans import find_spans, same_number
@@ -122,6 +124,12 @@ def test_a_line_is_cut_only_between_sentences(language, sentences):
 
 def test_chinese_sentences_join_with_no_space():
     assert join_translations(["他说：“好。”", "她走了。"]) == "他说：“好。”她走了。"
+
+
+def test_joining_a_lines_sentences_takes_linear_time():
+    start = time.process_time()
+    (joined,) = best_joined([[Translation("a", -1.0)]] * 50_000, 1)
+    assert (joined.score, time.process_time() - start < 3) == (-50_000, True)
 
 
 def test_no_split_gives_the_model_the_whole_line(model, monkeypatch):
