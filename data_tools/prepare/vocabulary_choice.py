@@ -39,7 +39,7 @@ def choose_vocabularies(
             "The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing(small)
         )
     results += store.run(run_here, import_vocabulary, [(file, storage.stamp(file)) for file in locations.values()])
-    if (pack := config.model.pack) and pack.pieces:
+    if (pack := config.model.pack) and pack.new_pieces:
         calls = [
             (r["files"][0], by_owner[owner], shared_settings, pack.pieces)
             for owner, r in zip(locations, results, strict=True)
@@ -78,7 +78,7 @@ def _inherited(config: Config, languages: list[str], warnings: list[str]) -> dic
         )
     if base.index.packs and not config.model.pack and config.train.keep_languages:
         warnings.append(
-            f"The result will not have the domains {listing(list(base.index.packs))}, whose packs fit only the weights "
+            f"The result will not have the packs {listing(list(base.index.packs))}, which fit only the weights "
             "of train.init_from. Extend the result to get them again."
         )
     for code in inherited:

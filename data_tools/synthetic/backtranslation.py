@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import compress, pairwise
+from typing import Any
 
 import pyarrow as pa
 from sacrebleu.metrics import CHRF
@@ -18,6 +19,7 @@ from m2scale.errors import UserError
 from m2scale.inference.generate import Writer, generate
 from m2scale.languages.direction import Direction
 from m2scale.languages.length import letters
+from m2scale.model.decoders.kinds import abilities_of, require_generation
 from m2scale.text.pipeline import Translation
 from m2scale.text.spans import has_words, spans_of
 
@@ -42,12 +44,18 @@ def recipe_for(
     model: ModelFolder | Pretrained, directions: list[Direction], forward: bool, settings: schema.Writing
 ) -> Recipe:
     """Refuses a model that cannot write all that the settings need."""
-    via = settings.generation.via
+    how, via = settings.generation, settings.generation.via
+    if how.decoder:
+        if not isinstance(model, ModelFolder):
+            raise UserError(f"{model.location} is a teacher, which has no decoders to choose from.")
+        pack = (model := model.view(decoder=how.decoder)).index.shape.pack
+        how = how if "beam" in how.model_fields_set else how.model_copy(update={"beam": abilities_of(pack).usual_beam})
+        require_generation(pack, how)
     for real, written in (pair if forward else pair.reverse for pair in directions):
         steps = list(pairwise(dict.fromkeys([real, via or real, written])))
         for step in steps + [(written, real)] * (settings.filters.min_round_trip is not None):
             model.require_direction(Direction(*step))
-    own = {name: getattr(settings, name) for name in schema.Writing.model_fields}
+    own: dict[str, Any] = {name: getattr(settings, name) for name in schema.Writing.model_fields} | {"generation": how}
     return Recipe(model=model.digest, directions=directions, forward=forward, **own)
 
 

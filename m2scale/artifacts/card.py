@@ -24,6 +24,7 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
         "supervised": list(map(str, index.coverage.directions)),
         "synthetic": list(map(str, index.coverage.synthetic)),
         "domains": folder.domains,
+        "decoders": folder.decoders,
         "method": index.method,
         "vocabularies": sizes,
         "parameters": sum(spec_for(key, index.shape, sizes).parameters() for key in all_modules(sizes, index.shape)),
@@ -47,7 +48,7 @@ def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping
     scores = {name: round(value, 3) for name, value in metrics.items() if name.startswith("valid_")}
     parts = {"Data": corpora, "Settings": settings, "Validation scores (BLEU is greedy, on a sample)": scores or None}
     blocks = "".join(f"\n### {title}\n\n{_block(value)}" for title, value in parts.items())
-    pack = f"the domain {config.model.pack.name}, for " if config.model.pack else ""
+    pack = f"the {config.model.pack.title}, for " if config.model.pack else ""
     return f"{_HISTORY} of {pack}{', '.join(report['languages'])}\n{blocks}"
 
 

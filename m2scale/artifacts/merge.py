@@ -80,11 +80,11 @@ def _fitting_packs(
             wanted = [code for code in pack.vocabularies if code in languages]
             kept = [code for code in wanted if (_modules(model, code) | _common(model)).items() <= modules.items()]
             if lost := sorted(set(wanted) - set(kept)):
-                log.warning("The domain %s loses %s: it was trained against other weights.", name, ", ".join(lost))
-            keys = map(str, all_modules(kept, model.in_domain(name).index.shape))
+                log.warning("The pack %s loses %s: it was trained against other weights.", name, ", ".join(lost))
+            keys = map(str, all_modules(kept, model.with_pack(name).index.shape))
             own = {key: pack.modules[key] for key in keys if key in pack.modules}
             cut = pack.model_copy(update={"vocabularies": {c: pack.vocabularies[c] for c in kept}, "modules": own})
-            if kept and packs.setdefault(name, (model, cut))[1] != cut:
+            if own and packs.setdefault(name, (model, cut))[1] != cut:
                 raise UserError(f"{packs[name][0].location} and {model.location} have different packs named {name}.")
     return packs
 

@@ -12,12 +12,13 @@ from pydantic import BaseModel, Field, ValidationError
 
 from m2scale import storage
 from m2scale.config import schema
+from m2scale.config.pack import Pack
 from m2scale.config.presets import UNRECORDED_METHOD
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import DamagedFileError, UserError, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
-from m2scale.model.keys import ModuleKey
+from m2scale.model.keys import ModuleKey, decoding_modules
 from m2scale.model.specs import spec_for
 from m2scale.storage.stored_file import StoredFile, remove_stored
 
@@ -46,9 +47,9 @@ def read_tensors(folder: str, file: StoredFile) -> dict[str, "Tensor"]:
 
 
 class StoredPack(BaseModel):
-    """What `extend` has added. Its vocabularies are the model's, with more pieces."""
+    """What `extend` has added. Its vocabularies are the model's; a domain's have more pieces."""
 
-    settings: schema.Pack
+    settings: Pack
     max_tokens: Annotated[int, Field(ge=1, le=8192)]
     stand_ins: bool
     vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]
@@ -105,19 +106,37 @@ class ModelFolder:
 
     @property
     def domains(self) -> list[str]:
-        return sorted({*self.index.packs, *self.index.shape.domain_tags})
+        return sorted({*self.index.packs, *self.index.shape.domain_tags} - {*self.decoders})
 
-    def in_domain(self, domain: str | None) -> "ModelFolder":
-        """The model as it is with that domain's pack, or its tag."""
-        if not domain:
-            return self
-        if domain not in self.domains:
-            hint = suggestion(domain, self.domains) if self.domains else "It has none; extend adds one."
-            raise UserError(f"The model has no domain '{domain:.40}'. {hint}")
+    @property
+    def decoders(self) -> list[str]:
+        return sorted(name for name, pack in self.index.packs.items() if pack.settings.is_decoder)
+
+    def waiting_decoder(self, domain: str | None = None) -> str | None:
+        """The one to translate words with as they come, where none is named."""
+        names = [name for name in self.decoders if self.index.packs[name].settings.kind == "simultaneous"]
+        if len(names) > 1:
+            raise UserError(f"The model has several decoders that wait: {', '.join(names)}. Name one.")
+        return names[0] if names and domain not in self.index.packs else None
+
+    def view(self, domain: str | None = None, decoder: str | None = None) -> "ModelFolder":
+        """The model as it is with that domain's pack or tag, and with that decoder."""
+        for name, kind, known in ((domain, "domain", self.domains), (decoder, "decoder", self.decoders)):
+            if name and name not in known:
+                hint = suggestion(name, known) if known else "It has none; extend adds one."
+                raise UserError(f"The model has no {kind} '{name:.40}'. {hint}")
+        if decoder and domain in self.index.packs:
+            raise UserError(f"The decoder {decoder} was trained without the domain {domain}. Choose one of the two.")
+        view = self.with_pack(decoder or domain)
+        view.domain = domain or ""
+        return view
+
+    def with_pack(self, name: str | None) -> "ModelFolder":
         view, index = copy.copy(self), self.index
-        view.domain = domain
-        if pack := index.packs.get(domain):
-            own = {name: getattr(pack, name) for name in ("max_tokens", "stand_ins", "vocabularies")}
+        if pack := index.packs.get(name or ""):
+            own = {key: getattr(pack, key) for key in ("max_tokens", "stand_ins", "vocabularies")}
+            if pack.settings.is_decoder:  # it reads whatever the model's encoders do, later ones too
+                own = {"stand_ins": pack.stand_ins and index.stand_ins}
             shape = index.shape.model_copy(update={"pack": pack.settings})
             view.index = index.model_copy(update=own | {"shape": shape, "modules": index.modules | pack.modules})
         return view
@@ -133,15 +152,27 @@ class ModelFolder:
 
     def require_language(self, language: str) -> None:
         if language not in self.index.vocabularies:
-            whose = f"The domain {self.domain}" if self.index.shape.pack else "The model"
+            pack = self.index.shape.pack
+            whose = f"The {pack.title}" if pack and not pack.is_decoder else "The model"
             raise UserError(f"{whose} has no language '{language}'. {suggestion(language, self.languages)}")
 
+    def writes(self, language: str) -> bool:
+        shape = self.index.shape
+        own = [key for key in decoding_modules(language, shape) if key.pack and shape.pack and shape.pack.is_decoder]
+        return language in self.index.vocabularies and all(str(key) in self.index.modules for key in own)
+
+    def require_target(self, language: str) -> None:
+        self.require_language(language)
+        if (pack := self.index.shape.pack) and not self.writes(language):
+            known = ", ".join(filter(self.writes, self.languages))
+            raise UserError(f"The {pack.title} was not trained to write {language}. It writes {known}.")
+
     def has_direction(self, pair: Direction) -> bool:
-        return set(pair) <= set(self.languages)
+        return pair.source in self.index.vocabularies and self.writes(pair.target)
 
     def require_direction(self, pair: Direction) -> None:
-        for language in pair:
-            self.require_language(language)
+        self.require_language(pair.source)
+        self.require_target(pair.target)
 
     def vocabulary(self, language: str) -> Vocabulary:
         self.require_language(language)

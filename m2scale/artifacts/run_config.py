@@ -42,8 +42,10 @@ def load_extension_config(model: str, location: str, overrides: Sequence[str] = 
 
 def _against(base: ModelFolder, config: Config) -> Config:
     assert config.model.pack is not None
-    if config.model.pack.name in base.domains:
-        raise UserError(f"The model already has the domain {config.model.pack.name}. Choose another model.pack.name.")
+    if config.model.pack.name in (*base.domains, *base.index.packs):
+        raise UserError(
+            f"The model already has a pack or tag {config.model.pack.name}. Choose another model.pack.name."
+        )
     pack = config.model.pack.model_copy(update={"base_tokens": {c: len(base.vocabulary(c)) for c in base.languages}})
     return config.model_copy(update={"model": config.model.model_copy(update={"pack": pack})})
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AnyModel, AsJson, Beam, Device, Precision, Workers
+from m2scale.cli.options import AnyModel, AsJson, Beam, Decoder, Device, Precision, Workers
 from m2scale.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ def backtranslate(
     ] = None,
     directions: Annotated[str | None, Option(help="The directions to be trained, as in fr:de,cs:de.")] = None,
     method: Annotated[str, Option(help="beam, greedy, top-k, nucleus or noised-beam.")] = "beam",
-    beam: Beam = 4,
+    beam: Beam = None,
+    decoder: Decoder = None,
     top_k: int = 10,
     top_p: float = 0.9,
     via: Annotated[str | None, Option(help="Generate through this language.")] = None,
@@ -57,9 +58,10 @@ def backtranslate(
 
     require_precision(precision)
     writer, sources = open_model(model), [source for file in files or [] for source in _sources(file, encoding)]
+    how = {"method": method, "beam": beam, "top_k": top_k, "top_p": top_p, "via": via, "seed": seed, "decoder": decoder}
     settings = {
         "precision": precision,
-        "generation": {"method": method, "beam": beam, "top_k": top_k, "top_p": top_p, "via": via, "seed": seed},
+        "generation": {name: value for name, value in how.items() if value is not None},
         "filters": {"min_score": min_score, "min_round_trip": min_round_trip, "max_ratio": max_ratio},
     }
     pairs = choose_directions(writer, parse_directions(directions), {s.languages[0] for s in sources}, forward)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AnyModel, AsJson, Beam, Device, Domain, Model, Precision, Workers
+from m2scale.cli.options import AnyModel, AsJson, Beam, Decoder, Device, Domain, Model, Precision, Wait, Workers
 from m2scale.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def evaluate(
     config: TestConfig = None,
     name: SetName = None,
     directions: Annotated[str | None, Option(help="Only these, as in de:fr,fr:de.")] = None,
-    beam: Beam = 4,
+    beam: Beam = None,
     out: Annotated[str | None, Option(help="A folder for the hypotheses and the scores.")] = None,
     intervals: Annotated[bool, Option("--intervals", help="Add 95% confidence intervals for BLEU.")] = False,
     against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model by paired bootstrap.")] = None,
@@ -35,6 +35,8 @@ def evaluate(
     noise: Annotated[bool, Option("--noise", help="Add the share of BLEU left under each kind of noise.")] = False,
     glossary: Annotated[str | None, Option(help="Translate with these terms, and count those kept.")] = None,
     domain: Domain = None,
+    decoder: Decoder = None,
+    wait: Wait = None,
     workers: Workers = 1,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -45,13 +47,15 @@ def evaluate(
     from m2scale.cli.scores import print_scores
     from m2scale.cli.streams import read_glossary
     from m2scale.evaluation.scoring import Scoring
+    from m2scale.inference.system import Manner
     from m2scale.languages.direction import parse_directions
     from ray_jobs.workflows.evaluate import evaluate_job
 
     chosen, other = parse_directions(directions), against and storage.model_name(against)
     terms = read_glossary(glossary, "utf-8", chosen[0] if len(chosen) == 1 else ()) if glossary else None
+    manner = Manner(domain, terms, decoder, wait)
     scoring = Scoring(
-        storage.model_name(model), beam, device, precision, intervals, other, domain, tokenizer, terms, noise, ter
+        storage.model_name(model), beam, device, precision, intervals, other, manner, tokenizer, noise, ter
     )
     sources, uri = _test_sources(files or [], config, name)
     result = evaluate_job(

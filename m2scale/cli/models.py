@@ -61,7 +61,7 @@ def export(
     from m2scale.artifacts.model_folder import ModelFolder
     from m2scale.export.folder import export_model
 
-    folder, out = ModelFolder(model).in_domain(domain), storage.absolute(out)
+    folder, out = ModelFolder(model).view(domain), storage.absolute(out)
     chosen = sorted(set(languages.split(","))) if languages else folder.languages
     export_model(folder, chosen, precision, out)
     print(f"Export: {out}\nRun it with: python {out}/translate.py --from {chosen[0]} --to {chosen[-1]}")

@@ -42,6 +42,8 @@ def print_scores(result: dict[str, Any]) -> None:
     print(
         "Mean BLEU:", ", ".join(f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None)
     )
+    if "average_lagging" in result:
+        print(f"Average lagging: {result['average_lagging']:.2f} words")
     if result["wrong_language"] is not None:
         print(f"Output in the wrong language: {result['wrong_language']:.1%}")
     for title, shares in (("Kept from the source", result["kept"]), ("Case-blind BLEU left", result["noise"])):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from m2scale.cli.options import Beam, Device, Domain, Model, Precision
+from m2scale.cli.options import Beam, Decoder, Device, Domain, Model, Precision
 from m2scale.errors import UserError
 from m2scale.languages.direction import Direction
 
@@ -17,11 +17,12 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535)] = 5000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     api_key: Annotated[str | None, Option(envvar="M2SCALE_API_KEY", help="Require this key.")] = None,
-    beam: Beam = 4,
+    beam: Beam = None,
     max_request_bytes: Annotated[int, Option(min=1, help="Larger requests get 413.")] = 262_144,
     max_file_bytes: Annotated[int, Option(min=1, help="The same for /translate_file.")] = 5 << 20,
     glossary: Annotated[list[str] | None, Option(metavar="[de:fr=]FILE", help="For one direction, or for all.")] = None,
     domain: Domain = None,
+    decoder: Decoder = None,
     cors: Annotated[list[str] | None, Option(metavar="ORIGIN", help="Let this origin's pages call; * is any.")] = None,
     max_waiting: Annotated[int, Option(min=1, help="With this many requests queued, more get 429.")] = 256,
     max_languages: Annotated[int, Option(min=2, help="Languages to keep in memory.")] = 16,
@@ -33,19 +34,17 @@ def serve(
 
     from m2scale import Translator
     from m2scale.artifacts.model_folder import ModelFolder
-    from m2scale.search.beam import Search
     from m2scale.serving.app import build_app
     from m2scale.serving.service import Settings
 
     limits, glossaries = (max_request_bytes, max_waiting, max_file_bytes), dict(map(_glossary, glossary or []))
-    settings = Settings(Search(beam).beam, api_key, *limits, cors or [], glossaries, domain)
-    folder = ModelFolder(model)
+    settings = Settings(beam, api_key, *limits, cors or [], glossaries, domain, decoder)
+    view = (folder := ModelFolder(model)).view(domain, decoder)
     folder.verify()  # now, and not at some client's first request for a language
     translator = Translator.load(folder.location, device, precision, max_languages)
     for direction, terms in (glossaries or {None: {}}).items():  # a mistake in these shows now
-        translator.translate(
-            [], *(direction or folder.in_domain(domain).languages[:1] * 2), glossary=terms, domain=domain
-        )
+        source, target = direction or [next(filter(view.writes, view.languages))] * 2
+        translator.translate([], source, target, beam=beam, glossary=terms, domain=domain, decoder=decoder)
     app = build_app(translator, settings)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -53,7 +52,7 @@ def serve(
         raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"Serving on http://{host}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", ws_max_size=max_request_bytes)).run([listener])
 
 
 def _glossary(argument: str) -> tuple[Direction | None, dict[str, str]]:

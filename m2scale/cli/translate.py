@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AnyModel, Beam, Device, Domain, Model, Precision
+from m2scale.cli.options import AnyModel, Beam, Decoder, Device, Domain, Model, Precision, Wait
+from m2scale.errors import UserError
 
 
 def translate(
@@ -12,7 +13,7 @@ def translate(
     source: Annotated[str, Option("--from", help="The input's language.")],
     target: Annotated[str, Option("--to", help="The output's language. Several, as in fr,cs, give one column each.")],
     via: Annotated[str | None, Option(help="Go through this language.")] = None,
-    beam: Beam = 4,
+    beam: Beam = None,
     input_file: Annotated[str | None, Option("--input", "-i", help="Read this file instead of stdin.")] = None,
     output: Annotated[str | None, Option("--output", "-o", help="Write this file instead of stdout.")] = None,
     n_best: Annotated[int | None, Option(help="Print this many translations with scores, as JSON per line.")] = None,
@@ -24,6 +25,8 @@ def translate(
     split: Annotated[bool, Option(help="Translate a line sentence by sentence.")] = True,
     respell: Annotated[bool, Option(help="Read a likely typo as the word that was meant.")] = True,
     domain: Domain = None,
+    decoder: Decoder = None,
+    wait: Wait = None,
     length_penalty: Annotated[float, Option(help="Higher values favour longer translations.")] = 0.6,
     encoding: Annotated[str, Option(help="The input's encoding. Output is UTF-8.")] = "utf-8",
     device: Device = "auto",
@@ -51,10 +54,14 @@ def translate(
         split=split,
         respell=respell,
         domain=domain,
+        decoder=decoder,
+        wait=wait,
     )
     candidates([])  # a wrong language or option shows before any input is awaited
     if (file_format := file_format or format_of(input_file or "") or "text") == "text":
         parts = translated_lines(candidates, input_lines(input_file, encoding), n_best is not None)
+    elif wait is not None:
+        raise UserError(f"Words that are translated as they come cannot keep the markup of {file_format}.")
     else:
         document = read_document(input_bytes(input_file), file_format, input_file or "The input", encoding)
         parts = iter([translated_document(candidates, document, targets, n_best is not None)])
@@ -79,9 +86,9 @@ def score(
     from data_tools.corpora.readers import read_rows
     from m2scale.cli.evaluate import aligned_files
     from m2scale.cli.streams import output_file
-    from m2scale.inference.system import load_system
+    from m2scale.inference.system import Manner, load_system
 
-    files, system = aligned_files([source, target]), load_system(model, device, precision, domain)
+    files, system = aligned_files([source, target]), load_system(model, device, precision, Manner(domain))
     rows = read_rows(files)
     with output_file(output) as out:
         while chunk := list(islice(rows, 2048)):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from m2scale.config.pack import Pack
 from m2scale.config.presets import BIG_TRAINING, BRIDGE_LAYERS, FIXED_QUERIES, METHODS, SIZES, underlay
 from m2scale.config.values import (
     Count,
@@ -168,16 +169,6 @@ class Group(Section):
         return self
 
 
-class Pack(Section):
-    """What `extend` trains against a frozen model."""
-
-    name: Name
-    kind: Literal["domain"] = "domain"
-    rank: Size = 16
-    pieces: Annotated[int, Field(ge=0, le=100_000)] = 1000
-    base_tokens: dict[Language, Count] = {}  # the size of each frozen vocabulary, from the model
-
-
 class Model(Section):
     preset: Literal["tiny", "small", "base", "big"] = "base"
     width: Size
@@ -266,6 +257,7 @@ class Generation(Section):
     top_k: Annotated[int, Field(ge=1, le=1000)] = 10
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
     via: Language | None = None
+    decoder: Name | None = None
     seed: Seed = 1
 
     @property
@@ -374,6 +366,9 @@ class Config(Section):
             raise ValueError(f"data.train has over {MAX_DOMAIN_TAGS} domains, the limit")
         if self.model.pack and (self.domain_tags != self.model.domain_tags or self.backtranslate.rounds):
             raise ValueError("model.pack takes neither new 'domain' tags nor backtranslate.rounds")
+        for_encoders = self.loss.consistency or self.loss.stability or self.tasks.adversarial
+        if self.model.pack and self.model.pack.is_decoder and for_encoders:
+            raise ValueError("loss.consistency, loss.stability and tasks.adversarial are not for a decoder's pack")
         return self
 
     def flat(self) -> dict[str, Any]:

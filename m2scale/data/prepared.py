@@ -83,7 +83,7 @@ class Manifest(BaseModel):
 
 def settings_digest(config: Config) -> str:
     joint = "".join(str(group.languages) for group in config.model.groups.values() if "embedding" in group.share)
-    joint += f"{config.model.pack.pieces} more" if config.model.pack else ""
+    joint += f"{config.model.pack.new_pieces} more" if config.model.pack else ""
     return storage.digest(config.model_dump_json(include={"data", "vocab"}).encode() + joint.encode())
 
 

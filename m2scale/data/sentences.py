@@ -44,5 +44,16 @@ class Sentences:
     def followed_by(self, token: int) -> "Sentences":
         return Sentences(np.insert(self.tokens, np.cumsum(self.lengths), token), self.lengths + 1)
 
-    def preceded_by(self, token: int) -> "Sentences":
+    def reversed(self) -> "Sentences":
+        ends = self.lengths.cumsum()
+        mirrored = np.repeat(2 * ends - self.lengths - 1, self.lengths) - np.arange(len(self.tokens))
+        return Sentences(self.tokens[mirrored], self.lengths)
+
+    def grid(self, filler: int) -> np.ndarray:
+        """[sentences, longest]"""
+        grid = np.full((len(self), self.lengths.max()), filler)
+        grid[np.arange(grid.shape[1]) < self.lengths[:, None]] = self.tokens
+        return grid
+
+    def preceded_by(self, token: int | np.ndarray) -> "Sentences":
         return Sentences(np.insert(self.tokens, np.cumsum(self.lengths) - self.lengths, token), self.lengths + 1)

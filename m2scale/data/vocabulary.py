@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import regex
 import sentencepiece
 
 from m2scale.data.word_list import words_in
@@ -14,6 +15,7 @@ from m2scale.data.word_list import words_in
 # and no text can spell one of them.
 PAD, START, END, MASK = range(4)
 SPECIAL_TOKENS = 4
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー"
 _LONGEST_ALPHABET = 64
 _TAG_BYTES = range(0x0E, 0x1C)
 
@@ -81,6 +83,11 @@ class Vocabulary:
     @cached_property
     def word_starts(self) -> np.ndarray:
         return np.array([piece.startswith("▁") for piece in self.spellings])
+
+    @cached_property
+    def word_breaks(self) -> np.ndarray:
+        """Whether each token begins a word. In a script with no spaces, every one does."""
+        return self.word_starts | [bool(regex.match(f"[{UNSPACED}]", piece)) for piece in self.spellings]
 
     @cached_property
     def lettered(self) -> np.ndarray:

@@ -3,8 +3,8 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -14,15 +14,16 @@ from sacrebleu.metrics.base import Metric
 
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import open_model
+from m2scale.data.vocabulary import UNSPACED
 from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.kept import kept_shares
+from m2scale.evaluation.lagging import lagging
 from m2scale.evaluation.noise import NOISES
-from m2scale.inference.system import System, load_system
+from m2scale.inference.system import Manner, OwnSystem, System, load_system
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.languages.identify import wrong_language_share
 from m2scale.text.glossary import Glossary
-from m2scale.text.spans import UNSPACED
 
 _BAND_ENDS, _BANDS = (10, 20, 40), ("1-10", "11-20", "21-40", "41+")
 _UNSPACED_WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}")
@@ -43,19 +44,18 @@ Scored = tuple[dict[str, dict[str, Any]], dict[Direction, list[str]]]  # each di
 @dataclass(frozen=True)
 class Scoring:
     model: str
-    beam: int = 4
+    beam: int | None = None
     device: str = "auto"
     precision: str = "auto"
     intervals: bool = False
     against: str | None = None  # another model, for a paired bootstrap
-    domain: str | None = None
+    manner: Manner = field(default_factory=Manner)
     tokenizer: str | None = None  # sacreBLEU's; by default the one for each target's script
-    glossary: Mapping[str, str] | None = None
     noise: bool = False
     ter: bool = False  # it takes longer than all the rest
 
 
-def translate_tests(system: System, tests: Tests, beam: int) -> dict[Direction, list[str]]:
+def translate_tests(system: System, tests: Tests, beam: int | None) -> dict[Direction, list[str]]:
     """Directions that share their source text are translated together, so that it is encoded once."""
     targets = defaultdict(list)
     for (source, target), test in tests.items():
@@ -67,7 +67,9 @@ def translate_tests(system: System, tests: Tests, beam: int) -> dict[Direction, 
     }
 
 
-def _pivot_tests(system: System, coverage: Coverage, tests: Tests, beam: int) -> Iterator[tuple[Direction, list[str]]]:
+def _pivot_tests(
+    system: System, coverage: Coverage, tests: Tests, beam: int | None
+) -> Iterator[tuple[Direction, list[str]]]:
     """The zero-shot directions, through a hub."""
     in_hub: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
     for (source, target), test in tests.items():
@@ -80,9 +82,16 @@ def _pivot_tests(system: System, coverage: Coverage, tests: Tests, beam: int) ->
 def score_model(scoring: Scoring, tests: Tests) -> Scored:
     model, beam, theirs = open_model(scoring.model), scoring.beam, {}
     coverage = model.index.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
-    system = load_system(model.location, scoring.device, scoring.precision, scoring.domain, scoring.glossary)
-    hypotheses = translate_tests(system, tests, beam)
-    pivoted = {} if scoring.glossary else dict(_pivot_tests(system, coverage, tests, beam))
+    system = load_system(model.location, scoring.device, scoring.precision, scoring.manner)
+    speeches = {}
+    if isinstance(system, OwnSystem) and scoring.manner.wait is not None:
+        system.translate([], min(tests).source, [], beam)  # refuses what waiting cannot have
+        speeches = {pair: system.interpret(test.sources, *pair) for pair, test in tests.items()}
+    hypotheses = {pair: ["".join(each.words) for each in own] for pair, own in speeches.items()}
+    hypotheses = hypotheses or translate_tests(system, tests, beam)
+    view = model.view(decoder=scoring.manner.decoder) if isinstance(model, ModelFolder) else None
+    pivots = not (scoring.manner.glossary or speeches) and view and all(map(view.writes, coverage.hubs))
+    pivoted = dict(_pivot_tests(system, coverage, tests, beam)) if pivots else {}
     if scoring.against:
         other = open_model(scoring.against)
         shared = {pair: test for pair, test in tests.items() if other.has_direction(pair)}
@@ -95,6 +104,8 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
         scores["zero_shot"] = pair not in coverage.directions
         if scoring.intervals or scoring.against:
             scores |= bootstrap(lines, theirs.get(pair), test.references, bleu)
+        if speeches:
+            scores |= lagging(speeches[pair], test.sources, test.references)
         if pair in pivoted:
             scores["pivot_bleu"] = bleu.corpus_score(pivoted[pair], references).score
         if noisy:
@@ -118,7 +129,7 @@ def _scores(lines: list[str], test: TestSet, language: str, bleu: BLEU, scoring:
         **{f"{name}_signature": str(each.get_signature()) for name, each in metrics.items()},
         "wrong_language": wrong_language_share(lines, test.references, language),
         "by_length": _by_length(lines, test, bleu),
-        "kept": kept_shares(test.sources, lines, Glossary(scoring.glossary or {})),
+        "kept": kept_shares(test.sources, lines, Glossary(scoring.manner.glossary or {})),
     }
 
 
@@ -144,6 +155,8 @@ def means(scores: list[dict[str, Any]]) -> dict[str, Any]:
         "wrong_language": [score["wrong_language"] for score in scores if score.get("wrong_language") is not None],
     }
     result: dict[str, Any] = {name: fmean(values) if values else None for name, values in groups.items()}
+    if lags := [score["average_lagging"] for score in scores if "average_lagging" in score]:
+        result["average_lagging"] = fmean(lags)
     for group in ("kept", "noise"):
         shares = [score.get(group, {}) for score in scores]
         names = dict.fromkeys(name for own in shares for name in own)

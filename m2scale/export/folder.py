@@ -47,6 +47,8 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
         _require_exportable(model, language)
     if model.domains and not model.domain:
         log.warning("The export has no domain. Export each by itself, with --domain %s.", " or ".join(model.domains))
+    if model.decoders:
+        log.warning("The export has only the ordinary decoder, and not %s.", " or ".join(model.decoders))
     shape, base = model.index.shape, _base_digest(model)
     graphs = {"ranking": modules.ranking_graph()}
     if shape.bridge.kind != "none":

@@ -50,7 +50,7 @@ def generate(
     if how.via and how.via != source:
         pivots = list(pivots) if pivots else [""] * len(texts)
         wanted = [row for row, pivot in enumerate(pivots) if not pivot or how.via in targets]
-        first = Generation(method="beam", beam=how.hypotheses)
+        first = Generation(method="beam", beam=how.hypotheses, decoder=how.decoder)
         found = generate(model, [texts[row] for row in wanted], [keys[row] for row in wanted], source, [how.via], first)
         for row, made in zip(wanted, found[how.via], strict=True):
             pivots[row] = pivots[row] or made.text
@@ -59,6 +59,7 @@ def generate(
     seeds = {target: np.array([derive_seed(how.seed, target, key) for key in keys], np.uint64) for target in targets}
     if isinstance(model, Teacher):
         return {target: model.generate(texts, Direction(source, target), how, seeds[target]) for target in targets}
+    model = model.view(decoder=how.decoder)
     rows = [model.vocabulary(source).encode(text) for text in texts]
     results = {target: [Translation("", 0.0)] * len(rows) for target in targets}
     for batch in model.batches(rows, how.hypotheses):

@@ -15,8 +15,9 @@ from m2scale.kernels import int8, native
 from m2scale.kernels.hardware import DTYPES, choose_device, tune_for
 from m2scale.kernels.linear import FixedLinear, replace_linears
 from m2scale.model.decoders.decoder import Speaker
-from m2scale.model.keys import ModuleKey, decoding_modules, encoding_modules
+from m2scale.model.keys import ModuleKey, decoding_modules, encoding_modules, with_pack
 from m2scale.model.network import Network
+from m2scale.model.packed import Memory
 from m2scale.model.specs import build_module
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, length_limits
@@ -24,7 +25,7 @@ from m2scale.search.stepper import Hypothesis
 from m2scale.text.pipeline import Rows
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
-_MAX_DOMAINS = 8  # kept in memory
+_MAX_VIEWS = 8  # domains and decoders that are kept in memory
 
 
 def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
@@ -35,9 +36,8 @@ def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
         module.load_state_dict(weights)
     except RuntimeError:
         raise folder.misfit(key) from None
-    return (
-        load_module(folder, key._replace(pack=shape.pack.name)).over(module) if shape.pack and not key.pack else module
-    )
+    change = key._replace(pack=shape.pack.name) if shape.pack else key
+    return load_module(folder, change).over(module) if change != key and change in with_pack([key], shape) else module
 
 
 class LoadedModel:
@@ -50,11 +50,17 @@ class LoadedModel:
         self._vocabulary = lru_cache(max_languages)(folder.vocabulary)
         self.speaker = lru_cache(max_languages)(self._speaker)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
-        self._in_domain = lru_cache(_MAX_DOMAINS)(lambda name: self._sibling(folder.in_domain(name)))
+        self._view, self._scorer = lru_cache(_MAX_VIEWS)(self._load_view), self
         tune_for(self.device)
 
-    def in_domain(self, domain: str | None) -> "LoadedModel":
-        return self._in_domain(domain) if domain else self
+    def view(self, domain: str | None = None, decoder: str | None = None) -> "LoadedModel":
+        return self._view(domain or None, decoder or None) if domain or decoder else self
+
+    def _load_view(self, domain: str | None, decoder: str | None) -> "LoadedModel":
+        """Given text is always scored by the ordinary decoder, so terms and tags find their places with any other."""
+        view = self._sibling(self.folder.view(domain, decoder))
+        view._scorer = self.view(domain) if decoder else view
+        return view
 
     def successor(self) -> "LoadedModel | None":
         """The model that has since replaced this one in its folder, if any has."""
@@ -96,9 +102,12 @@ class LoadedModel:
                 own.update(zip(batch, self.speaker(target).write(memory, length_limits(text), search), strict=True))
         return [[own[row] for row in range(len(rows))] for own in found]
 
+    def memory(self, rows: Rows, source: str) -> Memory:
+        return self.network(source).encode([source], [Sentences.of(self._tagged(rows, source))])[0]
+
     def log_probs(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
         """For each pair of rows, that of each target token."""
-        return [row[:-1] for row in self.log_probs_with_end(sources, targets, source, target)]
+        return [row[:-1] for row in self._scorer.log_probs_with_end(sources, targets, source, target)]
 
     @torch.inference_mode()
     def log_probs_with_end(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
@@ -106,8 +115,9 @@ class LoadedModel:
         sources = self._tagged(sources, source)
         for batch in self.batches([max(pair, key=len) for pair in zip(sources, targets, strict=True)]):
             given, wanted = (Sentences.of([side[row] for row in batch]) for side in (sources, targets))
-            losses = network.teach(target, wanted, network.encode([source], [given])[0]).token_losses.cpu().numpy()
-            found.update(zip(batch, np.split(-losses, np.cumsum(wanted.lengths + 1)), strict=False))
+            losses = network.teach(target, wanted, network.encode([source], [given])[0]).token_losses
+            assert losses is not None
+            found.update(zip(batch, np.split(-losses.cpu().numpy(), np.cumsum(wanted.lengths + 1)), strict=False))
         return [found[row] for row in range(len(sources))]
 
     def network(self, source: str, target: str | None = None) -> Network:

@@ -5,36 +5,52 @@ from dataclasses import dataclass
 
 from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.errors import UserError
+from m2scale.inference.interpreter import Speech
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.teacher import Teacher
 from m2scale.inference.translator import Translator
 
 
 @dataclass(frozen=True)
+class Manner:
+    """How one of our models is to translate."""
+
+    domain: str | None = None
+    glossary: Mapping[str, str] | None = None
+    decoder: str | None = None
+    wait: str | None = None
+
+
+@dataclass(frozen=True)
 class OwnSystem:
     translator: Translator
-    domain: str | None
-    glossary: Mapping[str, str] | None
+    manner: Manner
 
-    def translate(self, lines: Sequence[str], source: str, targets: Sequence[str], beam: int) -> dict[str, list[str]]:
-        found = self.translator.candidates(
-            lines, source, targets, beam=beam, glossary=self.glossary, split=False, domain=self.domain
-        )
+    def translate(
+        self, lines: Sequence[str], source: str, targets: Sequence[str], beam: int | None
+    ) -> dict[str, list[str]]:
+        """Only a line that comes word by word is split, since its end cannot be known in time otherwise."""
+        split = self.manner.wait is not None
+        found = self.translator.candidates(lines, source, targets, beam=beam, split=split, **vars(self.manner))
         return {target: [best.text for best, *_ in own] for target, own in found.items()}
 
+    def interpret(self, lines: Sequence[str], source: str, target: str) -> list[Speech]:
+        assert self.manner.wait is not None
+        return self.translator._speeches(
+            lines, source, target, self.manner.wait, self.manner.domain, self.manner.decoder
+        )
+
     def score(self, sources: Sequence[str], targets: Sequence[str], source: str, target: str) -> list[float]:
-        return self.translator.score(sources, targets, source, target, domain=self.domain)
+        return self.translator.score(sources, targets, source, target, domain=self.manner.domain)
 
 
 System = OwnSystem | Teacher
 
 
-def load_system(
-    name: str, device: str, precision: str, domain: str | None = None, glossary: Mapping[str, str] | None = None
-) -> System:
+def load_system(name: str, device: str, precision: str, manner: Manner | None = None) -> System:
     model = open_model(name)
     if not isinstance(model, Pretrained):
-        return OwnSystem(Translator(LoadedModel(model, device, precision, max_languages=16)), domain, glossary)
-    if domain or glossary:
-        raise UserError(f"{name} is a teacher, which takes neither a domain nor a glossary.")
+        return OwnSystem(Translator(LoadedModel(model, device, precision, max_languages=16)), manner or Manner())
+    if manner and any(vars(manner).values()):
+        raise UserError(f"{name} is a teacher, which takes no domain, glossary or decoder, and cannot wait.")
     return Teacher(model, device, precision)

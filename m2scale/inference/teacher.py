@@ -41,10 +41,12 @@ class Teacher:
     def token_counts(self, texts: list[str], language: str) -> list[int]:
         return list(map(len, self._tokenizer(texts, add_special_tokens=False).input_ids)) if texts else []
 
-    def translate(self, lines: Sequence[str], source: str, targets: Sequence[str], beam: int) -> dict[str, list[str]]:
+    def translate(
+        self, lines: Sequence[str], source: str, targets: Sequence[str], beam: int | None
+    ) -> dict[str, list[str]]:
         texts, how, seeds = (
             list(map(normalize, lines)),
-            Generation(beam=Search(beam).beam),
+            Generation(beam=Search(Search.beam if beam is None else beam).beam),
             np.zeros(len(lines), np.uint64),
         )
         return {code: [text for text, _ in self._write(texts, Direction(source, code), how, seeds)] for code in targets}

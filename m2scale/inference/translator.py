@@ -2,14 +2,17 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from m2scale.artifacts.model_folder import ModelFolder
-from m2scale.errors import DamagedFileError, UserError
+from m2scale.errors import DamagedFileError, UserError, listing
+from m2scale.inference.interpreter import Interpreter, Speech
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.score import score_pairs
+from m2scale.model.decoders.kinds import search_for
 from m2scale.search.beam import Search
+from m2scale.search.waiting import Wait
 from m2scale.text.glossary import Glossary
 from m2scale.text.pipeline import Pipeline, Translation
 
@@ -38,6 +41,10 @@ class Translator:
     def domains(self) -> list[str]:
         return self._model.folder.domains
 
+    @property
+    def decoders(self) -> list[str]:
+        return self._model.folder.decoders
+
     def translate(
         self,
         lines: Iterable[str],
@@ -45,13 +52,15 @@ class Translator:
         target: str,
         *,
         via: str | None = None,
-        beam: int = 4,
+        beam: int | None = None,
         length_penalty: float = 0.6,
         no_repeat: int = 0,
         glossary: Mapping[str, str] | None = None,
         split: bool = True,
         respell: bool = True,
         domain: str | None = None,
+        decoder: str | None = None,
+        wait: int | str | None = None,
     ) -> list[str]:
         found = self.candidates(
             lines,
@@ -65,6 +74,8 @@ class Translator:
             split=split,
             respell=respell,
             domain=domain,
+            decoder=decoder,
+            wait=wait,
         )
         return [best.text for best, *_ in found[target]]
 
@@ -76,32 +87,98 @@ class Translator:
         *,
         n_best: int = 1,
         via: str | None = None,
-        beam: int = 4,
+        beam: int | None = None,
         length_penalty: float = 0.6,
         no_repeat: int = 0,
         glossary: Mapping[str, str] | None = None,
         split: bool = True,
         respell: bool = True,
         domain: str | None = None,
+        decoder: str | None = None,
+        wait: int | str | None = None,
     ) -> dict[str, list[list[Translation]]]:
         """For each target and line, the best translations with their scores. Each sentence is encoded once."""
         if isinstance(lines, str) or isinstance(targets, str):
             raise UserError(
                 "Give the lines, and several targets, as a list: one string would be read letter by letter."
             )
-        search, terms, lines = Search(beam, length_penalty, no_repeat), self._built(glossary), list(lines)
+        terms, lines = self._built(glossary), list(lines)
+        if wait is not None:
+            asked = {"a beam": beam not in (None, 1) or n_best != 1, "a glossary": terms, "a pivot": via}
+            asked |= {"a length penalty": length_penalty != Search.length_penalty, "a ban on repeats": no_repeat != 0}
+            if unmet := [name for name, given in asked.items() if given]:
+                raise UserError(f"Words that are translated as they come cannot have {' or '.join(unmet)}.")
+            found = {code: self._speeches(lines, source, code, wait, domain, decoder, split) for code in targets}
+            return {code: [[Translation("".join(s.words), sum(s.scores))] for s in own] for code, own in found.items()}
 
         def work() -> dict[str, list[list[Translation]]]:
-            model = self._model.in_domain(domain)
+            model = self._model.view(domain, decoder)
+            for code in (*targets, *([via] if via and via != source else [])):
+                model.folder.require_target(code)
+            search = search_for(model.folder.index.shape.pack, beam, length_penalty, no_repeat)
             return Pipeline(model, source, search, via, n_best, terms, split, respell).translate(lines, targets)
 
         return self._surviving(work)
+
+    def stream(
+        self,
+        words: Iterable[str],
+        source: str,
+        target: str,
+        *,
+        wait: int | str = 3,
+        domain: str | None = None,
+        decoder: str | None = None,
+    ) -> Iterator[str]:
+        """Translated words, each as soon as it is due, and for good. An item is one or more whole words."""
+        if isinstance(words, str):
+            raise UserError("Give the words as a list or an iterator: one string would be read letter by letter.")
+        interpreter, speech = self._interpreter(source, target, wait, domain, decoder), Speech()
+
+        def news() -> list[str]:
+            written, lost = speech.collect()
+            _warn_of(lost)
+            return [word.lstrip() for word in written]
+
+        def run() -> Iterator[str]:
+            for text in words:
+                interpreter.hear(speech, text)
+                yield from news()
+            interpreter.finish([speech])
+            yield from news()
+
+        return run()
 
     def score(
         self, sources: Sequence[str], targets: Sequence[str], source: str, target: str, *, domain: str | None = None
     ) -> list[float]:
         """For each pair of lines, the mean log-probability of the target's tokens and its end."""
-        return self._surviving(lambda: score_pairs(self._model.in_domain(domain), sources, targets, source, target))
+        return self._surviving(lambda: score_pairs(self._model.view(domain), sources, targets, source, target))
+
+    def _interpreter(
+        self, source: str, target: str, wait: int | str, domain: str | None, decoder: str | None, split: bool = True
+    ) -> Interpreter:
+        def work() -> Interpreter:
+            model = self._model.view(domain, decoder or self._model.folder.waiting_decoder(domain))
+            return Interpreter(model, source, target, Wait.parse(wait), split)
+
+        return self._surviving(work)
+
+    def _speeches(
+        self,
+        lines: Sequence[str],
+        source: str,
+        target: str,
+        wait: int | str,
+        domain: str | None,
+        decoder: str | None,
+        split: bool = True,
+    ) -> list[Speech]:
+        found = self._surviving(
+            lambda: self._interpreter(source, target, wait, domain, decoder, split).interpret(lines)
+        )
+        _warn_of([span for speech in found for span in speech.lost])
+        return found
 
     def _surviving(self, work: Callable[[], T]) -> T:
         """Training on deletes the files that are not loaded yet. Then the whole of the new model takes over."""
@@ -125,3 +202,8 @@ class Translator:
     def _parts(self, line: str, source: str, glossary: Mapping[str, str] | None = None) -> list[str]:
         terms = self._built(glossary)
         return self._surviving(lambda: Pipeline(self._model, source, Search(), glossary=terms).parts(line))
+
+
+def _warn_of(lost: list[str]) -> None:
+    if lost:
+        log.warning("A written word is never taken back, so these were not kept: %s.", listing(lost))

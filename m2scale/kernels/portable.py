@@ -51,9 +51,20 @@ def grouped_add_norm(
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, heads: int, causal: bool, rate: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    queries: Layout,
+    keys: Layout,
+    heads: int,
+    causal: bool,
+    rate: float,
+    block: int = 1,
 ) -> Tensor:
-    """Each sentence's queries over its own keys; all [rows, width]. Queries lie back to back; filler rows give 0."""
+    """Each sentence's queries over its own keys; all [rows, width]. Queries lie back to back; filler rows give 0.
+
+    A causal query sees to the end of its `block`, of which sentences have a whole number. Only this kernel has that.
+    """
     q_grid, k_grid = queries.padding(q.device), keys.padding(q.device)
     work = torch.float32 if q.device.type == "cpu" else q.dtype  # in bf16, oneDNN would compile every new shape
 
@@ -62,6 +73,9 @@ def attend(
 
     grids = by_head(q, q_grid.rows), by_head(k, k_grid.rows), by_head(v, k_grid.rows)
     visible = None if causal else k_grid.real[:, None, None, :]  # a causal query never reaches the padding
+    if block > 1:
+        blocks = torch.arange(k_grid.rows.shape[1], device=q.device) // block
+        visible, causal = blocks <= blocks[:, None], False
     mixed = F.scaled_dot_product_attention(*grids, attn_mask=visible, dropout_p=rate, is_causal=causal)
     packed = mixed.transpose(1, 2).reshape(-1, q.shape[1]).index_select(0, q_grid.cells)
     return F.pad(packed.to(q.dtype), (0, 0, 0, len(q) - len(packed)))

@@ -13,7 +13,7 @@ class ModuleKey(NamedTuple):
 
     kind: str
     owner: str = ""  # a language, or a marked group
-    pack: str = ""  # with one, it is that pack's change to the module
+    pack: str = ""  # with one, it is that pack's change to the module, or what it runs in its place
 
     def __str__(self) -> str:
         return ".".join(filter(None, self))
@@ -41,15 +41,17 @@ def key_of(kind: str, language: str, model: schema.Model) -> ModuleKey:
 
 def encoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
     bridge = [] if model.bridge.kind == "none" else [BRIDGE]
-    return _with_pack([key_of("embedding", language, model), key_of("encoder", language, model), *bridge], model)
+    return with_pack([key_of("embedding", language, model), key_of("encoder", language, model), *bridge], model)
 
 
 def decoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
-    return _with_pack([key_of("embedding", language, model), key_of("decoder", language, model)], model)
+    return with_pack([key_of("embedding", language, model), key_of("decoder", language, model)], model)
 
 
-def _with_pack(keys: list[ModuleKey], model: schema.Model) -> list[ModuleKey]:
-    return keys + [key._replace(pack=model.pack.name) for key in keys] if model.pack else keys
+def with_pack(keys: list[ModuleKey], model: schema.Model) -> list[ModuleKey]:
+    if not (pack := model.pack):
+        return keys
+    return keys + [key._replace(pack=pack.name) for key in keys if key.kind == "decoder" or not pack.is_decoder]
 
 
 def translating_modules(source: str, target: str, model: schema.Model) -> list[ModuleKey]:

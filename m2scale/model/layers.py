@@ -60,13 +60,20 @@ class SelfAttention(Sublayer):
 
     def forward(self, x: Tensor, seen: Layout | History) -> Tensor:
         """Within whole sentences; or from each hypothesis's newest token, whose key and value join its history."""
-        kernels = kernels_for(x, self.heads)
         if isinstance(seen, Layout):
             q, k, v = self.query_key_value(x).chunk(3, dim=1)
-            return self.finish(x, kernels.attend(q, k, v, seen, seen, self.heads, self.causal, self.dropout))
+            return self.finish(x, self.mix(q, k, v, seen))
+        attend = kernels_for(x, self.heads).attend_history
+        return self.finish(x, attend(self.remember(x, seen), seen.key_values, seen.ancestry, self.heads))
+
+    def mix(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+        return kernels_for(q, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
+
+    def remember(self, x: Tensor, seen: History) -> Tensor:
+        """Returns the queries."""
         q, key_value = self.query_key_value(x).tensor_split([x.shape[1]], dim=1)
         seen.key_values[seen.first : seen.first + len(seen.ancestry)] = key_value[: len(seen.ancestry)]
-        return self.finish(x, kernels.attend_history(q, seen.key_values, seen.ancestry, self.heads))
+        return q
 
 
 class CrossAttention(Sublayer):

@@ -33,6 +33,7 @@ class Lesson(NamedTuple):
     target: Sentences
     memories: list[Memory]  # of its sentences, in their order
     weights: np.ndarray  # [sentences]
+    seeds: np.ndarray | None = None  # [sentences], for a decoder's pack
 
 
 class Network:
@@ -44,6 +45,10 @@ class Network:
     @property
     def device(self) -> torch.device:
         return next(next(iter(self.modules.values())).parameters()).device
+
+    @property
+    def without_pack(self) -> "Network":
+        return Network(self.shape.model_copy(update={"pack": None}), self.modules)
 
     def module(self, kind: str, language: str) -> Any:
         return self._changed(key_of(kind, language, self.shape))
@@ -81,10 +86,12 @@ class Network:
         return decoder.teach(target, memory, self.voice(language), np.broadcast_to(weights, len(target)), smoothing)
 
     def teach_all(self, lessons: Mapping[str, Lesson], smoothing: float) -> dict[str, Taught]:
-        return {
-            code: self.teach(code, target, Packed.join(memories), weights, smoothing)
-            for code, (target, memories, weights) in lessons.items()
-        }
+        results = {}
+        for code, (target, memories, weights, seeds) in lessons.items():
+            given = target, Packed.join(memories), self.voice(code), weights, smoothing
+            decoder: Decoder = self.module("decoder", code)
+            results[code] = decoder.teach(*given) if seeds is None else decoder.practise(*given, seeds)
+        return results
 
     def voice(self, language: str) -> Voice:
         embedding, own = self.module("embedding", language), self.module("decoder", language).projection

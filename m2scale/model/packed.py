@@ -26,6 +26,30 @@ class Packed:
         filler = first.new_zeros(filled(layout.tokens) - layout.tokens, first.shape[1])
         return cls(torch.cat([*(part.real_states() for part in parts), filler]), layout)
 
+    @classmethod
+    def beside(cls, parts: Sequence["Packed"]) -> "Packed":
+        """Each sentence has its rows of the first part, then those of the second, and so on."""
+        joined = cls.join(parts)
+        order = np.arange(len(joined.layout)).reshape(len(parts), -1).T
+        return joined.take(joined.layout.select(order.ravel()).rows(), joined.layout.lengths[order].sum(1))
+
+    def take(self, rows: np.ndarray, lengths: np.ndarray) -> "Packed":
+        """Sentences of these lengths, made of copies of these rows."""
+        wanted = to_device(np.pad(rows, (0, filled(len(rows)) - len(rows))), self.states.device)
+        return Packed(self.states.index_select(0, wanted), Layout.of(lengths))
+
+    def select(self, sentences: np.ndarray) -> "Packed":
+        chosen = self.layout.select(sentences)
+        return self.take(chosen.rows(), chosen.lengths)
+
+    def repeated(self, counts: np.ndarray) -> "Packed":
+        """With each token's row as often as its count says."""
+        return self.take(np.repeat(self.layout.rows(), counts), np.add.reduceat(counts, self.layout.starts))
+
+    def lasts(self) -> Tensor:
+        """Each sentence's last state, and then filler."""
+        return self.take(self.layout.starts + self.layout.lengths - 1, np.ones(len(self.layout))).states
+
     def split(self, sentence_counts: Sequence[int]) -> list["Packed"]:
         if len(sentence_counts) == 1:
             return [self]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from m2scale.config import schema
+from m2scale.model.decoders.spec import DecoderPackSpec
 from m2scale.model.keys import ModuleKey
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ def spec_for(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str,
     tokens = next((vocabulary_sizes[code] for code in languages if code in vocabulary_sizes), 0)
     if shape.pack:
         frozen = next((shape.pack.base_tokens[code] for code in languages if code in shape.pack.base_tokens), 0)
+        if key.pack and shape.pack.is_decoder:
+            return DecoderPackSpec(shape, CausalDecoderSpec(shape, 0, adapter).parameters(), adapter)
         if key.pack:
             return _low_rank_spec(key, shape, shape.pack.rank, frozen, tokens - frozen)
         tokens = frozen

@@ -12,7 +12,7 @@ _ADAM_SIZE = 0.2  # the root mean square of a typical AdamW step, over its rate
 def layer_matrices(module: nn.Module) -> list[Tensor]:
     """Those that Muon takes. Tables of tokens or queries are not among them."""
     parts = module.named_modules()
-    return [part.weight for name, part in parts if isinstance(part, nn.Linear) and name.startswith("layers.")]
+    return [part.weight for name, part in parts if isinstance(part, nn.Linear) and "layers" in name.split(".")]
 
 
 def muon_step_(momenta: Tensor, in_bf16: bool) -> None:

@@ -39,7 +39,7 @@ class Plan:
         self.trained = {key for task in tasks for key in task.trained}
         full = dict.fromkeys(coverage.languages, config.vocab.size + SPECIAL_TOKENS)
         if pack := config.model.pack:
-            full = {code: tokens + pack.pieces for code, tokens in pack.base_tokens.items()}
+            full = {code: tokens + pack.new_pieces for code, tokens in pack.base_tokens.items()}
         sizes = manifest.vocabulary_sizes if manifest else full
         self.parameters = {
             key: spec_for(key, config.model, sizes).parameters() for task in tasks for key in task.modules

@@ -22,6 +22,7 @@ from m2scale.serving.batcher import Answer
 from m2scale.serving.metrics import Measured
 from m2scale.serving.queries import Detection, FileWish, TextWish
 from m2scale.serving.service import Service, Settings
+from m2scale.serving.streaming import add_stream_route
 from m2scale.text.formats import FORMATS, Document, format_of, read_document
 
 _KEPT_FILES, _KEPT_SECONDS = 32, 600  # translated files, until they are fetched
@@ -36,7 +37,7 @@ def build_app(translator: Translator, settings: Settings) -> FastAPI:
     app.add_middleware(Measured, metrics=service.metrics)
     if settings.origins:
         app.add_middleware(CORSMiddleware, allow_origins=settings.origins, allow_methods=["*"], allow_headers=["*"])
-    for add in (_add_errors, _add_descriptions, _add_text_routes, _add_file_routes):
+    for add in (_add_errors, _add_descriptions, _add_text_routes, _add_file_routes, add_stream_route):
         add(app, service)
     return app
 
@@ -95,6 +96,7 @@ def _add_descriptions(app: FastAPI, service: Service) -> None:
             "supportedFilesFormat": [f".{extension}" for extension in FORMATS],
             "language": {"source": described(source), "target": described(target)},
             "domains": service.translator.domains,
+            "decoders": service.translator.decoders,
         }
 
 

@@ -30,7 +30,7 @@ class _Request:
 
 
 class Batcher:
-    def __init__(self, translator: Translator, beam: int, max_waiting: int) -> None:
+    def __init__(self, translator: Translator, beam: int | None, max_waiting: int) -> None:
         self._translator, self._beam, self._max_waiting = translator, beam, max_waiting
         self._waiting, self._arrival = deque[_Request](), threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()

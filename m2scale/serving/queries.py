@@ -2,6 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import parse_qsl
 
@@ -33,6 +35,7 @@ class Wish(Keyed):
     target: str
     glossary: Annotated[dict[str, str], BeforeValidator(_from_json)] = {}
     domain: str | None = None
+    decoder: str | None = None
 
 
 class TextWish(Wish):
@@ -45,6 +48,15 @@ class FileWish(Wish):
     file: UploadFile
 
 
+class StreamWish(Wish):
+    wait: int | str = 3
+
+
+class Words(Keyed):
+    q: str = ""
+    end: bool = False  # of the sentence
+
+
 Q = TypeVar("Q", bound=Keyed)
 
 
@@ -54,10 +66,24 @@ async def read_query(request: Request, kind: type[Q], limit: int) -> Q:
         body += chunk
         if len(body) > limit:
             raise HTTPException(413, f"A request may have {limit:,} bytes.")
+    with _explained(kind):
+        return _validated(await _fields(request, bytes(body)), kind)
+
+
+def read_message(text: str | bytes, kind: type[Q]) -> Q:
+    with _explained(kind):
+        return _validated(json.loads(text), kind)
+
+
+def _validated(fields: Any, kind: type[Q]) -> Q:
+    json.dumps(fields, ensure_ascii=False, default=str).encode()  # JSON can spell half a character
+    return kind.model_validate(fields)
+
+
+@contextmanager
+def _explained(kind: type[Keyed]) -> Iterator[None]:
     try:
-        fields = await _fields(request, bytes(body))
-        json.dumps(fields, ensure_ascii=False, default=str).encode()  # JSON can spell half a character
-        return kind.model_validate(fields)
+        yield
     except ValidationError as error:
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         name = f"{next(iter(problem['loc']), 'The body')!s:.40}"

@@ -16,6 +16,7 @@ from m2scale.errors import DamagedFileError, UserError
 from m2scale.inference.translator import Translator
 from m2scale.languages.direction import Direction
 from m2scale.languages.identify import likely_languages
+from m2scale.search.beam import Search
 from m2scale.serving.batcher import Answer, Batcher
 from m2scale.serving.metrics import Metrics
 from m2scale.serving.queries import Keyed, Q, Wish, read_query
@@ -25,7 +26,7 @@ _DETECTED_CHARACTERS = 2000
 
 @dataclass(frozen=True)
 class Settings:
-    beam: int
+    beam: int | None
     api_key: str | None
     max_request_bytes: int
     max_waiting: int
@@ -33,6 +34,7 @@ class Settings:
     origins: list[str] = field(default_factory=list)  # whose pages may call the server
     glossaries: Mapping[Direction | None, Mapping[str, str]] = field(default_factory=dict)  # None: for any direction
     domain: str | None = None  # unless a request names its own
+    decoder: str | None = None  # likewise
 
 
 class Service:
@@ -54,6 +56,9 @@ class Service:
         if unknown := named - set(self.translator.languages):
             raise HTTPException(400, f"{min(unknown)!r:.40} is not supported. /languages lists those that are.")
 
+    def glossary(self, source: str, target: str) -> Mapping[str, str] | None:
+        return self.settings.glossaries.get(Direction(source, target), self.settings.glossaries.get(None))
+
     async def detect(self, text: str) -> list[dict[str, Any]]:
         """The model's languages, the likeliest first."""
         arguments = text[:_DETECTED_CHARACTERS], self.translator.languages, self.translator._pieces
@@ -65,15 +70,16 @@ class Service:
     ) -> tuple[Answer, dict[str, Any] | None]:
         """With the language that was detected, if the wish left it open."""
         detected = (await self.detect(" ".join(lines)))[0] if wish.source == "auto" else None
-        source, glossaries = detected["language"] if detected else wish.source, self.settings.glossaries
+        source, beam = detected["language"] if detected else wish.source, self.settings.beam
         if detected and source == wish.target:
             return [[line] for line in lines], detected
-        own = glossaries.get(Direction(source, wish.target), glossaries.get(None))
+        own = self.glossary(source, wish.target)
         options = {
             "n_best": alternatives + 1,
-            "beam": max(self.settings.beam, alternatives + 1),
+            "beam": max(beam or Search.beam, alternatives + 1) if alternatives else beam,
             "glossary": {**(own or {}), **wish.glossary} if wish.glossary else own,
             "domain": wish.domain or self.settings.domain,
+            "decoder": wish.decoder or self.settings.decoder,
         }
         self.metrics.characters.labels(source, wish.target).inc(sum(map(len, lines)))
         try:

@@ -7,14 +7,18 @@ from m2scale.config import Config, schema
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
+from m2scale.model.decoders.kinds import abilities_of
 from m2scale.model.keys import ModuleKey, all_modules, encoding_modules, translating_modules
 from m2scale.tasks.task import Mirror, Needs, Task, Term, Transform
 from m2scale.tasks.terms.adversarial import Adversarial
 from m2scale.tasks.terms.alignment import PlaceAlignment, TokenAlignment
 from m2scale.tasks.terms.consistency import Consistency
+from m2scale.tasks.terms.distillation import Distillation
 from m2scale.tasks.terms.online import OnlineBacktranslation
+from m2scale.tasks.terms.prefixes import Prefixes
 from m2scale.tasks.terms.stability import Stability
 from m2scale.tasks.transforms.noise import Noise
+from m2scale.tasks.transforms.seeds import Seeds
 from m2scale.tasks.transforms.stand_ins import StandIns
 from m2scale.tasks.transforms.tag import DomainTag, SyntheticTag
 from m2scale.tasks.transforms.typos import SplitPieces, Typos
@@ -29,7 +33,9 @@ def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
     if config.tasks.online != "none":
         bare += [Task(*pair, "online", config.loss.synthetic) for pair in coverage.zero_shot_directions()]
     modules = all_modules(coverage.languages, config.model)
-    frozen = _frozen_modules(config.train.freeze, modules) | {key.base for key in modules if key.pack}
+    frozen = _frozen_modules(config.train.freeze, modules) | {
+        key for key in modules if config.model.pack and not key.pack
+    }
     tasks = [replace(task, transforms=_transforms(task, config), terms=_terms(task, coverage, config)) for task in bare]
     tasks = [with_modules(task, config.model, frozen) for task in tasks]
     if not any(task.trained for task in tasks):
@@ -51,13 +57,16 @@ def _transforms(task: Task, config: Config) -> tuple[Transform, ...]:
         transforms.append(DomainTag(tuple(tags)))
     if task.kind == "synthetic" and config.tasks.tag_synthetic:
         transforms.append(SyntheticTag())
+    if config.model.pack and config.model.pack.is_decoder:
+        transforms.append(Seeds())
     return tuple(transforms)
 
 
 def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
     terms: list[Term] = []
-    hubs = [code for code in (task.source, task.target) if code in coverage.hubs]
-    if task.kind == "translation" and config.loss.alignment and len(hubs) == 1 and config.model.bridge.kind == "tab":
+    hubs, pack = [code for code in (task.source, task.target) if code in coverage.hubs], config.model.pack
+    aligns = config.loss.alignment and config.model.bridge.kind == "tab" and not (pack and pack.is_decoder)
+    if task.kind == "translation" and aligns and len(hubs) == 1:
         if config.model.bridge.fixed_length:
             terms.append(PlaceAlignment(config.loss.alignment, hubs[0]))
         elif task.target in hubs:  # the other way would need a second backward pass through the target's encoder
@@ -71,6 +80,10 @@ def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
     if task.kind == "online":
         way = coverage.pivot(task.target, task.source) if config.tasks.online == "hub" else None
         terms.append(OnlineBacktranslation((task.target, *(way[:1] if way else ()), task.source)))
+    if pack and task.kind == "translation" and (abilities_of(pack).distilled if pack.distil is None else pack.distil):
+        terms.append(Distillation())
+    if pack and pack.kind == "simultaneous":
+        terms.append(Prefixes())
     return tuple(terms)
 
 

@@ -1,6 +1,6 @@
 """Translation with the weights as they are now, for terms that write text and for validation."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -11,14 +11,18 @@ from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
 from m2scale.model.network import Network
 from m2scale.model.packed import Memory
+from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, length_limits
 from m2scale.tasks.task import Batch
+
+_SEARCHED_TOKENS = 16384
 
 
 class LiveTranslator:
     def __init__(self, network: Network, manifest: Manifest) -> None:
-        self._network, self._longest = network, manifest.longest_row
+        self._network, self._manifest, self._longest = network, manifest, manifest.longest_row
         self.vocabulary = cache(manifest.vocabulary)
+        self._newest: dict[tuple[str, str], tuple[Sentences, Sentences]] = {}
 
     def write(self, language: str, memory: Memory, limits: np.ndarray) -> list[list[int]]:
         speaker = self._network.speaker(language, self.vocabulary(language))
@@ -30,6 +34,20 @@ class LiveTranslator:
         with self._network.evaluating():
             (memory,) = self._network.encode([source], [text])
             return Sentences.of(self.write(target, memory, np.minimum(length_limits(text), self._longest)))
+
+    def ordinary_translations(self, text: Sentences, source: str, target: str) -> Sentences:
+        """By the frozen model without its pack. Each direction's newest are kept."""
+        if self._newest.get((source, target), (None,))[0] is not text:
+            rows, found = text.rows(), dict[int, list[int]]()
+            for part in batches_by_length(text.lengths.tolist(), _SEARCHED_TOKENS):
+                written = self._without_pack.translate(Sentences.of([rows[row] for row in part]), source, target)
+                found.update(zip(part, written.rows(), strict=True))
+            self._newest[source, target] = text, Sentences.of([found[row] for row in range(len(rows))])
+        return self._newest[source, target][1]
+
+    @cached_property
+    def _without_pack(self) -> "LiveTranslator":
+        return LiveTranslator(self._network.without_pack, self._manifest)
 
     def source_gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The source's embedding table, and the loss's gradient for each source token's vector. No module gets any."""

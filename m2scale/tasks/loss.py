@@ -27,7 +27,8 @@ def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, sca
         own = [batches[place] for place in places]
         weights = np.repeat([scale * batch.task.weight for batch in own], [len(batch.target) for batch in own])
         target = Sentences.join([batch.target for batch in own])
-        lessons[language] = Lesson(target, [memories[place] for place in places], weights)
+        seeds = [batch.seeds for batch in own if batch.seeds is not None]
+        lessons[language] = Lesson(target, [memories[n] for n in places], weights, np.hstack(seeds) if seeds else None)
     for language, taught in network.teach_all(lessons, smoothing).items():
         places = groups[language]
         rows = [len(batches[place].target) for place in places]

@@ -42,6 +42,7 @@ class Needs:
     mirror: Mirror = Mirror.NONE
     decodings: float = 0  # more passes through a decoder, forward and backward
     searches: float = 0  # greedy translations of the batch
+    ahead: int = 1  # batches whose sources come together, as `Batch.group`
 
     @classmethod
     def together(cls, needs: Iterable["Needs"]) -> "Needs":
@@ -53,6 +54,7 @@ class Needs:
                 max(total.mirror, each.mirror),
                 total.decodings + each.decodings,
                 total.searches + each.searches,
+                max(total.ahead, each.ahead),
             )
         return total
 
@@ -97,10 +99,13 @@ class Batch:
     target: Sentences
     sides: dict[str, Sentences] = field(default_factory=dict)  # more text for each row, by the name of what it is for
     corpora: np.ndarray | None = None  # each row's place in data.train, for the transforms
+    seeds: np.ndarray | None = None  # for what is drawn after the transforms
+    group: tuple[Sentences, int] | None = None  # the sources of a fixed run of batches, and this one's first row there
 
     def __getitem__(self, rows: slice) -> "Batch":
         sides = {name: text[rows] for name, text in self.sides.items()}
-        return Batch(self.task, self.source[rows], self.target[rows], sides)
+        seeds = None if self.seeds is None else self.seeds[rows]
+        return Batch(self.task, self.source[rows], self.target[rows], sides, seeds=seeds)
 
     @property
     def target_tokens(self) -> int:

@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 
 import regex
 
+from m2scale.data.vocabulary import UNSPACED
+
 # A model sees one of these in place of a span. They are control characters, which no cleaned text holds, and which any
 # vocabulary with byte fallback can spell.
 STAND_INS = "\x01\x02\x03\x04\x05\x06\x07\x08"
 
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー"
 WORD_CHARACTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_]--[{UNSPACED}\ufe0f\u20e3]]"  # of a script that parts its words
 _APART = rf"(?<!{WORD_CHARACTER})"
 _IN_URL = r"""[^\s<>"“”„«»()\p{Extended_Pictographic}\u3000-\u303f\uff00-\uffef]"""

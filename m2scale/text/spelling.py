@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import regex
 
-from m2scale.data.vocabulary import Vocabulary
+from m2scale.data.vocabulary import UNSPACED, Vocabulary
 from m2scale.data.word_list import LONGEST_WORD, WORD
 from m2scale.text.casing import capitalises_nouns
-from m2scale.text.spans import UNSPACED
 from m2scale.text.typos import SHORTEST_WORD
 
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
-from itertools import count
+from itertools import accumulate, count
 
 import numpy as np
 
 from m2scale.data.order import derive_seed
+from m2scale.data.sentences import Sentences
 from m2scale.parallel.plan import Plan
-from m2scale.tasks.task import Batch
+from m2scale.tasks.task import Batch, Task
 
 
 class Feed:
@@ -20,18 +22,12 @@ class Feed:
         self._config, self._schedule, self._slots = plan.config, plan.schedule, slots
         self._streams = {task: plan.stream(task) for slot in slots for task in plan.schedule.slots[slot].tasks}
         self._vocabulary = cache(plan.manifest.vocabulary)
+        self._groups: dict[Task, dict[int, Batch]] = {}  # each task's newest, by number
 
     def batches(self, step: int) -> dict[int, Batch]:
         """By slot. A pure function of the seed, the step, the config and the data."""
-        batches = {}
-        for slot in self._slots:
-            task, number = self._schedule.slots[slot].task_at(step), self._schedule.batch_number(step, slot)
-            random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
-            rows, corpora = self._streams[task].batch_with_corpora(number)
-            batches[slot] = Batch(task, rows[task.columns[0]], rows[task.columns[1]], corpora=corpora)
-            for transform in task.transforms:
-                batches[slot] = transform(batches[slot], random, self._vocabulary)
-        return batches
+        slots, number = self._schedule.slots, self._schedule.batch_number
+        return {slot: self._batch(slots[slot].task_at(step), number(step, slot)) for slot in self._slots}
 
     def from_step(self, first: int) -> Iterator[dict[int, Batch]]:
         """Each step's batches, built while the step before runs."""
@@ -40,3 +36,21 @@ class Feed:
             for step in count(first + 1):
                 ready, upcoming = upcoming, builder.submit(self.batches, step)
                 yield ready.result()
+
+    def _batch(self, task: Task, number: int) -> Batch:
+        if (size := task.needs.ahead) == 1:
+            return self._build(task, number)
+        if number not in self._groups.get(task, {}):
+            built = {n: self._build(task, n) for n in range(number - number % size, number - number % size + size)}
+            sources = Sentences.join([batch.source for batch in built.values()])
+            firsts = accumulate((len(batch.source) for batch in built.values()), initial=0)
+            self._groups[task] = {n: replace(batch, group=(sources, next(firsts))) for n, batch in built.items()}
+        return self._groups[task][number]
+
+    def _build(self, task: Task, number: int) -> Batch:
+        random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
+        rows, corpora = self._streams[task].batch_with_corpora(number)
+        batch = Batch(task, rows[task.columns[0]], rows[task.columns[1]], corpora=corpora)
+        for transform in task.transforms:
+            batch = transform(batch, random, self._vocabulary)
+        return batch

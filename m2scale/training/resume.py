@@ -6,6 +6,7 @@ from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder, read_tensors
 from m2scale.artifacts.run_config import starting_model
 from m2scale.errors import DamagedFileError, UserError
+from m2scale.model.decoders.pack import PackDecoder
 from m2scale.model.keys import ModuleKey, key_of
 from m2scale.model.specs import TOKEN_TABLES
 from m2scale.parallel.engine import Tensors
@@ -31,7 +32,9 @@ def resume(worker: Worker, monitor: Monitor) -> None:
     if worker.config.train.init_from:
         base = starting_model(worker.config)
         for key in worker.network.modules:
-            if key.pack:
+            if isinstance(module := worker.network.modules[key], PackDecoder):
+                worker.load(key, worker.weights(key) | module.starting_weights(base.weights(key.base)), {})
+            elif key.pack:
                 worker.load(key, _with_new_pieces(worker, key, base), {})
             elif str(key) in base.index.modules:
                 worker.load(key, base.weights(key), {})

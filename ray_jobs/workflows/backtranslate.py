@@ -154,6 +154,7 @@ def _training_text(work: Backtranslation) -> list[Source]:
 def _shards(work: Backtranslation, sources: list[Source]) -> list[dict[str, str]]:
     """Cut the input up, and refuse a folder that was begun with another model, setting or input."""
     note, store, settings = storage.join(work.out, "job.json"), Store(work.out), work.recipe.model_dump(mode="json")
+    settings["decoder"] = settings["generation"].pop("decoder")  # the first release's notes have none
     before = storage.read_json(note) if storage.names_in(storage.join(work.out, "finished")) else None
 
     def require_same(now: dict[str, Any]) -> None:

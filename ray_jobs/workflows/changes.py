@@ -11,6 +11,7 @@ from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.errors import listing
 from m2scale.evaluation.scoring import Scoring
+from m2scale.inference.system import Manner
 from m2scale.languages.direction import directions_among
 from ray_jobs.workflows.evaluate import evaluate_job
 
@@ -19,8 +20,10 @@ log = logging.getLogger(__name__)
 
 def measure_changes(config: Config) -> list[dict[str, Any]]:
     """BLEU before and after on each corpus of data.test, or else of data.valid."""
-    domain = config.model.pack.name if config.model.pack else None
-    base, trained = starting_model(config), ModelFolder(config.run_dir).in_domain(domain)
+    pack, manner = config.model.pack, Manner()
+    if pack:
+        manner = Manner(decoder=pack.name) if pack.is_decoder else Manner(domain=pack.name)
+    base, trained = starting_model(config), ModelFolder(config.run_dir).view(manner.domain, manner.decoder)
     listed, changes = list_sources(config, "test") or list_sources(config, "valid"), []
     for number, group in groupby(listed, lambda each: each.corpus):
         sources = [each.source for each in group]
@@ -29,11 +32,11 @@ def measure_changes(config: Config) -> list[dict[str, Any]]:
             log.info("Scoring %s before and after.", name := storage.file_name(sources[0].files[0]))
             before, after = (
                 evaluate_job(scoring, sources, pairs, tracked=False, cluster=config.cluster)["directions"]
-                for scoring in (Scoring(base.location), Scoring(trained.location, domain=domain))
+                for scoring in (Scoring(base.location), Scoring(trained.location, manner=manner))
             )
             own = {pair: {"before": before[pair]["bleu"], "after": after[pair]["bleu"]} for pair in before}
             changes.append({"corpus": name, "number": number, "directions": own})
     scored = {code for each in listed for code in each.source.languages}
-    if not domain and (unscored := sorted(set(base.languages) - scored)):
+    if not pack and (unscored := sorted(set(base.languages) - scored)):
         log.warning("Nothing shows what was forgotten of %s. Add general text to data.test.", listing(unscored))
     return changes

@@ -14,9 +14,11 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.config import schema
 from m2scale.errors import UserError
+from m2scale.evaluation.lagging import LOG
 from m2scale.evaluation.publish import Destination
 from m2scale.evaluation.scoring import Scored, Scoring, Tests, TestSet, means, score_model
 from m2scale.languages.direction import Direction
+from m2scale.model.decoders.kinds import search_for
 from ray_jobs.runtime import runs_on_the_head
 from ray_jobs.runtime.preflight import require_lasting
 from ray_jobs.runtime.resources import device_kind, worker_resources
@@ -38,17 +40,19 @@ def evaluate_job(
 ) -> dict[str, Any]:
     """`cluster` is that of a job which scores what it has trained."""
     require_lasting({"--out": out})
-    model = open_model(scoring.model)
-    view = model.in_domain(scoring.domain) if isinstance(model, ModelFolder) else model
+    model, manner = open_model(scoring.model), scoring.manner
+    view = model.view(manner.domain, manner.decoder) if isinstance(model, ModelFolder) else model
+    beam = search_for(view.index.shape.pack if isinstance(view, ModelFolder) else None, scoring.beam).beam
     tests = _choose_tests(view, sources, directions)
-    if scoring.glossary and len({pair.target for pair in tests}) > 1:
+    if manner.glossary and len({pair.target for pair in tests}) > 1:
         raise UserError("A glossary is for one target language. Name its directions with --directions.")
     if scoring.against and not any(map((other := open_model(scoring.against)).has_direction, tests)):
         other.require_direction(min(tests))
     log.info("Translating %d directions.", len(tests))
     parts = _score(scoring, tests, workers, cluster)
     scored = {name: score for part, _ in parts for name, score in part.items()}
-    result = {"directions": scored, **means(list(scored.values())), "beam": scoring.beam}
+    logs = {f"{name.replace(':', '.')}/{LOG}": own.pop(LOG).encode() for name, own in scored.items() if LOG in own}
+    result = {"directions": scored, **means(list(scored.values())), "beam": beam if manner.wait is None else 1}
     texts = {
         f"{a}.{b}.txt": "".join(f"{line}\n" for line in lines).encode()
         for _, part in parts
@@ -60,15 +64,18 @@ def evaluate_job(
     metrics |= {f"chrf_plus_plus/{name}": score["chrf++"] for name, score in scored.items()}
     if not directions:  # a mean over some directions would not compare with other runs'
         metrics |= {
-            name: value for name, value in result.items() if name.endswith(("_bleu", "_language")) and value is not None
+            name: value
+            for name, value in result.items()
+            if name.endswith(("_bleu", "_language", "_lagging")) and value is not None
         }
         metrics |= {f"{group}/{name}": share for group in ("kept", "noise") for name, share in result[group].items()}
-    files = texts | {"scores.json": json.dumps(result, indent=1).encode()}
+    files = texts | logs | {"scores.json": json.dumps(result, indent=1).encode()}
     test_set, digest = identify(sources, name)
-    if scoring.domain or scoring.glossary or scoring.tokenizer:  # such scores do not compare with the plain ones
-        variant = [scoring.domain, scoring.glossary and "glossary", scoring.tokenizer]
+    waiting = manner.wait and f"wait-{manner.wait.replace(':', '-')}"
+    variant = [manner.domain, manner.glossary and "glossary", scoring.tokenizer, manner.decoder, waiting]
+    if any(variant):  # such scores do not compare with the plain ones
         test_set = "-".join([test_set, *(str(part) for part in variant if part)])
-        digest = storage.digest(f"{digest} {scoring.domain} {scoring.glossary} {scoring.tokenizer}".encode())
+        digest = storage.digest(f"{digest} {manner} {scoring.tokenizer}".encode())
     Destination(out, tracked, tracking_uri).publish(model, (test_set, digest), metrics, files)
     return result
 

@@ -14,6 +14,7 @@ import pytest
 
 from m2scale.artifacts.checkpoint import Checkpoints
 from tests.support.jobs import BIN, Process, alive, answers, free_port, logged_steps, m2scale, wait_until
+from tests.support.packs import extend, pack_config_file
 from tests.support.runs import make_config, saved_digests, small_config_file, train_plainly
 
 STEPS = 120
@@ -73,6 +74,17 @@ def test_a_killed_worker_a_killed_driver_and_ctrl_c_change_nothing(train, tmp_pa
 
     train().finish()
     assert_undisturbed()
+
+
+def test_a_decoders_pack_on_two_workers_survives_a_kill(model, tmp_path):
+    settings = ["train.checkpoint_every=5", "train.batch_tokens=60", "cluster.workers=2", "model.dropout=0.1"]
+    whole = extend(model, tmp_path / "whole", "ctc", 60, *settings, "data.test=[]", workers=2)
+    with m2scale("extend", model, pack_config_file(tmp_path, "ctc", 60), *settings, "data.test=[]") as job:
+        job.wait_for_checkpoint(tmp_path / "run")
+        job.workers()[1].kill()
+        job.finish()
+        assert "Restarting" in job.stderr
+    assert saved_digests(tmp_path / "run") == saved_digests(whole)
 
 
 @pytest.mark.slow

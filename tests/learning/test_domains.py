@@ -61,7 +61,7 @@ def test_without_its_domain_nothing_changes(extended, fluent_model):
 
 
 def test_new_pieces_shorten_the_domains_text_and_old_ones_keep_their_numbers(extended):
-    general, own = (ModelFolder(extended).in_domain(name).vocabulary("qab") for name in (None, "old"))
+    general, own = (ModelFolder(extended).view(name).vocabulary("qab") for name in (None, "old"))
     lines = in_the_domain(60, seed=9)["qab"]
     assert own.spellings[: len(general)] == general.spellings
     assert sum(map(len, own.piece_ids(lines))) < 0.7 * sum(map(len, general.piece_ids(lines)))

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from m2scale.config import load_config, schema
+from m2scale.config.pack import Pack
 from m2scale.errors import UserError
 from m2scale.parallel.presets import deepspeed_settings
 from tests.support.runs import small_config_file
@@ -122,7 +123,9 @@ def test_train_exits_2_with_one_message(cli, tmp_path, override, message):
     assert not (tmp_path / "run/data/manifest.json").exists()
 
 
-AS_TOYS = ["data.train.0.for=[qaa, qab]"]  # a method's recipe needs a model that has its languages
+AS_TOYS = [  # a method's recipe needs a model that has its languages
+    "data.train=[{for: [qaa, qab], file: x.tsv, languages: [en, '{lang}']}]"
+]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,7 @@ def test_the_reference_lists_every_setting_with_its_default():
     corpus = {(field.alias or name): field.default for name, field in schema.Corpus.model_fields.items()}
     defaults = config.flat() | corpus | {"vocab.models": None, "tracking.tags": None}
     defaults |= dict.fromkeys(["model.groups", "model.adapters", "addition.related", "distil.teachers"])
-    defaults |= {f"model.pack.{name}": value for name, value in schema.Pack(name="x") if name != "name"} | {
+    defaults |= {f"model.pack.{name}": value for name, value in Pack(name="x") if name != "name"} | {
         "model.pack.name": None
     }
     defaults = {key: value for key, value in defaults.items() if not re.match(r"distil\.(?!teachers)", key)}  # as above

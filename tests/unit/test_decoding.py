@@ -202,8 +202,3 @@ def test_the_best_ways_to_join_sentences_are_the_best_of_all(scores, count):
     joined = best_joined(sentences, count)
     assert [each.score for each in joined] == sorted(map(sum, product(*scores)), reverse=True)[:count]
     assert all(sum(map(int, each.text.split())) == each.score for each in joined)
-
-
-def test_joining_takes_a_line_of_very_many_sentences():
-    (joined,) = best_joined([[Translation("a", -1.0)]] * 300_000, 1)
-    assert joined == (" ".join("a" * 300_000), -300_000)

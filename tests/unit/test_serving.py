@@ -16,6 +16,8 @@ import requests
 from libretranslatepy import LibreTranslateAPI
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from data_tools.toy_languages import generate
 from m2scale import Translator
@@ -76,6 +78,18 @@ def test_the_page_in_a_browser(url, model, tmp_path, width):
         wait_until(lambda: find("output").text == there, 60)
         assert browser.find_elements("css selector", "img") == []
 
+        Select(find("[name=wait]")).select_by_value("3")
+        find("textarea").clear()
+        find("textarea").send_keys("two old dog sees ")
+        (whole,) = translator.translate(["two old dog sees red fox"], "en", "qaa", wait=3)
+        wait_until(lambda: find("output").text == " ".join(whole.split()[:2]), 60)
+        find("textarea").send_keys("red fox\n")
+        wait_until(lambda: find("output").text == whole, 60)
+        Select(find("[name=wait]")).select_by_value("")
+        find("textarea").clear()
+        find("textarea").send_keys(text)
+        wait_until(lambda: find("output").text == there, 60)
+
         find("#swap").click()
         wait_until(lambda: find("output").text == translator.translate([there], "qaa", "en")[0], 60)
         (tmp_path / "notes.txt").write_text(LINES[0])
@@ -84,6 +98,44 @@ def test_the_page_in_a_browser(url, model, tmp_path, width):
         with urllib.request.urlopen(find("#download").get_attribute("href")) as reply:
             assert [reply.read().decode()] == translator.translate(LINES[:1], "qaa", "en")
         assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+
+
+def open_stream(url, origin=None):
+    return connect(f"{url.replace('http', 'ws')}/stream", origin=origin, proxy=None)
+
+
+def test_the_websocket_answers_each_word_as_it_comes(url, model):
+    words, answers = LINES[0].split(), []
+    with open_stream(url, "https://app.example") as stream:
+        stream.send(json.dumps({"source": "qaa", "target": "en", "wait": 2, "api_key": "key"}))
+        for message in [*({"q": word} for word in words), {"end": True}]:
+            stream.send(json.dumps(message))
+            answers.append(json.loads(stream.recv(60)))
+    assert [(bool(each["text"]), each["read"]) for each in answers[:2]] == [(False, 1), (True, 2)]
+    assert [each["end"] for each in answers] == [False] * len(words) + [True]
+    assert ["".join(each["text"] for each in answers)] == Translator.load(model).translate(
+        LINES[:1], "qaa", "en", wait=2
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"api_key": ""}, "api_key"),
+        ({"wait": 0}, "Wait for"),
+        ({"glossary": {"a": "b"}}, "glossary"),
+        ({"wiat": 1}, "wait"),
+    ],
+)
+def test_a_bad_stream_gets_its_reason(url, fields, cause):
+    with open_stream(url) as stream:
+        stream.send(json.dumps({"source": "qaa", "target": "en", "api_key": "key"} | fields))
+        assert cause in json.loads(stream.recv(60))["error"]
+
+
+def test_another_sites_page_cannot_open_a_stream(url):
+    with pytest.raises(InvalidStatus, match="403"):
+        open_stream(url, "https://other.example")
 
 
 def test_html_alternatives_and_a_glossary(url, model):

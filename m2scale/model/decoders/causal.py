@@ -44,23 +44,28 @@ class CausalDecoder(Decoder):
             x = layer(x, target.layout, own, key_value, keys)
         return Packed(x, target.layout)
 
+    def run(self, embedded: Packed, memory: Memory) -> Packed:
+        """Over whole sentences."""
+        return self(embedded, [embedded.layout] * len(self.layers), self.read(memory), memory.layout)
+
     def teach(self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float) -> Taught:
         """Each state predicts one of the target's tokens, and the last its end."""
-        given = target.preceded_by(START)
-        layout = Layout.of(given.lengths)
-        embedded = Packed(voice.embed(given.tokens, layout.positions()), layout)
-        output = self(embedded, [layout] * len(self.layers), self.read(memory), memory.layout)
-        labels = target.followed_by(END).tokens
-        return taught(output, labels, voice.projection, np.repeat(weights, layout.lengths), smoothing)
+        output, labels = self.run(voice.embedded(target.preceded_by(START)), memory), target.followed_by(END)
+        return taught(output, labels.tokens, voice.projection, np.repeat(weights, labels.lengths), smoothing)
 
     def write(self, memory: Memory, limits: np.ndarray, search: Search, voice: Voice) -> list[list[Hypothesis]]:
         return search_with(partial(self.stepper, memory, voice=voice), limits, search, memory.states.device)
 
     def stepper(self, memory: Memory, capacity: int, voice: Voice) -> Stepper:
-        return _CausalStepper(self, memory, capacity, voice)
+        return CausalStepper(self, memory, capacity, voice)
+
+    def go_on(
+        self, written: Sentences, unfinished: np.ndarray, memory: Memory, voice: Voice
+    ) -> tuple[Tensor, Tensor | None]:
+        return voice.logits(self.run(voice.embedded(written.preceded_by(START)), memory).lasts())[: len(written)], None
 
 
-class _CausalStepper:
+class CausalStepper:
     """Keys and values are written once and never moved: a hypothesis lists the rows that its ancestors wrote.
 
     Cross-attention keys exist once per sentence, and all of its hypotheses read them in place.
@@ -80,9 +85,15 @@ class _CausalStepper:
         count, (_, position), device = len(tokens), self._ancestry.shape, self._ancestry.device
         rows = torch.arange(self._written, self._written + count, device=device)
         self._ancestry = torch.column_stack([self._ancestry.index_select(0, to_device(parents, device)), rows])
-        seen = [History(history, self._ancestry, self._written) for history in self._histories]
+        seen = self._seen(sentences)
         if not self._written or (len(self._layouts[0]), self._layouts[0].tokens) != (len(sentences), count):
             self._layouts = Layout.of(np.full(len(sentences), count // len(sentences))), self._keys.select(sentences)
         self._written += count
-        newest = Packed(self._voice.embed(tokens, np.full(count, position)), self._layouts[0])
+        newest = Packed(self._embedded(sentences, tokens, position), self._layouts[0])
         return self._decoder(newest, seen, self._key_values, self._layouts[1]).states
+
+    def _seen(self, sentences: np.ndarray) -> list[History]:
+        return [History(history, self._ancestry, self._written) for history in self._histories]
+
+    def _embedded(self, sentences: np.ndarray, tokens: np.ndarray | Tensor, position: int) -> Tensor:
+        return self._voice.embed(tokens, np.full(len(tokens), position))

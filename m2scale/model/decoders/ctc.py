@@ -1,0 +1,73 @@
+"""CTC with glancing (Gu and Kong 2021): one pass writes a token or a blank for each frame of a stretched memory."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from m2scale.config import schema
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END, MASK
+from m2scale.kernels.layout import Layout, to_device
+from m2scale.model.decoders.ctc_paths import BLANK, Lattice, is_written
+from m2scale.model.decoders.decoder import Taught, Voice, scaled
+from m2scale.model.decoders.pack import draws
+from m2scale.model.decoders.parallel import ParallelDecoder, best_of_logits
+from m2scale.model.packed import Memory, Packed
+from m2scale.search.beam import Search
+from m2scale.search.stepper import IMPOSSIBLE, Hypothesis
+
+_GLANCE = 0.5  # frames shown, for each that the first pass got wrong
+
+
+class CtcDecoder(ParallelDecoder):
+    def __init__(self, shape: schema.Model, adapter: int) -> None:
+        super().__init__(shape, adapter)
+        self.blank = nn.Linear(shape.width, 1)
+        nn.init.constant_(self.blank.bias, 5.0)  # half of the frames are blank, where a token has one in thousands
+
+    def teach(self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float) -> Taught:
+        return self._taught(np.full(self._frames(memory).tokens, MASK), target, memory, voice, weights, smoothing)
+
+    def practise(
+        self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float, seeds: np.ndarray
+    ) -> Taught:
+        with torch.no_grad():
+            layout = self._frames(memory)
+            _, logits = self._logits(np.full(layout.tokens, MASK), memory, voice)
+            wanted = Lattice(logits, layout, target).best_path()
+            wrong = np.add.reduceat(best_of_logits(logits)[0] != wanted, layout.starts) / layout.lengths
+        shown = draws(seeds, layout) < np.repeat(_GLANCE * wrong, layout.lengths)
+        return self._taught(np.where(shown, wanted, MASK), target, memory, voice, weights, smoothing)
+
+    def write(self, memory: Memory, limits: np.ndarray, search: Search, voice: Voice) -> list[list[Hypothesis]]:
+        layout, found = self._frames(memory), []
+        _, logits = self._logits(np.full(layout.tokens, MASK), memory, voice)
+        logits[:, END] = IMPOSSIBLE
+        path, log_probs = best_of_logits(logits)
+        for start, end, limit in zip(layout.starts, layout.starts + layout.lengths, limits, strict=True):
+            tokens = path[start:end][is_written(path[start:end])][:limit].tolist()
+            if not tokens:  # a translation has a token or more
+                tokens = [BLANK + 1 + int(logits[start:end, BLANK + 1 :].amax(0).argmax())]
+            score = float(log_probs[start:end].sum()) / (len(tokens) + 1) ** search.length_penalty
+            found.append([Hypothesis(tokens, score)])
+        return found
+
+    def _frames(self, memory: Memory) -> Layout:
+        return Layout.of(memory.layout.lengths * self.settings.stretch)
+
+    def _logits(self, tokens: np.ndarray, memory: Memory, voice: Voice) -> tuple[Packed, Tensor]:
+        output = self.fill(tokens, np.full(memory.layout.tokens, self.settings.stretch), memory, voice)
+        logits = voice.logits(output.states)
+        logits[:, BLANK] = self.blank(output.states)[:, 0]
+        return output, logits[: len(tokens)]
+
+    def _taught(
+        self, shown: np.ndarray, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float
+    ) -> Taught:
+        output, logits = self._logits(shown, memory, voice)
+        layout, log_probs = output.layout, F.log_softmax(logits, 1, dtype=torch.float32)
+        lattice = Lattice(log_probs, layout, target)
+        uniform = -layout.sums(log_probs.mean(1)) / self.settings.stretch
+        losses = ((1 - smoothing) * lattice.losses() + smoothing * uniform) * to_device(lattice.fits, logits.device)
+        return Taught(scaled(losses, weights), losses.detach(), output)

@@ -1,0 +1,72 @@
+"""What all decoder packs share. Each holds copies of the ordinary decoder's layers, and uses its frozen vocabulary."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from m2scale.config import schema
+from m2scale.data.order import scramble
+from m2scale.data.sentences import Sentences
+from m2scale.kernels.layout import Layout
+from m2scale.model.decoders.causal import CausalDecoder
+from m2scale.model.decoders.decoder import Decoder, Taught, Voice
+from m2scale.model.packed import Memory
+from m2scale.search.beam import Search
+from m2scale.search.stepper import Hypothesis, Stepper
+
+
+def new_stack(shape: schema.Model, adapter: int) -> CausalDecoder:
+    return CausalDecoder(shape.model_copy(update={"tie_output": True}), 0, adapter)
+
+
+def draws(seeds: np.ndarray, layout: Layout) -> np.ndarray:
+    """A number from 0 to 1 for each token, which depends only on its sentence's seed and its position."""
+    return scramble((np.repeat(seeds, layout.lengths) + layout.positions() + 1).astype(np.uint64)) / 2.0**64
+
+
+def draft_limits(memory: Memory) -> np.ndarray:
+    """For text that a decoder writes for its own use. No reference has a say in them."""
+    return 2 * memory.layout.lengths + 8
+
+
+def best_of(found: list[list[Hypothesis]]) -> Sentences:
+    return Sentences.of([own[0].tokens if own else [] for own in found])
+
+
+class PackDecoder(Decoder):
+    def __init__(self, shape: schema.Model, adapter: int) -> None:
+        super().__init__()
+        assert shape.pack is not None
+        self.settings, self.stack = shape.pack, new_stack(shape, adapter)
+        self.register_parameter("projection", None)
+
+    def over(self, base: CausalDecoder) -> Self:
+        """The pack as it runs beside the ordinary decoder. Neither changes."""
+        twin: Any = copy.copy(self)
+        twin._parameters, twin._modules = self._parameters | {"projection": base.projection}, dict(self._modules)
+        return twin
+
+    def starting_weights(self, ordinary: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        stacks = [name for name, child in self.named_children() if isinstance(child, CausalDecoder)]
+        return {f"{stack}.{name}": each for stack in stacks for name, each in ordinary.items() if name != "projection"}
+
+
+class ForwardDecoder(PackDecoder):
+    """The ordinary decoder, trained on. It is the control for the other kinds, and several build on it."""
+
+    def teach(self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float) -> Taught:
+        return self.stack.teach(target, memory, voice, weights, smoothing)
+
+    def write(self, memory: Memory, limits: np.ndarray, search: Search, voice: Voice) -> list[list[Hypothesis]]:
+        return self.stack.write(memory, limits, search, voice)
+
+    def stepper(self, memory: Memory, capacity: int, voice: Voice) -> Stepper:
+        return self.stack.stepper(memory, capacity, voice)
+
+    def go_on(
+        self, written: Sentences, unfinished: np.ndarray, memory: Memory, voice: Voice
+    ) -> tuple[Tensor, Tensor | None]:
+        return self.stack.go_on(written, unfinished, memory, voice)

@@ -1,0 +1,22 @@
+"""Decoder packs that write qab, for a model of the generated languages. They never meet qaa."""
+
+from data_tools.toy_languages import write_corpora
+from m2scale.artifacts.run_config import load_extension_config
+from tests.support.runs import SMALL, train_plainly, write_config
+
+
+def pack_config_file(folder, kind, steps, **pack):
+    settings = {
+        "data": write_corpora(folder, ["qab"], 3000) | {"valid": []},
+        "vocab": {},
+        "tasks": {"directions": ["en:qab"], "denoise_hub": False, "stand_ins": 0},
+        "model": {"pack": {"name": kind, "kind": kind} | pack},
+        "train": SMALL["train"] | {"steps": steps, "batch_tokens": 300, "schedule": "linear", "log_every": 50},
+    }
+    return write_config(folder, SMALL | settings)
+
+
+def extend(model, folder, kind, steps, *overrides, workers=1, **pack):
+    config = load_extension_config(model, pack_config_file(folder, kind, steps, **pack), overrides)
+    train_plainly(config, workers)
+    return config.run_dir

@@ -1,0 +1,95 @@
+"""Translating words as they come, with a model that has not learnt to."""
+
+import json
+from itertools import cycle, islice
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from m2scale import Translator, UserError
+from tests.unit.test_decoding import LINES
+
+WORDS = sorted({word for line in LINES for word in line.split()})
+
+
+def written_by_words_read(translator, words, **options):
+    """For each written word, how many had been taken from the source by then."""
+    taken = []
+
+    def source():
+        for word in words:
+            taken.append(word)
+            yield word
+        taken.append(None)
+
+    return [(len(taken), word) for word in translator.stream(source(), "qaa", "en", **options)]
+
+
+@pytest.fixture(scope="module")
+def translator(model):
+    return Translator.load(model)
+
+
+@given(st.lists(st.sampled_from(WORDS), min_size=2, max_size=6), st.integers(1, 3), st.data())
+def test_changing_an_unread_word_never_changes_a_written_one(translator, words, wait, data):
+    """The lines are translated side by side, where a whole source is at hand and could leak."""
+    read = data.draw(st.integers(1, len(words) - 1))
+    other = [*words[:read], *data.draw(st.lists(st.sampled_from(WORDS), min_size=1, max_size=4))]
+    speeches = translator._speeches([" ".join(words), " ".join(other)], "qaa", "en", wait, None, None)
+    first, second = ([w for w, delay in zip(s.words, s.delays, strict=True) if delay <= read] for s in speeches)
+    assert first == second
+    assert all(delay >= min(wait + n, len(words)) for n, delay in enumerate(speeches[0].delays))
+
+
+def test_a_stream_writes_before_its_source_is_over_and_as_translate_does(translator):
+    lines = [line for line in LINES if len(line.split()) > 4]
+    streams = [written_by_words_read(translator, line.split(), wait=2) for line in lines]
+    assert {own[0][0] for own in streams} == {2}
+    assert [" ".join(word for _, word in own) for own in streams] == translator.translate(lines, "qaa", "en", wait=2)
+
+
+def test_a_long_wait_is_greedy_search_and_blank_gives_blank(translator):
+    lines = [*LINES, ""]
+    assert translator.translate(lines, "qaa", "en", wait=99) == translator.translate(lines, "qaa", "en", beam=1)
+
+
+def test_an_endless_stream_is_translated_sentence_by_sentence(translator):
+    (once,) = translator.translate([f"{LINES[0]}."], "qaa", "en", wait=99)
+    thrice = 3 * once.split()
+    assert list(islice(translator.stream(cycle([f"{LINES[0]}."]), "qaa", "en", wait=99), len(thrice))) == thrice
+    assert len(list(islice(translator.stream(cycle(WORDS), "qaa", "en", wait=999), 30))) == 30  # with no stop at all
+
+
+def test_a_lost_span_is_named(translator, caplog):
+    translator.translate([f"{LINES[0]} https://example.org/a"], "qaa", "en", wait=2)
+    assert "not kept: https://example.org/a" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"beam": 4}, "a beam"),
+        ({"glossary": {"a": "b"}}, "a glossary"),
+        ({"via": "qab", "no_repeat": 2}, "a pivot or a ban on repeats"),
+        ({"wait": "adaptive"}, "needs a delay token"),
+        ({"decoder": "ctc"}, "has no decoder 'ctc'"),
+    ],
+)
+def test_what_waiting_cannot_honour_is_refused(translator, options, cause):
+    with pytest.raises(UserError, match=cause):
+        translator.translate([], "qaa", "en", **{"wait": 3} | options)
+
+
+def test_the_commands_wait_and_log_each_words_delay(cli, model, translator, tmp_path):
+    for code in ("qaa", "en"):
+        (tmp_path / code).write_text("\n".join(LINES))
+    command = "translate", model, "--from=qaa", "--to=en", "--wait=2", "-i", tmp_path / "qaa"
+    assert cli(*command)[1].splitlines() == translator.translate(LINES, "qaa", "en", wait=2)
+    assert "cannot keep the markup" in cli(*command, "--format=html")[2]
+    files = (f"{code}={tmp_path / code}" for code in ("qaa", "en"))
+    result = json.loads(cli("evaluate", model, *files, "--wait=99", "--json", "--out", tmp_path / "out")[1])
+    lengths = [len(line.split()) for line in LINES]
+    assert result["average_lagging"] == pytest.approx(sum(lengths) / len(lengths))
+    log = map(json.loads, (tmp_path / "out/qaa.en/instances.log").read_text().splitlines())
+    assert [set(entry["delays"]) for entry in log] == [{length} for length in lengths]
