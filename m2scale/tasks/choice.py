@@ -7,7 +7,7 @@ from m2scale.config import Config, schema
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
-from m2scale.model.decoders.kinds import abilities_of
+from m2scale.model.decoders.kinds import is_distilled
 from m2scale.model.keys import ModuleKey, all_modules, encoding_modules, translating_modules
 from m2scale.tasks.task import Mirror, Needs, Task, Term, Transform
 from m2scale.tasks.terms.adversarial import Adversarial
@@ -32,6 +32,10 @@ def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
     bare += [Task(*pair, "synthetic", config.loss.synthetic) for pair in coverage.synthetic]
     if config.tasks.online != "none":
         bare += [Task(*pair, "online", config.loss.synthetic) for pair in coverage.zero_shot_directions()]
+    if is_distilled(config.model.pack):  # it needs no references, so it can practise on every source's word order
+        sources, targets = coverage.denoised, {pair.target for pair in coverage.directions}
+        unseen = [pair for pair in coverage.zero_shot_directions() if pair.source in sources and pair.target in targets]
+        bare += [Task(*pair, "distilled", config.loss.synthetic) for pair in unseen]
     modules = all_modules(coverage.languages, config.model)
     frozen = _frozen_modules(config.train.freeze, modules) | {
         key for key in modules if config.model.pack and not key.pack
@@ -80,7 +84,7 @@ def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
     if task.kind == "online":
         way = coverage.pivot(task.target, task.source) if config.tasks.online == "hub" else None
         terms.append(OnlineBacktranslation((task.target, *(way[:1] if way else ()), task.source)))
-    if pack and task.kind == "translation" and (abilities_of(pack).distilled if pack.distil is None else pack.distil):
+    if task.kind in ("translation", "distilled") and is_distilled(pack):
         terms.append(Distillation())
     if pack and pack.kind == "simultaneous":
         terms.append(Prefixes())

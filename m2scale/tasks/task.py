@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from m2scale.model.packed import Memory, Packed
     from m2scale.tasks.live import LiveTranslator
 
-Kind = Literal["translation", "denoising", "synthetic", "online"]
+Kind = Literal["translation", "denoising", "synthetic", "online", "distilled"]
 
 
 class Mirror(IntEnum):
@@ -80,11 +80,13 @@ class Task:
     @property
     def is_synthetic(self) -> bool:
         """Whether a model writes one side of its rows."""
-        return self.kind in ("synthetic", "online")
+        return self.kind in ("synthetic", "online", "distilled")
 
     @property
     def columns(self) -> tuple[str, str]:
         """The prepared text that its sources and its targets start as."""
+        if self.kind == "distilled":
+            return self.source, self.source
         return self.target if self.kind == "online" else self.source, self.target
 
     @property

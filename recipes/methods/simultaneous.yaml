@@ -11,8 +11,15 @@ data:
     - files: {en: val.en.gz, de: val.de.gz, fr: val.fr.gz, cs: val.cs.gz}
   test:
     - files: {en: test_2016_flickr.en.gz, de: test_2016_flickr.de.gz, fr: test_2016_flickr.fr.gz, cs: test_2016_flickr.cs.gz}
-tasks: {hub: en, directions: [en:de, en:fr, en:cs, de:en]}  # a decoder needs only one source to learn from
+tasks: {hub: en, denoise_weight: 0.1}
 model:
   pack: {name: simultaneous, kind: simultaneous}
-train: {steps: 400, batch_tokens: 480, learning_rate: 0.003, warmup_steps: 20, schedule: linear, best_by: bleu}
+train:
+  steps: 450
+  batches_per_step: 4
+  batch_tokens: 480
+  learning_rate: 0.003
+  warmup_steps: 20
+  schedule: linear
+  best_by: bleu
 tracking: {experiment: methods}

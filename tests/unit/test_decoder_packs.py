@@ -93,6 +93,7 @@ def test_ctc_has_the_loss_the_gradient_and_the_best_path_that_it_should(rows, se
 @torch.no_grad()
 def test_blocks_are_searched_as_they_are_taught():
     decoder, memory, voice = parts(network_of("blocks"), SOURCES[:1])
+    voice.projection[END] = 0  # so that it goes on for several blocks
     (((tokens, score),),) = decoder.write(memory, np.array([7]), Search(1, length_penalty=0), voice)
     log_probs = voice.logits(decoder.teach(Sentences.of([tokens]), memory, voice, np.ones(1), 0).states.states)
     log_probs[0, END] = -torch.inf

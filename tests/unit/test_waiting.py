@@ -88,7 +88,8 @@ def test_the_commands_wait_and_log_each_words_delay(cli, model, translator, tmp_
     assert cli(*command)[1].splitlines() == translator.translate(LINES, "qaa", "en", wait=2)
     assert "cannot keep the markup" in cli(*command, "--format=html")[2]
     files = (f"{code}={tmp_path / code}" for code in ("qaa", "en"))
-    result = json.loads(cli("evaluate", model, *files, "--wait=99", "--json", "--out", tmp_path / "out")[1])
+    options = "--directions=qaa:en", "--wait=99", "--json", "--out", tmp_path / "out"
+    result = json.loads(cli("evaluate", model, *files, *options)[1])
     lengths = [len(line.split()) for line in LINES]
     assert result["average_lagging"] == pytest.approx(sum(lengths) / len(lengths))
     log = map(json.loads, (tmp_path / "out/qaa.en/instances.log").read_text().splitlines())

@@ -41,6 +41,10 @@ def abilities_of(pack: Pack | None) -> Abilities:
     return _ABILITIES.get(pack.kind, ORDINARY) if pack else ORDINARY
 
 
+def is_distilled(pack: Pack | None) -> bool:
+    return abilities_of(pack).distilled if pack is None or pack.distil is None else pack.distil
+
+
 def search_for(
     pack: Pack | None, beam: int | None, length_penalty: float = Search.length_penalty, no_repeat: int = 0
 ) -> Search:
