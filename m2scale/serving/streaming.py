@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from fastapi import FastAPI, HTTPException, WebSocket, WebSocketDisconnect
 from starlette.concurrency import run_in_threadpool
@@ -24,7 +23,11 @@ def add_stream_route(app: FastAPI, service: Service) -> None:
     async def stream(socket: WebSocket) -> None:
         # Browsers let any page open a WebSocket, whatever CORS says.
         origin = socket.headers.get("origin")
-        if origin and urlsplit(origin).netloc != socket.headers.get("host") and not {origin, "*"} & {*settings.origins}:
+        if (
+            origin
+            and origin.partition("://")[2] != socket.headers.get("host")
+            and not {origin, "*"} & {*settings.origins}
+        ):
             return await socket.close(WS_1008_POLICY_VIOLATION)
         await socket.accept()
         with suppress(WebSocketDisconnect):

@@ -52,6 +52,21 @@ def test_every_parameter_is_counted_and_learns(kind, settings):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_each_learns_and_writes_in_bf16(kind):
+    losses = []
+    for dtype in (torch.float32, torch.bfloat16):
+        network = network_of(kind)
+        for module in network.modules.values():
+            module.to(dtype)
+        decoder, memory, voice = parts(network)
+        losses.append(decoder.practise(TARGETS, memory, voice, np.ones(3), 0.1, np.array([1, 2, 3])).total)
+    losses[1].backward()
+    assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.1)
+    with torch.no_grad():
+        assert all(decoder.write(memory, np.full(3, 4), search_for(network.shape.pack, None), voice))
+
+
+@pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
 def test_neither_a_loss_nor_a_translation_depends_on_its_batch(kind):
     network, seeds, limits = network_of(kind), np.array([4, 1, 8]), np.array([9, 3, 12])
