@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 import pytest
@@ -25,11 +26,15 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fluent_model(tmp_path_factory):
-    """One that translates the same languages mostly right."""
-    settings = ["train.steps=700", "train.batch_tokens=300", "train.schedule=linear", "train.warmup_steps=30"]
-    config = make_config(tmp_path_factory.mktemp("fluent"), *settings, "model={width: 64, dropout: 0}", pairs=3000)
-    train_plainly(config)
-    return f"{config.run_dir}/model"
+    """One that translates the same languages mostly right. It takes minutes, so pytest's workers share it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "fluent"
+    with open(folder.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "run/model/model.json").exists():
+            train = "train={steps: 700, batch_tokens: 300, schedule: linear, warmup_steps: 30}"
+            train_plainly(make_config(folder, train, "model={width: 64, dropout: 0}", pairs=3000))
+    return f"{folder}/run/model"
 
 
 @pytest.fixture

@@ -124,7 +124,8 @@ def test_train_exits_2_with_one_message(cli, tmp_path, override, message):
 
 
 AS_TOYS = [  # a method's recipe needs a model that has its languages
-    "data.train=[{for: [qaa, qab], file: x.tsv, languages: [en, '{lang}']}]"
+    "data.train=[{for: [qaa, qab], file: x.tsv, languages: [en, '{lang}']}]",
+    "tasks.directions=hub",
 ]
 
 
