@@ -11,7 +11,7 @@ from m2scale.evaluation.scoring import Scoring, TestSet, score_model
 from m2scale.inference.system import Manner
 from m2scale.languages.direction import Direction
 
-_WORDS, _DOUBTS = ("1", "3", "5", "7"), ("adaptive:0.7", "adaptive:0.5", "adaptive", "adaptive:0.15")
+_WORDS, _DOUBTS = ("1", "2", "3", "5"), ("adaptive:0.4", "adaptive", "adaptive:0.07", "adaptive:0.03")
 
 
 def main(base: str, extended: str, source_file: str, target_file: str, plot: str = "lagging.png") -> None:

@@ -15,10 +15,10 @@ tasks: {hub: en, denoise_weight: 0.1}
 model:
   pack: {name: simultaneous, kind: simultaneous}
 train:
-  steps: 450
+  steps: 400
   batches_per_step: 4
   batch_tokens: 480
-  learning_rate: 0.003
+  learning_rate: 0.0015
   warmup_steps: 20
   schedule: linear
   best_by: bleu

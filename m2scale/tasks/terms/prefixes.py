@@ -11,7 +11,6 @@ import numpy as np
 
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, MASK
-from m2scale.search.waiting import MOST_AHEAD
 from m2scale.tasks.task import Batch, Term
 
 if TYPE_CHECKING:
@@ -33,6 +32,6 @@ class Prefixes(Term):
                 read = seed // _WHOLE_ONE_IN % len(source_ends) + 1
                 target_ends = np.flatnonzero(writer.word_breaks[targets[row][1:]]) + 1
                 # The next word's first token stays, since only it shows that a word is over.
-                kept = [*target_ends, len(targets[row])][min(read + MOST_AHEAD - 1, len(target_ends))] + 1
+                kept = [*target_ends, len(targets[row])][min(read - 1, len(target_ends))] + 1
                 sources[row], targets[row] = sources[row][: source_ends[read - 1]], [*[*targets[row], END][:kept], MASK]
         return replace(batch, source=Sentences.of(sources), target=Sentences.of(targets))
