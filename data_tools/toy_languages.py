@@ -18,7 +18,7 @@ _MOST_CLAUSES = 5
 Meaning = dict[str, list[tuple[str, int]]]  # by role: (word class, which word)
 
 
-def _lexicon(language: str) -> dict[str, list[str]]:
+def lexicon_of(language: str) -> dict[str, list[str]]:
     english = {kind: words.split() for kind, words in _ENGLISH.items()}
     if language == "en":
         return english
@@ -45,7 +45,7 @@ def generate(count: int, seed: int) -> dict[str, list[str]]:
     meanings = [_meaning(draw) for _ in range(count)]
     texts = {}
     for language, (order, adjective_first) in GRAMMARS.items():
-        lexicon, step = _lexicon(language), 1 if adjective_first else -1
+        lexicon, step = lexicon_of(language), 1 if adjective_first else -1
         sentences = ([word for role in order for word in meaning[role][::step]] for meaning in meanings)
         texts[language] = [" ".join(lexicon[kind][index] for kind, index in words) for words in sentences]
     return texts

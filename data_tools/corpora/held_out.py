@@ -6,30 +6,51 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import permutations
 from os.path import commonprefix
+from typing import NamedTuple
 
 from data_tools.corpora.readers import read_rows
+from data_tools.corpora.rows import Row
 from data_tools.corpora.sources import Source
 from m2scale import storage
+from m2scale.config.pack import PICTURE
 from m2scale.errors import UserError
 from m2scale.languages.direction import Direction
+from m2scale.media.synthesis import speak
 
 
-def read_test_sets(
-    sources: Iterable[Source], languages: Collection[str]
-) -> dict[Direction, tuple[list[str], list[str]]]:
-    """(sources, references) for every direction among `languages` that some source has."""
-    texts: dict[Direction, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for source in sources:
+class HeldOut(NamedTuple):
+    sources: list[str]
+    references: list[str]
+    documents: list[str | None]
+    pictures: list[str]
+
+
+def read_test_sets(sources: Iterable[Source], languages: Collection[str]) -> dict[Direction, HeldOut]:
+    """For every direction among `languages` that some source has."""
+    texts: dict[Direction, HeldOut] = defaultdict(lambda: HeldOut([], [], [], []))
+    for number, source in enumerate(sources):
         rows = list(read_rows(source))
         if not rows:
             raise UserError(f"{source.files[0]} has no lines to score.")
         if malformed := [row.line for row in rows if row.malformed is not None]:
             raise UserError(f"{source.files[0]}, line {malformed[0]}: this does not have one text for each language.")
+        if source.voices and source.media in languages:
+            rows = [_spoken(row, source) for row in rows]
         known = [(place, code) for place, code in enumerate(source.languages) if code in languages]
+        shown = source.languages.index(PICTURE) if PICTURE in source.languages else None
         for (first, from_code), (second, to_code) in permutations(known, 2):
-            texts[Direction(from_code, to_code)][0].extend(row.texts[first] for row in rows)
-            texts[Direction(from_code, to_code)][1].extend(row.texts[second] for row in rows)
+            own = texts[Direction(from_code, to_code)]
+            own.sources.extend(row.texts[first] for row in rows)
+            own.references.extend(row.texts[second] for row in rows)
+            own.documents.extend(row.document and f"{number} {row.document}" for row in rows)
+            own.pictures.extend("" if shown is None else row.texts[shown] for row in rows)
     return dict(texts)
+
+
+def _spoken(row: Row, source: Source) -> Row:
+    texts, place = list(row.texts), source.languages.index(source.media)
+    texts[place] = texts[place].strip() and speak(texts[place], source.voices)
+    return row._replace(texts=texts)
 
 
 def identify(sources: Sequence[Source], name: str | None) -> tuple[str, str]:

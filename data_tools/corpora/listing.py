@@ -1,14 +1,16 @@
 """The corpora of a config, as sources with known languages."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from data_tools.corpora.readers import codes_in, with_languages
 from data_tools.corpora.sources import Source, find_files, templates
 from m2scale.config import Config
+from m2scale.config.pack import PICTURE
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.codes import find_code, in_several_scripts
-from m2scale.languages.coverage import Coverage, choose_coverage
+from m2scale.languages.coverage import Coverage, choose_coverage, source_coverage
 from m2scale.languages.direction import Direction
 
 
@@ -23,23 +25,39 @@ class Listed:
 
 def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Listed]:
     """Without `must_exist`, a file is opened only if the config does not name its languages."""
-    listed = []
+    listed, pack = [], config.model.pack
+    spoken = [pack.name] if pack and pack.kind == "speech" else []
     for number, corpus in enumerate(getattr(config.data, split)):
         key = f"data.{split}.{number}"
         for template in templates(corpus, config.data.root, key):
             sources = find_files(template, key) if must_exist or not template.languages else [template]
-            listed += [Listed(split, number, with_languages(source)) for source in sources]
+            listed += [Listed(split, number, with_media(with_languages(each), spoken)) for each in sources]
     return listed
 
 
+def with_media(source: Source, spoken: Collection[str]) -> Source:
+    """The source, knowing which of its columns holds recordings or pictures."""
+    media = [code for code in source.languages if code in (*spoken, PICTURE)]
+    if len(media) > 1:
+        raise UserError(f"{source.files[0]} has files for both {' and '.join(media)}. A corpus takes one of them.")
+    return replace(source, media=media[0]) if media else source
+
+
 def coverage_of(config: Config, training: list[Listed]) -> Coverage:
-    real = {listed.source.languages for listed in training if listed.source.format != "synthetic"}
+    real = {listed.source.spoken_or_written for listed in training if listed.source.format != "synthetic"}
     synthetic = {listed.source.languages for listed in training if listed.source.format == "synthetic"}
     if not real:
         raise UserError("data.train has only synthetic data, on which a model forgets. Add the real corpora too.")
-    coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted(Direction(*pair) for pair in synthetic))
-    if config.model.pack and (new := set(coverage.languages) - set(config.model.pack.base_tokens)):
+    if (pack := config.model.pack) and pack.is_source:
+        coverage = source_coverage(pack, config.tasks, real)
+    else:
+        coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted(map(Direction._make, synthetic)))
+    if pack and (new := set(coverage.languages) - {*pack.base_tokens, pack.featured}):
         raise UserError(f"data.train has {min(new)}, which the model lacks. Add it first, with add-language.")
+    if pack and pack.reads_pictures and not any(listed.source.media for listed in training):
+        raise UserError(
+            f"No corpus in data.train has pictures. Name their column '{PICTURE}', as if it were a language."
+        )
     named = {"vocab.models": list(config.vocab.models)}
     if not config.train.init_from:  # a starting model's groups can have more languages than this run
         named["model.groups"] = [code for group in config.model.groups.values() for code in group.languages]
@@ -54,6 +72,8 @@ def mixed_scripts(sources: list[Listed]) -> list[str]:
     """A warning for each language that files serve in several scripts, as zh_CN and zh_TW both serve zh."""
     serving = defaultdict(set)
     for source in {listed.source for listed in sources if listed.source.format not in ("text", "synthetic")}:
+        if source.media:
+            continue
         codes = codes_in(source)
         for language in source.languages:
             serving[language].add(find_code(language, codes) or language)

@@ -5,12 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
+from data_tools.corpora.documents import in_documents
 from data_tools.corpora.lines import read_lines
 from data_tools.corpora.rows import EXPECTED, PEEKED_ROWS, Row, missing_language, unless_mostly_malformed
 from data_tools.corpora.sources import Source
@@ -20,6 +22,7 @@ from m2scale import storage
 from m2scale.data.prepared import read_hashed_table
 from m2scale.errors import UserError
 from m2scale.languages.codes import find_code, is_language, looks_like_code, plain_codes
+from m2scale.media.files import Attached
 from m2scale.text.lines import MAX_LINE_CHARACTERS
 
 _IDENTIFIER = re.compile(r"[!-~]*\d[!-~]*")
@@ -49,10 +52,20 @@ def read_rows(source: Source) -> Iterator[Row]:
     """The rows that `source.lines` selects. The files are always read to their ends, so that damage shows."""
     readers = {"text": _aligned_rows, "tsv": tsv_rows, "synthetic": _synthetic_rows}
     rows = readers.get(source.format, _keyed_rows)(source)
+    rows = in_documents(rows, source) if source.documents else rows
+    rows = map(partial(_with_whole_name, source), rows) if source.media and not source.voices else rows
     start, stop, step = (int(part) if part else None for part in [*source.lines.split(":"), ""][:3])
     yield from islice(rows, start, stop, step)
     for _ in rows:
         pass
+
+
+def _with_whole_name(source: Source, row: Row) -> Row:
+    place, texts = source.languages.index(source.media), list(row.texts)
+    if texts[place].strip() and not isinstance(texts[place], Attached):
+        listing = source.files[place if source.format == "text" else 0]
+        texts[place] = storage.absolute(texts[place].strip(), source.folder or storage.parent(listing))
+    return row._replace(texts=texts)
 
 
 def _aligned_rows(source: Source) -> Iterator[Row]:
@@ -89,8 +102,11 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
         keys = tuple(record.texts)
         if keys not in chosen:
             chosen.clear()
-            chosen[keys] = [find_code(language, keys) for language in source.languages]
+            named = [str(name) if name in keys else None for name in source.columns]
+            chosen[keys] = named or [find_code(language, keys) for language in source.languages]
         texts = ["" if code is None or record.texts[code] is None else record.texts[code] for code in chosen[keys]]
+        if source.media:
+            texts = [_attached(cell, source, record.line) if isinstance(cell, dict) else cell for cell in texts]
         if not all(isinstance(text, str) and _is_unicode(text) for text in texts):
             return Row(record.line, blank, None, ascii(record.texts))
         if any(len(text) > MAX_LINE_CHARACTERS for text in texts):
@@ -106,7 +122,13 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
     blank, seen = [""] * len(source.languages), set[str]()
     yield from unless_mostly_malformed(map(row, _records(source)), source)
     if len(seen) < len(source.languages):
-        raise missing_language(source, codes_in(source))
+        raise missing_language(source, list(next(iter(chosen), ())) if source.columns else codes_in(source))
+
+
+def _attached(cell: dict[str, Any], source: Source, line: int) -> Any:
+    """Hugging Face's audio and images: the bytes, or else a path."""
+    content = cell.get("bytes")
+    return Attached(f"{source.files[0]}, record {line}", content) if isinstance(content, bytes) else cell.get("path")
 
 
 def _is_unicode(text: str) -> bool:
@@ -119,29 +141,33 @@ def _records(source: Source) -> Iterator[_Record]:
     if source.format == "tmx":
         return (_Record(number, *unit) for number, unit in enumerate(read_units(location, source.encoding), start=1))
     if source.format == "parquet":
-        return (_translation(number, item) for number, item in enumerate(_parquet_items(location), start=1))
+        return (_translation(number, item, source) for number, item in enumerate(_parquet_items(source), start=1))
     lines = enumerate(read_lines(location, source.encoding), start=1)
-    return (_json_record(number, line) for number, line in lines if line.strip())
+    return (_json_record(number, line, source) for number, line in lines if line.strip())
 
 
-def _json_record(number: int, line: str) -> _Record:
+def _json_record(number: int, line: str, source: Source) -> _Record:
     try:
         item = json.loads(line, strict=False)
     except (ValueError, RecursionError):
         item = None
-    return _translation(number, item) if isinstance(item, dict) else _Record(number, line)
+    return _translation(number, item, source) if isinstance(item, dict) else _Record(number, line)
 
 
-def _translation(number: int, item: dict[str, Any]) -> _Record:
+def _translation(number: int, item: dict[str, Any], source: Source) -> _Record:
     """Hugging Face's layout, or the languages as the record's own keys."""
     texts = item.get("translation", item) or {}
+    if source.columns or source.media:  # these may stand beside the translations
+        texts = item | texts if isinstance(texts, dict) else item
     return _Record(number, texts if isinstance(texts, dict) else ascii(texts), item.get("document", item.get("doc_id")))
 
 
-def _parquet_items(location: str) -> Iterator[dict[str, Any]]:
+def _parquet_items(source: Source) -> Iterator[dict[str, Any]]:
+    location = source.files[0]
     try:
-        with parquet.ParquetFile(storage.local_copy(location, storage.stamp(location) or "")) as file:
-            for batch in file.iter_batches(batch_size=1024):
+        path = storage.local_copy(location, storage.stamp(location) or "")
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            for batch in file.iter_batches(batch_size=16 if source.media else 1024):
                 yield from batch.to_pylist(maps_as_pydicts="lossy")
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise UserError(f"{location} is damaged or is not Parquet: {error}") from None

@@ -24,6 +24,9 @@ class Row(NamedTuple):
 
 
 def missing_language(source: Source, codes: list[str]) -> UserError:
+    if named := [name for name in source.columns if isinstance(name, str)]:
+        found = ", ".join(codes[:20]) or "none"
+        return UserError(f"{source.files[0]} should have the columns {', '.join(named)}, but has: {found:.300}.")
     wanted, found = ", ".join(source.languages), ", ".join(codes[:20]) or "none"
     return UserError(f"{source.files[0]} should have the languages {wanted}, but has: {found}. Correct 'languages'.")
 

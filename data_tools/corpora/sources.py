@@ -2,13 +2,16 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 from data_tools.corpora.lines import DECOMPRESSORS
 from data_tools.corpora.synthetic import read_index
 from m2scale import storage
 from m2scale.config import schema
+from m2scale.config.pack import PICTURE
 from m2scale.errors import UserError
 
+BLANK_LINES = "blank-lines"
 _FORMATS = {"tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "tmx": "tmx"}
 
 
@@ -21,7 +24,21 @@ class Source:
     languages: tuple[str, ...]  # empty until read from a file that names its own
     lines: str = ":"
     encoding: str = "utf-8"
-    columns: tuple[int, ...] = ()  # of a TSV, from 1
+    columns: tuple[int, ...] | tuple[str, ...] = ()  # by name, or in a TSV from 1
+    documents: str = ""  # a file with each row's id, or BLANK_LINES
+    media: str = ""  # the language whose cells are files
+    folder: str = ""  # where their names start; by default where the file that lists them is
+    voices: tuple[str, ...] = ()  # with any, those cells are text for these to speak
+
+    @property
+    def spoken_or_written(self) -> tuple[str, ...]:
+        """Its languages, without the pictures that go with them."""
+        return tuple(code for code in self.languages if code != PICTURE)
+
+    @property
+    def stamps(self) -> list[str | None]:
+        """They change when a file does."""
+        return [storage.stamp(file) for file in (*self.files, self.documents) if file not in ("", BLANK_LINES)]
 
 
 def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
@@ -36,11 +53,17 @@ def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
         if len(set(languages)) < len(languages):
             raise UserError(f"{key}: 'for' has {language}, which the corpus already names. Take it out of 'for'.")
         file_format = "text" if corpus.files else corpus.format or _format_of(files[0], key)
-        if corpus.columns and file_format != "tsv":
-            raise UserError(f"{key}: 'columns' is for TSV, and {files[0]} is {file_format}.")
-        sources.append(
-            Source(file_format, files, languages, corpus.lines, corpus.encoding, tuple(corpus.columns or ()))
+        columns: Any = tuple(corpus.columns or ())
+        if columns and file_format not in (("tsv",) if isinstance(columns[0], int) else ("tsv", "jsonl", "parquet")):
+            raise UserError(f"{key}: these 'columns' are for TSV, and {files[0]} is {file_format}.")
+        if corpus.documents == BLANK_LINES and file_format not in ("text", "tsv", "jsonl"):
+            raise UserError(f"{key}: {files[0]} is {file_format}, which has no blank lines to end its documents.")
+        documents, folder = (
+            path if path in ("", BLANK_LINES) else storage.absolute(path.replace("{lang}", language), root)
+            for path in (corpus.documents or "", corpus.folder or "")
         )
+        own = file_format, files, languages, corpus.lines, corpus.encoding, columns, documents
+        sources.append(Source(*own, folder=folder, voices=tuple(corpus.voices)))
     return sources
 
 
@@ -62,13 +85,19 @@ def find_files(template: Source, key: str) -> list[Source]:
     """The template's real files. Line-aligned files belong together when their wildcards match the same text."""
     if template.format == "synthetic":
         return [template]
-    spellings = [template.files]
+    spellings, pairs = [template.files], ("", "")
     if any("{pair}" in file for file in template.files):
         if len(template.languages) != 2:
             raise UserError(f"{key}: {{pair}} needs a corpus that names exactly two languages.")
         pairs = ("-".join(template.languages), "-".join(reversed(template.languages)))
         spellings = [tuple(file.replace("{pair}", pair) for file in template.files) for pair in pairs]
-    sources = [replace(template, files=files) for patterns in spellings for files in _matching_sets(patterns, key)]
+    if has_ids := template.documents not in ("", BLANK_LINES):  # they are one more line-aligned file
+        spellings = [(*own, template.documents.replace("{pair}", pairs[n])) for n, own in enumerate(spellings)]
+    sources = [
+        replace(template, files=files[:-1], documents=files[-1]) if has_ids else replace(template, files=files)
+        for patterns in spellings
+        for files in _matching_sets(patterns, key)
+    ]
     if not sources:
         raise UserError(f"{key}: there is no file {template.files[0]}. Check the path, and data.root.")
     return sources

@@ -27,6 +27,7 @@ class Verdict(IntEnum):
     copy = 6
     wrong_language = 7
     duplicate = 8
+    damaged = 9
 
 
 def judge(store: Store, parts: list[list[str]], held_out: list[list[str]], rules: schema.Cleaning) -> Result:

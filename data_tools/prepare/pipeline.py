@@ -8,20 +8,26 @@ from functools import cached_property, partial
 from itertools import combinations
 
 from data_tools.corpora.listing import Listed, coverage_of, list_sources, mixed_scripts
+from data_tools.corpora.sources import BLANK_LINES
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
+from data_tools.prepare.features import extract_features
+from data_tools.prepare.lexicon import induce_lexicon
 from data_tools.prepare.measures import measure
-from data_tools.prepare.parts import first_release_split, split_source
+from data_tools.prepare.parts import FEATURED_PART_ROWS, first_release_split, split_source
 from data_tools.prepare.slips import find_slip
-from data_tools.prepare.store import Result, Runner, Store, run_here
+from data_tools.prepare.store import Result, Runner, Store, run_here, run_in_turn
+from data_tools.prepare.vocabulary import Text
 from data_tools.prepare.vocabulary_choice import choose_vocabularies
 from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.config import Config, schema
+from m2scale.config.pack import PICTURE
 from m2scale.data.prepared import Manifest, Shard, VocabularyEntry, settings_digest, store_of
 from m2scale.data.views import is_real_pair, languages_of, synthetic_view, view_name
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.identify import require_identifiable
+from m2scale.media.features import FeatureKind
 
 log = logging.getLogger(__name__)
 
@@ -64,19 +70,22 @@ class Preparation:
         self.sources = training + list_sources(config, "valid") + list_sources(config, "test")
         self._views = {view_name(*pair) for pair in self.coverage.directions} | set(self.coverage.denoised)
         self._views |= {synthetic_view(*pair) for pair in self.coverage.synthetic}
-        self._languages = set(self.coverage.languages)
+        self._pack = pack = config.model.pack
+        self._featured, self._languages = pack and pack.featured, set(self.coverage.languages)
+        if pack and pack.is_source and pack.distil:  # the text model writes what no corpus has
+            self._languages |= set(pack.base_tokens)
         self.parts: list[Part] = []
         self.warnings: list[str] = []
         if config.data.clean.wrong_language:
-            require_identifiable(self.coverage.languages)
+            require_identifiable(sorted(self._languages - {self._featured}))
 
     @cached_property
     def input_bytes(self) -> int:
         return sum(storage.size(file) for listed in self.sources for file in listed.source.files)
 
-    def run(self, runner: Runner = run_here) -> Manifest:
+    def run(self, runner: Runner = run_here, feature_runner: Runner = run_in_turn) -> Manifest:
         """The run's manifest is replaced only if the data still fits its checkpoint."""
-        self._runner, self._run = runner, partial(self.store.run, runner)
+        self._runner, self._feature_runner, self._run = runner, feature_runner, partial(self.store.run, runner)
         checkpoint = Checkpoints(self.config.run_dir).newest()
         with self.store.undone_if_refused() if checkpoint and not self.config.data.prepared else nullcontext():
             manifest = self._stages()
@@ -106,6 +115,12 @@ class Preparation:
         train, valid = self._index("train"), self._index("valid")
         if view := max(sorted(self._views - set(train)), key=len, default=None):
             raise self._nothing_left(view, sum((Counter(p.indexed["dropped"]) for p in self._with(view)), Counter()))
+        shards_of_parts = (shard for part in self.of("train") for shard in part.indexed.get("shards", {}).values())
+        if self._pack and self._pack.reads_documents and not any(shard["with_context"] for shard in shards_of_parts):
+            raise UserError(
+                "No row of data.train follows another of its document. Give the corpora 'documents': "
+                f"a file with each line's id, or {BLANK_LINES}."
+            )
         return Manifest(
             store=self.store.root,
             settings=settings_digest(self.config),
@@ -113,6 +128,7 @@ class Preparation:
             vocabularies=vocabularies,
             train=train,
             valid=valid,
+            lexicons=self._induce_lexicons() if self.config.tasks.monolingual == "unsupervised" else {},
         )
 
     def of(self, split: str) -> list[Part]:
@@ -125,21 +141,30 @@ class Preparation:
         """The pairs that the source serves, and the denoised languages that it has in none of them."""
         if listed.source.format == "synthetic":
             return [synthetic_view(*listed.source.languages)]
-        languages = sorted(listed.source.languages)
+        languages = sorted(listed.source.spoken_or_written)
         pairs = [pair for pair in combinations(languages, 2) if view_name(*pair) in self._views]
-        unpaired = set(languages).difference(*pairs) if listed.split == "train" else set()
+        is_wanted_alone = listed.split == "train" or (listed.split == "valid" and not self.coverage.directions)
+        unpaired = set(languages).difference(*pairs) if is_wanted_alone else set()
         return [view_name(*pair) for pair in pairs] + sorted(unpaired & self._views)
 
     def _split(self, as_first_read: bool) -> None:
         """Reading happens here and not on the cluster: only this process is sure to see the user's files."""
-        calls = [(listed.source, [storage.stamp(file) for file in listed.source.files]) for listed in self.sources]
+        calls: list[tuple] = [(listed.source, listed.source.stamps) for listed in self.sources]
+        if self._pack and self._pack.kind == "pretrained":
+            calls = [(*call, FEATURED_PART_ROWS) if self._featured in call[0].languages else call for call in calls]
         results = self.store.run(run_here, split_source, calls)
-        self._earlier_splits = [first_release_split(self.store, *call) for call in calls]
+        self._earlier_splits = [first_release_split(self.store, *call[:2]) for call in calls]
         for listed, now, earlier in zip(self.sources, results, self._earlier_splits, strict=True):
             result = earlier if as_first_read and earlier else now
             key, views = f"data.{listed.split}.{listed.corpus}", self._views_of(listed)
             used = {code for view in views for code in languages_of(view)}
             languages = sorted(used if listed.split == "train" else self._languages & set(listed.source.languages))
+            if languages and self._featured == PICTURE == listed.source.media:
+                languages.append(PICTURE)
+            if listed.source.voices and listed.source.media in ("", PICTURE):
+                raise UserError(f"{key}: 'voices' is for a corpus that has the language of a pack of kind speech.")
+            if listed.source.voices:
+                self.warnings.append(f"{key}: its speech is synthetic. A model needs real recordings to hear people.")
             if not result["files"]:
                 self.warnings.append(f"{key}: {listed.source.files[0]} has no rows.")
             if unused := sorted(set(listed.source.languages) - set(languages)):
@@ -150,7 +175,10 @@ class Preparation:
     def _measure(self) -> None:
         sides = [(part, code) for part in self.parts for code in part.languages]
         identify = self.config.data.clean.wrong_language
-        calls = [(part.text, code, identify and part.listed.split == "train") for part, code in sides]
+        calls = [
+            (part.text, code, identify and part.listed.split == "train" and code != self._featured)
+            for part, code in sides
+        ]
         for (part, code), result in zip(sides, self._run(measure, calls), strict=True):
             part.measures[code] = result["files"][0]
 
@@ -163,6 +191,8 @@ class Preparation:
             for part in self.of("valid") + self.of("test"):
                 for code, file in part.measures.items():
                     held_out[code].append(file)
+        if self._pack and self._pack.kind == "speech":  # the length of a file's name says nothing
+            rules = rules.model_copy(update={"max_ratio": None})
         calls = [
             ([part.measures_of(view) for part in parts], [held_out[code] for code in languages_of(view)], rules)
             for view, parts in by_view.items()
@@ -185,7 +215,7 @@ class Preparation:
         pairs = defaultdict(list)
         for part in self.of("train"):
             for view in part.views:
-                if is_real_pair(view):
+                if is_real_pair(view) and part.listed.source.media not in languages_of(view):
                     pairs[part.listed.source, view].append(part)
         calls = [([p.text for p in parts], [p.measures_of(view) for p in parts]) for (_, view), parts in pairs.items()]
         for (source, view), result in zip(pairs, self._run(find_slip, calls), strict=True):
@@ -200,31 +230,52 @@ class Preparation:
                 )
 
     def _make_vocabularies(self) -> dict[str, VocabularyEntry]:
+        languages = sorted(self._languages - {self._featured})
+        texts = [text for text in self._texts() if text[1] in languages]
+        return choose_vocabularies(self.config, languages, texts, self.store, self._runner, self.warnings)
+
+    def _texts(self) -> list[Text]:
         texts = []
         for part in self.of("train"):
             for code in sorted(part.real_languages):
                 verdicts = [file for view, file in part.verdicts.items() if code in languages_of(view)]
                 texts.append((part.text, code, part.measures[code], verdicts))
-        return choose_vocabularies(self.config, sorted(self._languages), texts, self.store, self._runner, self.warnings)
+        return texts
+
+    def _induce_lexicons(self) -> dict[str, str]:
+        pairs, texts = self.coverage.hub_pairs(), self._texts()
+        calls = [tuple([text for text in texts if text[1] == code] for code in pair) for pair in pairs]
+        log.info("Inducing the lexicons.")
+        results = self._run(induce_lexicon, calls)
+        return {view_name(*pair): result["files"][0] for pair, result in zip(pairs, results, strict=True)}
 
     def _encode(self, vocabularies: dict[str, VocabularyEntry]) -> None:
         parts = self.of("train") + self.of("valid")
-        sides = [(part, code) for part in parts if part.views for code in part.languages]
+        sides = [(part, code) for part in parts if part.views for code in part.languages if code != self._featured]
         calls = [(part.text, code, vocabularies[code].file) for part, code in sides]
         for (part, code), result in zip(sides, self._run(shards.encode, calls), strict=True):
             part.encoded[code] = result
+        if self._pack and self._featured:
+            parts = [part for part in parts if part.views and self._featured in part.languages]
+            jobs = [
+                (part.text, self._featured, FeatureKind.of(self._pack), part.listed.source.voices) for part in parts
+            ]
+            log.info("Making the features of %s.", self._featured)
+            for part, result in zip(parts, self.store.run(self._feature_runner, extract_features, jobs), strict=True):
+                part.encoded[self._featured] = result
 
     def _index(self, split: str) -> dict[str, list[Shard]]:
         parts, limit = [part for part in self.of(split) if part.views], self.config.data.clean.max_tokens
         denoised = set(self.coverage.denoised) if split == "train" else set()
+        last = (limit, True) if self._pack and self._pack.reads_documents else (limit,)
         calls = [
-            (p.text, p.listed.source.files[0], p.columns(), p.verdicts, sorted(denoised & p.real_languages), limit)
+            (p.text, p.listed.source.files[0], p.columns(), p.verdicts, sorted(denoised & p.real_languages), *last)
             for p in parts
         ]
         by_view = defaultdict(list)
         for part, result in zip(parts, self._run(shards.index, calls), strict=True):
             part.indexed, columns = result, part.columns()
             for view, shard in result["shards"].items():
-                own_columns = {code: columns[code] for code in languages_of(view)}
+                own_columns = {code: columns[code] for code in (*languages_of(view), PICTURE) if code in columns}
                 by_view[view].append(Shard(corpus=part.listed.corpus, columns=own_columns, **shard))
         return dict(sorted(by_view.items()))

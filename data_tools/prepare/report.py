@@ -19,8 +19,8 @@ def write_report(preparation: Preparation, manifest: Manifest) -> dict[str, Any]
     for part in parts:
         by_corpus[part.listed.corpus].append(part)
         for language, result in part.encoded.items():
-            pieces[language] += result["pieces"]
-            words[language] += result["words"]
+            pieces[language] += result.get("pieces", 0)
+            words[language] += result.get("words", 0)
     dropped_parts = [part.indexed["files"][0] for part in preparation.parts if part.indexed]
     report = {
         "corpora": [

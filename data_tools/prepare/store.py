@@ -19,7 +19,7 @@ from m2scale.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_KINDS = ("done", "dropped", "index", "measures", "text", "tokens", "verdicts", "vocab")
+_KINDS = ("done", "dropped", "features", "index", "lexicons", "measures", "text", "tokens", "verdicts", "vocab")
 
 Result = dict[str, Any]  # JSON; its "files" lists what the job wrote
 Job = Callable[[], Result]
@@ -29,6 +29,10 @@ Runner = Callable[[Sequence[Job]], list[Result]]
 def run_here(jobs: Sequence[Job]) -> list[Result]:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(lambda job: job(), jobs))
+
+
+def run_in_turn(jobs: Sequence[Job]) -> list[Result]:
+    return [job() for job in jobs]
 
 
 def _key(stage: Callable[..., Result], arguments: tuple[Any, ...]) -> str:

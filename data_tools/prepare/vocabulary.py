@@ -24,7 +24,7 @@ Text = tuple[str, str, str, list[str]]  # a part, a language, its measures there
 
 
 def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab) -> Result:
-    model, sample = io.BytesIO(), _sample(store, texts, settings)
+    model, sample = io.BytesIO(), sample_of(store, texts, settings)
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(_without_rare_characters(sample, settings.size)),
         model_writer=model,
@@ -43,7 +43,7 @@ def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab) ->
 
 
 def extend_vocabulary(store: Store, file: str, texts: list[Text], settings: schema.Vocab, pieces: int) -> Result:
-    return _stored(store, with_more_pieces(store.get(file), _sample(store, texts, settings), pieces, settings.words))
+    return _stored(store, with_more_pieces(store.get(file), sample_of(store, texts, settings), pieces, settings.words))
 
 
 def import_vocabulary(store: Store, location: str, stamp: str | None) -> Result:
@@ -59,7 +59,7 @@ def _stored(store: Store, model: bytes) -> Result:
     return {"files": [store.put("vocab", ".model", model)], "digest": storage.digest(model), "size": len(vocabulary)}
 
 
-def _sample(store: Store, texts: list[Text], settings: schema.Vocab) -> list[str]:
+def sample_of(store: Store, texts: list[Text], settings: schema.Vocab) -> list[str]:
     """The distinct sentences with the smallest seeded hashes. That does not depend on how the text is cut up."""
     keys, places = np.empty(0, np.uint64), np.empty((0, 2), np.int64)
     for number, (_, _, measures, verdicts) in enumerate(texts):

@@ -25,6 +25,7 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
         "synthetic": list(map(str, index.coverage.synthetic)),
         "domains": folder.domains,
         "decoders": folder.decoders,
+        "sources": folder.sources,
         "method": index.method,
         "vocabularies": sizes,
         "parameters": sum(spec_for(key, index.shape, sizes).parameters() for key in all_modules(sizes, index.shape)),

@@ -23,13 +23,15 @@ _FREE_KEYS = re.compile(
     r"|micro_batch_tokens|precision|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every"
     r"|patience|average|max_skipped_steps|profile)"
 )
-_NAMED_BY_USERS = re.compile(r"model\.(groups|adapters|pack)\.|vocab\.models\.")
+_NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|vocab\.models\.")
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,
     **dict.fromkeys(
         ("tasks.stand_ins", "tasks.typos", "tasks.split_pieces", "tasks.adversarial", "loss.stability"), 0.0
     ),
+    "tasks.monolingual": "none",
+    "model.representor": False,
     "train.optimizer": "adamw",
     "train.embedding_rate": 1.0,
 }

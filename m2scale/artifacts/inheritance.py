@@ -14,6 +14,7 @@ def with_pack(trained: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex
         stand_ins=trained.stand_ins,
         vocabularies=trained.vocabularies,
         modules=trained.modules,
+        directions=trained.coverage.directions if trained.shape.pack.is_source else [],
     )
     packs = base.index.packs | {pack.settings.name: pack}
     return _completed(

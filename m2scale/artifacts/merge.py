@@ -81,9 +81,14 @@ def _fitting_packs(
             kept = [code for code in wanted if (_modules(model, code) | _common(model)).items() <= modules.items()]
             if lost := sorted(set(wanted) - set(kept)):
                 log.warning("The pack %s loses %s: it was trained against other weights.", name, ", ".join(lost))
-            keys = map(str, all_modules(kept, model.with_pack(name).index.shape))
+            if pack.settings.transcript not in (None, *kept):
+                log.warning("The pack %s is left out, since it needs %s as it was.", name, pack.settings.transcript)
+                continue
+            served = [*kept, name] if kept and pack.settings.is_source else kept
+            keys = map(str, all_modules(served, model.with_pack(name).index.shape))
             own = {key: pack.modules[key] for key in keys if key in pack.modules}
-            cut = pack.model_copy(update={"vocabularies": {c: pack.vocabularies[c] for c in kept}, "modules": own})
+            parts = {"vocabularies": {code: pack.vocabularies[code] for code in kept}, "modules": own}
+            cut = pack.model_copy(update=parts | {"directions": [p for p in pack.directions if p.target in kept]})
             if own and packs.setdefault(name, (model, cut))[1] != cut:
                 raise UserError(f"{packs[name][0].location} and {model.location} have different packs named {name}.")
     return packs

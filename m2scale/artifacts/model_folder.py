@@ -6,7 +6,8 @@ A file's name holds its hash and model.json is written last, so a model is repla
 import copy
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -54,6 +55,7 @@ class StoredPack(BaseModel):
     stand_ins: bool
     vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]
     modules: dict[str, StoredFile]
+    directions: list[Direction] = []  # those that a source's pack had real pairs for
 
 
 class ModelIndex(BaseModel):
@@ -106,7 +108,22 @@ class ModelFolder:
 
     @property
     def domains(self) -> list[str]:
-        return sorted({*self.index.packs, *self.index.shape.domain_tags} - {*self.decoders})
+        return sorted({*self.index.packs, *self.index.shape.domain_tags} - {*self.decoders, *self.sources})
+
+    @property
+    def sources(self) -> list[str]:
+        """The languages that can only be translated from."""
+        return sorted(name for name, pack in self.index.packs.items() if pack.settings.is_source)
+
+    @property
+    def spoken(self) -> list[str]:
+        return [name for name in self.sources if self.index.packs[name].settings.kind == "speech"]
+
+    @property
+    def coverage(self) -> Coverage:
+        """With what its sources were trained on."""
+        more = [pair for pack in self.index.packs.values() for pair in pack.directions]
+        return replace(self.index.coverage, directions=self.index.coverage.directions + more)
 
     @property
     def decoders(self) -> list[str]:
@@ -118,6 +135,21 @@ class ModelFolder:
         if len(names) > 1:
             raise UserError(f"The model has several decoders that wait: {', '.join(names)}. Name one.")
         return names[0] if names and domain not in self.index.packs else None
+
+    def reading_decoder(self, what: Literal["documents", "pictures"], name: str | None = None) -> str:
+        """The one that is named, or else the only one."""
+        packs = {name: self.index.packs[name].settings for name in self.decoders}
+        able = [
+            name
+            for name, pack in packs.items()
+            if (pack.reads_pictures if what == "pictures" else pack.reads_documents)
+        ]
+        if name in packs and name not in able:
+            raise UserError(f"The decoder {name} does not read {what}.")
+        if not name and len(able) != 1:
+            hint = f"several decoders that read {what}: {', '.join(able)}. Name one." if able else ""
+            raise UserError(f"The model has {hint or f'no decoder that reads {what}. extend adds one.'}")
+        return name or able[0]
 
     def view(self, domain: str | None = None, decoder: str | None = None) -> "ModelFolder":
         """The model as it is with that domain's pack or tag, and with that decoder."""
@@ -135,7 +167,7 @@ class ModelFolder:
         view, index = copy.copy(self), self.index
         if pack := index.packs.get(name or ""):
             own = {key: getattr(pack, key) for key in ("max_tokens", "stand_ins", "vocabularies")}
-            if pack.settings.is_decoder:  # it reads whatever the model's encoders do, later ones too
+            if pack.settings.kind != "domain":  # it reads whatever the model's encoders do, later ones too
                 own = {"stand_ins": pack.stand_ins and index.stand_ins}
             shape = index.shape.model_copy(update={"pack": pack.settings})
             view.index = index.model_copy(update=own | {"shape": shape, "modules": index.modules | pack.modules})
@@ -151,14 +183,18 @@ class ModelFolder:
         return sorted(self.index.vocabularies)
 
     def require_language(self, language: str) -> None:
+        if language in self.sources:
+            raise UserError(
+                f"{language} has no text of its own. Only translate, evaluate and serve take it, as a source."
+            )
         if language not in self.index.vocabularies:
-            pack = self.index.shape.pack
-            whose = f"The {pack.title}" if pack and not pack.is_decoder else "The model"
-            raise UserError(f"{whose} has no language '{language}'. {suggestion(language, self.languages)}")
+            pack, known = self.index.shape.pack, self.languages + self.sources
+            whose = f"The {pack.title}" if pack and pack.kind == "domain" else "The model"
+            raise UserError(f"{whose} has no language '{language}'. {suggestion(language, known)}")
 
     def writes(self, language: str) -> bool:
         shape = self.index.shape
-        own = [key for key in decoding_modules(language, shape) if key.pack and shape.pack and shape.pack.is_decoder]
+        own = [key for key in decoding_modules(language, shape) if key.pack and shape.pack and shape.pack.has_decoders]
         return language in self.index.vocabularies and all(str(key) in self.index.modules for key in own)
 
     def require_target(self, language: str) -> None:
@@ -168,10 +204,11 @@ class ModelFolder:
             raise UserError(f"The {pack.title} was not trained to write {language}. It writes {known}.")
 
     def has_direction(self, pair: Direction) -> bool:
-        return pair.source in self.index.vocabularies and self.writes(pair.target)
+        return pair.source in (*self.index.vocabularies, *self.sources) and self.writes(pair.target)
 
     def require_direction(self, pair: Direction) -> None:
-        self.require_language(pair.source)
+        if pair.source not in self.sources:
+            self.require_language(pair.source)
         self.require_target(pair.target)
 
     def vocabulary(self, language: str) -> Vocabulary:

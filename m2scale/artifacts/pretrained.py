@@ -1,17 +1,17 @@
 """A Hugging Face translation model, named hf:NAME or hf:FOLDER: which directions it has, and how each is asked for."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
-from m2scale.errors import UserError, brief, require_extra, suggestion
+from m2scale.errors import UserError, suggestion
 from m2scale.languages.codes import nearest_code, plain_language
 from m2scale.languages.direction import Direction
+from m2scale.media.hub import load, quiet_transformers
 
 _FAMILIES = {"marian": "Marian", "m2m_100": "M2M-100 and NLLB", "mbart": "mBART", "t5": "T5"}
 _LANGUAGE_TOKEN = re.compile(r"__([a-z]{2,3})__|>>([\w-]+)<<|([a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3})")
@@ -30,25 +30,19 @@ class Pretrained:
     """Reads the config and the tokenizer. The weights load only when they are asked for, and no code of theirs runs."""
 
     def __init__(self, location: str) -> None:
-        require_extra("teachers", location, "transformers")
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        transformers = quiet_transformers(location, "teachers")
         self.location = storage.model_name(location)
         self._name = self.location.removeprefix(storage.HUGGING_FACE)
-        with self._loading():
-            self.config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
-            if self.config.model_type not in _FAMILIES:
-                known = ", ".join(_FAMILIES.values())
-                raise UserError(f"{location} is a {self.config.model_type:.40} model. These can be used: {known}.")
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
+        self.config = load(transformers.AutoConfig, self.location)
+        if self.config.model_type not in _FAMILIES:
+            known = ", ".join(_FAMILIES.values())
+            raise UserError(f"{location} is a {self.config.model_type:.40} model. These can be used: {known}.")
+        self.tokenizer = load(transformers.AutoTokenizer, self.location)
 
     def load_weights(self, dtype: Any) -> Any:
         from transformers import AutoModelForSeq2SeqLM
 
-        with self._loading():
-            return AutoModelForSeq2SeqLM.from_pretrained(self._name, dtype=dtype, trust_remote_code=False).eval()
+        return load(AutoModelForSeq2SeqLM, self.location, dtype=dtype).eval()
 
     @property
     def digest(self) -> str:
@@ -104,15 +98,6 @@ class Pretrained:
         found = ((_LANGUAGE_TOKEN.fullmatch(piece), token) for piece, token in self.tokenizer.get_vocab().items())
         tokens = {match[match.lastindex or 0]: token for match, token in found if match}
         return dict(sorted((getattr(self.tokenizer, "lang_code_to_id", None) or tokens).items()))
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError:
-            raise
-        except Exception as error:  # the hub, each tokenizer and each format of weights have their own
-            raise UserError(f"Cannot load {self.location}, as a folder or from the hub: {brief(error)}") from None
 
 
 def open_model(name: str, tracking_uri: str | None = None) -> ModelFolder | Pretrained:

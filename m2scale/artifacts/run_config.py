@@ -8,6 +8,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, load_config
 from m2scale.config.schema import flatten
 from m2scale.errors import UserError
+from m2scale.media.features import FeatureKind
 
 
 def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
@@ -41,12 +42,16 @@ def load_extension_config(model: str, location: str, overrides: Sequence[str] = 
 
 
 def _against(base: ModelFolder, config: Config) -> Config:
-    assert config.model.pack is not None
-    if config.model.pack.name in (*base.domains, *base.index.packs):
-        raise UserError(
-            f"The model already has a pack or tag {config.model.pack.name}. Choose another model.pack.name."
-        )
-    pack = config.model.pack.model_copy(update={"base_tokens": {c: len(base.vocabulary(c)) for c in base.languages}})
+    pack = config.model.pack
+    assert pack is not None
+    if pack.name in (*base.domains, *base.index.packs, *(base.languages if pack.is_source else ())):
+        raise UserError(f"The model already has a pack, tag or language {pack.name}. Choose another model.pack.name.")
+    if pack.transcript:
+        base.require_language(pack.transcript)
+    sizes = {code: len(base.vocabulary(code)) for code in base.languages}
+    pack = pack.model_copy(
+        update={"base_tokens": sizes, "features": FeatureKind.of(pack).width() if pack.featured else 0}
+    )
     return config.model_copy(update={"model": config.model.model_copy(update={"pack": pack})})
 
 

@@ -6,7 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AnyModel, AsJson, Beam, Decoder, Device, Domain, Model, Precision, Wait, Workers
+from m2scale.cli.options import (
+    AnyModel,
+    AsJson,
+    Beam,
+    Decoder,
+    Device,
+    Domain,
+    InDocuments,
+    Model,
+    Precision,
+    Wait,
+    Workers,
+)
 from m2scale.errors import UserError
 
 if TYPE_CHECKING:
@@ -37,6 +49,10 @@ def evaluate(
     domain: Domain = None,
     decoder: Decoder = None,
     wait: Wait = None,
+    documents: InDocuments = False,
+    contrastive: Annotated[
+        str | None, Option(metavar="PREFIX", help="Score PREFIX.{prev,current}.LANG, a contrastive test, instead.")
+    ] = None,
     workers: Workers = 1,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -53,7 +69,17 @@ def evaluate(
 
     chosen, other = parse_directions(directions), against and storage.model_name(against)
     terms = read_glossary(glossary, "utf-8", chosen[0] if len(chosen) == 1 else ()) if glossary else None
-    manner = Manner(domain, terms, decoder, wait)
+    manner = Manner(domain, terms, decoder, wait, documents)
+    if contrastive:
+        from ray_jobs.workflows.contrastive import contrastive_job
+
+        if files or config or against or terms or wait or noise or intervals:
+            raise UserError("--contrastive takes only --directions, and what chooses a decoder or a domain.")
+        result = contrastive_job(
+            Scoring(storage.model_name(model), None, device, precision, manner=manner), contrastive, chosen, out
+        )
+        print(json.dumps(result) if as_json else f"Contrastive accuracy: {result['contrastive_accuracy']:.1%}")
+        return
     scoring = Scoring(
         storage.model_name(model), beam, device, precision, intervals, other, manner, tokenizer, noise, ter
     )

@@ -14,5 +14,8 @@ Beam = Annotated[int | None, Option(help="The beam's size: 4, or 1 for a paralle
 Workers = Annotated[int, Option(min=1, max=16384, help="Ray workers to spread the work over.")]
 Domain = Annotated[str | None, Option(help="One of the model's domains.")]
 Decoder = Annotated[str | None, Option(help="One of the decoders that extend has added.")]
+InDocuments = Annotated[
+    bool, Option("--documents", help="Use the sentences around each. A blank line ends a document.")
+]
 Wait = Annotated[str | None, Option(metavar="K|adaptive", help="Translate word by word, this many words behind.")]
 AnyModel = Annotated[str, Argument(metavar="MODEL", help="A model, or a Hugging Face one as hf:NAME or hf:FOLDER.")]

@@ -44,6 +44,8 @@ def print_scores(result: dict[str, Any]) -> None:
     )
     if "average_lagging" in result:
         print(f"Average lagging: {result['average_lagging']:.2f} words")
+    if "term_consistency" in result:
+        print(f"Term consistency: {result['term_consistency']:.1%}")
     if result["wrong_language"] is not None:
         print(f"Output in the wrong language: {result['wrong_language']:.1%}")
     for title, shares in (("Kept from the source", result["kept"]), ("Case-blind BLEU left", result["noise"])):
@@ -83,4 +85,5 @@ def _print_lengths(scores: list[dict[str, Any]]) -> None:
     for band, own in sorted((item for score in scores for item in score["by_length"].items()), key=lambda i: i[0]):
         bands[band].append(own)
     rows = ([band, sum(b["rows"] for b in own), f"{fmean(b['bleu'] for b in own):.1f}"] for band, own in bands.items())
-    print_table("Mean BLEU by the source's length", ["words", "rows", "BLEU"], rows)
+    if bands:
+        print_table("Mean BLEU by the source's length", ["words", "rows", "BLEU"], rows)

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AnyModel, Beam, Decoder, Device, Domain, Model, Precision, Wait
-from m2scale.errors import UserError
+from m2scale.cli.options import AnyModel, Beam, Decoder, Device, Domain, InDocuments, Model, Precision, Wait
 
 
 def translate(
@@ -27,44 +26,35 @@ def translate(
     domain: Domain = None,
     decoder: Decoder = None,
     wait: Wait = None,
+    documents: InDocuments = False,
+    pictures: Annotated[str | None, Option(help="A file that names a picture for each line of the input.")] = None,
     length_penalty: Annotated[float, Option(help="Higher values favour longer translations.")] = 0.6,
     encoding: Annotated[str, Option(help="The input's encoding. Output is UTF-8.")] = "utf-8",
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
     """Translate text line by line, or a file with its markup."""
-    from functools import partial
-
     from m2scale import Translator
-    from m2scale.cli.streams import input_bytes, input_lines, output_file, read_glossary
-    from m2scale.text.formats import format_of, read_document
-    from m2scale.text.output import translated_document, translated_lines
+    from m2scale.cli.streams import output_file, read_glossary
+    from m2scale.cli.translating import Translating
 
     targets = [code.strip() for code in target.split(",")]
-    candidates = partial(
-        Translator.load(model, device, precision, max_languages=len(targets) + 2).candidates,
-        source=source,
-        targets=targets,
-        n_best=1 if n_best is None else n_best,
-        via=via,
-        beam=beam,
-        length_penalty=length_penalty,
-        no_repeat=no_repeat,
-        glossary=read_glossary(glossary, encoding, (source, targets[0])) if glossary else None,
-        split=split,
-        respell=respell,
-        domain=domain,
-        decoder=decoder,
-        wait=wait,
-    )
-    candidates([])  # a wrong language or option shows before any input is awaited
-    if (file_format := file_format or format_of(input_file or "") or "text") == "text":
-        parts = translated_lines(candidates, input_lines(input_file, encoding), n_best is not None)
-    elif wait is not None:
-        raise UserError(f"Words that are translated as they come cannot keep the markup of {file_format}.")
-    else:
-        document = read_document(input_bytes(input_file), file_format, input_file or "The input", encoding)
-        parts = iter([translated_document(candidates, document, targets, n_best is not None)])
+    options = {
+        "n_best": 1 if n_best is None else n_best,
+        "via": via,
+        "beam": beam,
+        "length_penalty": length_penalty,
+        "no_repeat": no_repeat,
+        "glossary": read_glossary(glossary, encoding, (source, targets[0])) if glossary else None,
+        "split": split,
+        "respell": respell,
+        "domain": domain,
+        "decoder": decoder,
+        "wait": wait,
+    }
+    translator = Translator.load(model, device, precision, max_languages=len(targets) + 2)
+    job = Translating(translator, source, targets, options, input_file, encoding, n_best is not None)
+    parts = job.output(file_format, documents, pictures)
     with output_file(output) as out:
         for part in parts:
             out.write(part)

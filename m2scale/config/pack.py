@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from m2scale.config.values import Count, Language, Name, Positive, Section, Size
+from m2scale.config.values import Count, Language, Layers, Name, Positive, Section, Size, require_code
 
 DecoderKind = Literal[
     "causal",
@@ -19,20 +19,34 @@ DecoderKind = Literal[
     "synchronous",
     "simultaneous",
 ]
-_KIND_OF_SETTING = {
-    "rank": "domain",
-    "pieces": "domain",
-    "stretch": "ctc",
-    "passes": "masked",
-    "block": "blocks",
-    "copies": "fertility",
-    "agreement": "agreement",
+DocumentKind = Literal["concatenation", "cascaded", "cache", "two-pass"]
+PictureKind = Literal["picture-tokens", "double-attention", "imagination", "latent"]
+SourceKind = Literal["speech", "pretrained"]
+
+PICTURE = "picture"  # what a corpus calls its column of pictures, in place of a language
+
+_DECODERS, _DOCUMENTS, _PICTURES, _SOURCES = map(get_args, (DecoderKind, DocumentKind, PictureKind, SourceKind))
+_KINDS_OF_SETTING = {
+    "rank": ("domain",),
+    "pieces": ("domain",),
+    "distil": (*_DECODERS, "speech"),
+    "stretch": ("ctc",),
+    "passes": ("masked",),
+    "block": ("blocks",),
+    "copies": ("fertility",),
+    "agreement": ("agreement",),
+    "context": _DOCUMENTS,
+    "encoder": _PICTURES + _SOURCES,
+    "pixels": _PICTURES,
+    "layers": _SOURCES,
+    "transcript": ("speech",),
+    "interactive": ("speech",),
 }
 
 
 class Pack(Section):
     name: Name
-    kind: Literal["domain", DecoderKind] = "domain"
+    kind: Literal["domain", DecoderKind, DocumentKind, PictureKind, SourceKind] = "domain"
     rank: Size = 16
     pieces: Annotated[int, Field(ge=0, le=100_000)] = 1000
     distil: bool | None = None
@@ -41,11 +55,54 @@ class Pack(Section):
     block: Annotated[int, Field(ge=2, le=16)] = 2
     copies: Literal["states", "translations"] = "states"
     agreement: Positive = 0.5
-    base_tokens: dict[Language, Count] = Field({})  # the size of each frozen vocabulary, from the model
+    context: Annotated[int, Field(ge=1, le=8)] = 2
+    encoder: Annotated[str | None, Field(pattern=r"^hf:.")] = None
+    pixels: Annotated[int, Field(ge=32, le=1024)] = 224
+    layers: Layers = 4
+    transcript: Language | None = None
+    interactive: bool = False
+    # These two are filled in as the config loads.
+    base_tokens: dict[Language, Count] = Field({})  # the size of each frozen vocabulary
+    features: Annotated[int, Field(ge=0, le=65536)] = 0  # the width of what it reads in place of tokens
+
+    @property
+    def reads_documents(self) -> bool:
+        return self.kind in _DOCUMENTS
+
+    @property
+    def reads_pictures(self) -> bool:
+        return self.kind in _PICTURES
+
+    @property
+    def has_reader(self) -> bool:
+        """Whether a module of it adds what surrounds a sentence to the memory."""
+        return self.reads_documents or self.reads_pictures
+
+    @property
+    def has_decoders(self) -> bool:
+        """Whether it has a module for each language that it writes."""
+        return self.kind in (*_DECODERS, *_DOCUMENTS, "double-attention") or self.interactive
 
     @property
     def is_decoder(self) -> bool:
-        return self.kind in get_args(DecoderKind)
+        """Whether --decoder chooses it."""
+        return self.kind in _DECODERS or self.has_reader
+
+    @property
+    def is_source(self) -> bool:
+        """Whether its name is that of a language, which can only be translated from."""
+        return self.kind in _SOURCES
+
+    @property
+    def featured(self) -> str | None:
+        """The corpora's column that becomes features, and not tokens."""
+        return self.name if self.is_source else PICTURE if self.reads_pictures else None
+
+    @property
+    def neighbours(self) -> tuple[int, ...]:
+        """Where the other sentences that it reads stand: -1 is the one before."""
+        earlier = tuple(range(-self.context, 0)) if self.reads_documents else ()
+        return (*earlier, 1) if self.kind == "two-pass" else earlier
 
     @property
     def new_pieces(self) -> int:
@@ -53,13 +110,17 @@ class Pack(Section):
 
     @property
     def title(self) -> str:
-        return f"{'decoder' if self.is_decoder else self.kind} {self.name}"
+        return f"{'decoder' if self.is_decoder else 'source' if self.is_source else self.kind} {self.name}"
 
     @model_validator(mode="after")
     def _settings_are_the_kinds_own(self) -> Self:
-        for name, kind in _KIND_OF_SETTING.items():
-            if kind != self.kind and getattr(self, name) != Pack.model_fields[name].default:
-                raise ValueError(f"'{name}' is for a pack of kind {kind}, and this one's is {self.kind}")
-        if self.distil is not None and not self.is_decoder:
-            raise ValueError("'distil' is for a pack that is a decoder")
+        for name, kinds in _KINDS_OF_SETTING.items():
+            if self.kind not in kinds and getattr(self, name) != Pack.model_fields[name].default:
+                raise ValueError(f"'{name}' is for a pack of kind {' or '.join(kinds)}, and this one's is {self.kind}")
+        if self.is_source:
+            require_code(self.name)
+        if self.kind == "pretrained" and not self.encoder:
+            raise ValueError("a pack of kind pretrained needs an 'encoder', as in hf:NAME")
+        if self.kind == "speech" and (self.distil or self.interactive) and not self.transcript:
+            raise ValueError("'distil' and 'interactive' need 'transcript', the language that is spoken")
         return self

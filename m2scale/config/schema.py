@@ -39,7 +39,10 @@ class Corpus(Section):
     languages: list[str] | None = None
     format: Literal["tsv", "jsonl", "parquet", "tmx"] | None = None
     each: Annotated[Languages | None, Field(alias="for", min_length=1)] = None
-    columns: list[Size] | None = None
+    columns: list[Size] | list[Location] | None = None
+    documents: Location | None = None
+    folder: Location | None = None
+    voices: list[Annotated[str, Field(pattern=r"^\w[\w+/-]{0,60}$")]] = []
     lines: LineSlice = ":"
     encoding: Encoding = "utf-8"
     weight: Positive = 1.0
@@ -52,7 +55,7 @@ class Corpus(Section):
         if self.files and (self.languages or self.format):
             raise ValueError("'languages' and 'format' go with 'file'; with 'files' the keys name the languages")
         if self.columns and len(set(self.columns)) != len(self.languages or ()):
-            raise ValueError("'columns' needs 'languages', and a different column number for each of them")
+            raise ValueError("'columns' needs 'languages', and a different column for each of them")
         if self.file and "{pair}" in self.file and len(self.languages or ()) != 2:
             raise ValueError('{pair} needs the two languages, as in languages: [en, "{lang}"]')
         named = list(self.files or self.languages or [])
@@ -117,6 +120,8 @@ class Tasks(Section):
     synthetic_ratio: Positive | None = None
     tag_synthetic: bool = False
     online: Literal["none", "direct", "hub"] = "none"
+    monolingual: Literal["none", "backtranslation", "dual", "autoencoder", "unsupervised"] = "none"
+    lexicon_batches: Annotated[int, Field(ge=0)] = 1000
     stand_ins: Probability = 0.1
     typos: Probability = 0.0
     split_pieces: Probability = 0.0
@@ -126,6 +131,8 @@ class Tasks(Section):
     def _denoising_is_there(self) -> Self:
         if self.denoise == "none" and (self.online != "none" or self.pick == "random"):
             raise ValueError("'online' and 'pick: random' use the rows of denoising, so 'denoise' cannot be none")
+        if self.monolingual != "none" and (self.denoise == "none" or not self.denoise_hub):
+            raise ValueError("'monolingual' uses the rows of denoising, the hub's too, so both must be on")
         return self
 
 
@@ -135,6 +142,8 @@ class Loss(Section):
     alignment: Weight = 0.8
     consistency: Weight = 0.0
     stability: Weight = 0.0
+    critic: Weight = 0.1
+    discriminator: Weight = 0.1
 
 
 class Bridge(Section):
@@ -178,11 +187,16 @@ class Model(Section):
     decoder_layers: Layers
     dropout: Probability = 0.1
     tie_output: bool = False
+    representor: bool = False
     bridge: Bridge
     groups: dict[Language, Group] = {}
     adapters: dict[Language, Size] = {}
     domain_tags: Annotated[list[Name], Field(max_length=MAX_DOMAIN_TAGS)] = []
     pack: Pack | None = None
+
+    @property
+    def neighbours(self) -> tuple[int, ...]:
+        return self.pack.neighbours if self.pack else ()
 
     @model_validator(mode="before")
     @classmethod
@@ -205,6 +219,18 @@ class Model(Section):
         for (kind, code), count in Counter(shared).items():
             if count > 1 or code in self.adapters:
                 raise ValueError(f"{code} shares its {kind} twice, or has an adapter and shares a module")
+        return self
+
+    @model_validator(mode="after")
+    def _a_representor_is_whole(self) -> Self:
+        if not self.representor:
+            return self
+        if self.encoder_layers > self.decoder_layers:
+            raise ValueError("a representor encodes with its decoder's layers, so encoder_layers cannot be more")
+        if any(("encoder" in group.share) != ("decoder" in group.share) for group in self.groups.values()):
+            raise ValueError("with a representor, a group shares both its encoder and its decoder, or neither")
+        if self.adapters or (self.pack and (self.pack.has_decoders or self.pack.kind == "domain")):
+            raise ValueError("a representor takes no adapters, and no pack that changes or replaces a decoder")
         return self
 
 
@@ -367,8 +393,19 @@ class Config(Section):
         if self.model.pack and (self.domain_tags != self.model.domain_tags or self.backtranslate.rounds):
             raise ValueError("model.pack takes neither new 'domain' tags nor backtranslate.rounds")
         for_encoders = self.loss.consistency or self.loss.stability or self.tasks.adversarial
-        if self.model.pack and self.model.pack.is_decoder and for_encoders:
-            raise ValueError("loss.consistency, loss.stability and tasks.adversarial are not for a decoder's pack")
+        if not (pack := self.model.pack):
+            return self
+        if pack.kind != "domain" and for_encoders:
+            raise ValueError("loss.consistency, loss.stability and tasks.adversarial are only for a domain's pack")
+        if pack.kind != "domain" and self.tasks.monolingual != "none":
+            raise ValueError("of all packs, only a domain's takes tasks.monolingual")
+        if pack.has_reader or pack.is_source:
+            if self.tasks.online != "none":
+                raise ValueError(f"tasks.online is not for a pack of kind {pack.kind}")
+            if self.train.best_by == "bleu":
+                raise ValueError(f"a pack of kind {pack.kind} is validated by its loss, so train.best_by is loss")
+        if pack.is_source and (self.tasks.typos or self.tasks.split_pieces):
+            raise ValueError(f"tasks.typos and tasks.split_pieces change tokens, which the {pack.title} has none of")
         return self
 
     def flat(self) -> dict[str, Any]:

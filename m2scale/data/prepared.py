@@ -48,6 +48,7 @@ class Manifest(BaseModel):
     vocabularies: dict[str, VocabularyEntry]
     train: dict[str, list[Shard]]  # by view
     valid: dict[str, list[Shard]]
+    lexicons: dict[str, str] = {}  # by pair, for tasks.monolingual: unsupervised
 
     @property
     def vocabulary_sizes(self) -> dict[str, int]:
@@ -59,7 +60,7 @@ class Manifest(BaseModel):
         return int(BUCKET_LENGTHS[max(len(shard.buckets) for shards in self.train.values() for shard in shards) - 1])
 
     def vocabulary(self, language: str) -> Vocabulary:
-        return Vocabulary(_read_hashed(storage.join(self.store, self.vocabularies[language].file)))
+        return Vocabulary(read_hashed(storage.join(self.store, self.vocabularies[language].file)))
 
     def was_made_for(self, config: Config, coverage: Coverage) -> bool:
         return (self.settings, self.coverage) == (settings_digest(config), coverage)
@@ -84,6 +85,8 @@ class Manifest(BaseModel):
 def settings_digest(config: Config) -> str:
     joint = "".join(str(group.languages) for group in config.model.groups.values() if "embedding" in group.share)
     joint += f"{config.model.pack.new_pieces} more" if config.model.pack else ""
+    if (pack := config.model.pack) and (pack.has_reader or pack.is_source):
+        joint += f"{pack.kind} {pack.encoder} {pack.pixels}"
     return storage.digest(config.model_dump_json(include={"data", "vocab"}).encode() + joint.encode())
 
 
@@ -118,20 +121,22 @@ def read_table(store: str, name: str) -> pa.Table:
 
 def read_hashed_table(location: str) -> pa.Table:
     """An Arrow file that is named by its hash, read whole."""
-    return pa.ipc.open_file(pa.BufferReader(_read_hashed(location))).read_all()
+    return pa.ipc.open_file(pa.BufferReader(read_hashed(location))).read_all()
 
 
-def _read_hashed(location: str) -> bytes:
+def read_hashed(location: str) -> bytes:
     return StoredFile(name=storage.file_name(location), digest=Path(location).stem).read(storage.parent(location))
 
 
 @lru_cache(maxsize=8192)  # well under the system's limit on memory maps
-def row_index(store: str, name: str) -> np.ndarray:
-    return read_table(store, name)["row"].chunk(0).to_numpy()
+def row_index(store: str, name: str, column: str = "row") -> np.ndarray:
+    return read_table(store, name)[column].chunk(0).to_numpy()
 
 
 @lru_cache(maxsize=8192)
 def token_column(store: str, name: str) -> tuple[np.ndarray, np.ndarray]:
     """(offsets, tokens): row i is tokens[offsets[i] : offsets[i + 1]]."""
     column = read_table(store, name)["tokens"].chunk(0)
+    if pa.types.is_fixed_size_list(kind := column.values.type):  # each "token" is a frame of features
+        return column.offsets.to_numpy(), column.values.values.to_numpy().reshape(-1, kind.list_size)
     return column.offsets.to_numpy(), column.values.to_numpy()

@@ -1,4 +1,4 @@
-"""Token sequences of different lengths, stored back to back."""
+"""Sequences of different lengths, stored back to back: of tokens, or of frames of features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +8,13 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Sentences:
-    tokens: np.ndarray  # [sum of lengths]
+    tokens: np.ndarray  # [sum of lengths]; or for features [sum of lengths, width]
     lengths: np.ndarray  # [sentences]
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int] | np.ndarray]) -> "Sentences":
-        return cls(np.concatenate(rows).astype(np.int64), np.array([len(row) for row in rows], np.int64))
+        joined, lengths = np.concatenate(rows), np.array([len(row) for row in rows], np.int64)
+        return cls(joined.astype(np.int64) if joined.ndim == 1 else joined, lengths)
 
     @classmethod
     def join(cls, parts: Sequence["Sentences"]) -> "Sentences":
@@ -29,6 +30,14 @@ class Sentences:
     def rows(self) -> list[list[int]]:
         tokens, ends = self.tokens.tolist(), self.lengths.cumsum().tolist()
         return [tokens[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def select(self, rows: np.ndarray) -> "Sentences":
+        parts = np.split(self.tokens, self.lengths.cumsum()[:-1])
+        return Sentences.of([parts[row] for row in rows])
+
+    def emptied(self, rows: np.ndarray) -> "Sentences":
+        """With nothing in the sentences that this mask names."""
+        return Sentences(self.tokens[~rows[self.owners()]], self.lengths * ~rows)
 
     def spliced(self, starts: np.ndarray, ends: np.ndarray, new: Sequence[Sequence[int]]) -> "Sentences":
         """With each run of tokens[start:end] replaced. They are in order, and none crosses into another sentence."""

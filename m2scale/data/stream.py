@@ -7,8 +7,9 @@ import numpy as np
 from m2scale.data.order import Rota, derive_seed, shuffled
 from m2scale.data.prepared import BUCKET_LENGTHS, Shard, row_index, token_column
 from m2scale.data.sentences import Sentences
+from m2scale.data.surroundings import gathered, neighbour
 
-Rows = dict[str, Sentences]  # the same rows in each language
+Rows = dict[str, Sentences]  # the same rows in each language; and their pictures, and their neighbours
 
 
 class Epochs:
@@ -17,8 +18,10 @@ class Epochs:
     It keeps only the shards' bucket counts: a row's place in the shuffle is computed, never stored.
     """
 
-    def __init__(self, store: str, shards: Sequence[Shard], batch_tokens: int, seed: int) -> None:
-        self._store, self._shards, self._seed = store, shards, seed
+    def __init__(
+        self, store: str, shards: Sequence[Shard], batch_tokens: int, seed: int, neighbours: Sequence[int] = ()
+    ) -> None:
+        self._store, self._shards, self._seed, self._neighbours = store, shards, seed, neighbours
         counts = np.zeros((len(shards), len(BUCKET_LENGTHS)), np.int64)
         for row, shard in zip(counts, shards, strict=True):
             row[: len(shard.buckets)] = shard.buckets
@@ -47,25 +50,40 @@ class Epochs:
         return self._read(shards, places), np.array([self._shards[shard].corpus for shard in shards])
 
     def _read(self, shards: np.ndarray, places: np.ndarray) -> Rows:
-        rows: dict[str, list[np.ndarray]] = {language: [] for language in self._shards[0].columns}
-        for number, place in zip(shards.tolist(), places.tolist(), strict=True):
+        """A row is empty where it has no such neighbour, or its corpus no such column."""
+        found: list[dict[str, np.ndarray]] = [{} for _ in places]
+        for own, number, place in zip(found, shards.tolist(), places.tolist(), strict=True):
             shard = self._shards[number]
-            row = row_index(self._store, shard.index)[place]
+            row = int(row_index(self._store, shard.index)[place])
+            near = [
+                offset
+                for offset in self._neighbours
+                if abs(offset) <= row_index(self._store, shard.index, "before" if offset < 0 else "after")[place]
+            ]
             for language, column in shard.columns.items():
                 offsets, tokens = token_column(self._store, column)
-                rows[language].append(tokens[offsets[row] : offsets[row + 1]])
-        return {language: Sentences.of(sentences) for language, sentences in rows.items()}
+                for offset in (0, *near):
+                    own[neighbour(language, offset)] = tokens[offsets[row + offset] : offsets[row + offset + 1]]
+        return gathered(found)
 
 
 class Stream:
     """A task's corpora, mixed so that a row of weight w is seen w times as often as one of weight 1."""
 
     def __init__(
-        self, store: str, shards: Sequence[Shard], corpus_weights: Sequence[float], batch_tokens: int, seed: int
+        self,
+        store: str,
+        shards: Sequence[Shard],
+        corpus_weights: Sequence[float],
+        batch_tokens: int,
+        seed: int,
+        neighbours: Sequence[int] = (),
     ) -> None:
         weights = sorted({corpus_weights[shard.corpus] for shard in shards})
         groups = [[shard for shard in shards if corpus_weights[shard.corpus] == weight] for weight in weights]
-        self._groups = [Epochs(store, group, batch_tokens, derive_seed(seed, i)) for i, group in enumerate(groups)]
+        self._groups = [
+            Epochs(store, group, batch_tokens, derive_seed(seed, i), neighbours) for i, group in enumerate(groups)
+        ]
         self._rota = Rota([weight * len(group) for weight, group in zip(weights, self._groups, strict=True)])
 
     @property

@@ -19,6 +19,7 @@ from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.kept import kept_shares
 from m2scale.evaluation.lagging import lagging
 from m2scale.evaluation.noise import NOISES
+from m2scale.evaluation.terms import term_consistency
 from m2scale.inference.system import Manner, OwnSystem, System, load_system
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
@@ -35,6 +36,8 @@ class TestSet:
 
     sources: tuple[str, ...]
     references: tuple[str, ...]
+    documents: tuple[str | None, ...] = ()  # of each row, if it has one
+    pictures: tuple[str, ...] = ()
 
 
 Tests = dict[Direction, TestSet]
@@ -59,11 +62,13 @@ def translate_tests(system: System, tests: Tests, beam: int | None) -> dict[Dire
     """Directions that share their source text are translated together, so that it is encoded once."""
     targets = defaultdict(list)
     for (source, target), test in tests.items():
-        targets[source, test.sources].append(target)
+        targets[source, test.sources, (test.documents, test.pictures) if isinstance(system, OwnSystem) else ()].append(
+            target
+        )
     return {
         Direction(source, target): found
-        for (source, lines), wanted in targets.items()
-        for target, found in system.translate(lines, source, wanted, beam).items()
+        for (source, lines, surroundings), wanted in targets.items()
+        for target, found in system.translate(lines, source, wanted, beam, *surroundings).items()
     }
 
 
@@ -81,7 +86,7 @@ def _pivot_tests(
 
 def score_model(scoring: Scoring, tests: Tests) -> Scored:
     model, beam, theirs = open_model(scoring.model), scoring.beam, {}
-    coverage = model.index.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
+    coverage = model.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
     system = load_system(model.location, scoring.device, scoring.precision, scoring.manner)
     speeches = {}
     if isinstance(system, OwnSystem) and scoring.manner.wait is not None:
@@ -90,7 +95,10 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
     hypotheses = {pair: ["".join(each.words) for each in own] for pair, own in speeches.items()}
     hypotheses = hypotheses or translate_tests(system, tests, beam)
     view = model.view(decoder=scoring.manner.decoder) if isinstance(model, ModelFolder) else None
-    pivots = not (scoring.manner.glossary or speeches) and view and all(map(view.writes, coverage.hubs))
+    is_surrounded = view and view.index.shape.pack and view.index.shape.pack.has_reader
+    pivots = (
+        not (scoring.manner.glossary or speeches or is_surrounded) and view and all(map(view.writes, coverage.hubs))
+    )
     pivoted = dict(_pivot_tests(system, coverage, tests, beam)) if pivots else {}
     if scoring.against:
         other = open_model(scoring.against)
@@ -101,6 +109,11 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
     for pair, test in tests.items():
         bleu, lines, references = bleu_for(pair.target, scoring.tokenizer), hypotheses[pair], [test.references]
         directions[str(pair)] = scores = _scores(lines, test, pair.target, bleu, scoring)
+        if not (view and pair.source in view.spoken):
+            scores["by_length"] = _by_length(lines, test, bleu)
+            scores["kept"] = kept_shares(test.sources, lines, Glossary(scoring.manner.glossary or {}))
+        if any(test.documents):
+            scores["term_consistency"] = term_consistency(lines, test.references, test.documents)
         scores["zero_shot"] = pair not in coverage.directions
         if scoring.intervals or scoring.against:
             scores |= bootstrap(lines, theirs.get(pair), test.references, bleu)
@@ -128,8 +141,8 @@ def _scores(lines: list[str], test: TestSet, language: str, bleu: BLEU, scoring:
     return scores | {
         **{f"{name}_signature": str(each.get_signature()) for name, each in metrics.items()},
         "wrong_language": wrong_language_share(lines, test.references, language),
-        "by_length": _by_length(lines, test, bleu),
-        "kept": kept_shares(test.sources, lines, Glossary(scoring.manner.glossary or {})),
+        "by_length": {},
+        "kept": {},
     }
 
 
@@ -155,8 +168,9 @@ def means(scores: list[dict[str, Any]]) -> dict[str, Any]:
         "wrong_language": [score["wrong_language"] for score in scores if score.get("wrong_language") is not None],
     }
     result: dict[str, Any] = {name: fmean(values) if values else None for name, values in groups.items()}
-    if lags := [score["average_lagging"] for score in scores if "average_lagging" in score]:
-        result["average_lagging"] = fmean(lags)
+    for name in ("average_lagging", "term_consistency"):
+        if values := [score[name] for score in scores if score.get(name) is not None]:
+            result[name] = fmean(values)
     for group in ("kept", "noise"):
         shares = [score.get(group, {}) for score in scores]
         names = dict.fromkeys(name for own in shares for name in own)

@@ -42,6 +42,8 @@ _LARGEST_FILE = 2**31 - 2**20  # a protocol buffer's
 def export_model(model: ModelFolder, languages: list[str], precision: str, out: str) -> None:
     """Its index is written last, and only after every module is known to fit."""
     storage.require_empty(out)
+    if model.index.shape.representor:
+        raise UserError("A representor cannot be exported.")
     for language in languages:
         model.require_language(language)
         _require_exportable(model, language)
@@ -49,6 +51,8 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
         log.warning("The export has no domain. Export each by itself, with --domain %s.", " or ".join(model.domains))
     if model.decoders:
         log.warning("The export has only the ordinary decoder, and not %s.", " or ".join(model.decoders))
+    if model.sources:
+        log.warning("The export cannot translate from %s.", " or ".join(model.sources))
     shape, base = model.index.shape, _base_digest(model)
     graphs = {"ranking": modules.ranking_graph()}
     if shape.bridge.kind != "none":

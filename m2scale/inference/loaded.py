@@ -1,6 +1,6 @@
 """The modules of a model folder, loaded when a language is first used."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,15 +9,17 @@ import torch
 
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.sentences import Sentences
+from m2scale.data.surroundings import gathered
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.inference.precision import settle_precision
 from m2scale.kernels import int8, native
 from m2scale.kernels.hardware import DTYPES, choose_device, tune_for
 from m2scale.kernels.linear import FixedLinear, replace_linears
 from m2scale.model.decoders.decoder import Speaker
-from m2scale.model.keys import ModuleKey, decoding_modules, encoding_modules, with_pack
+from m2scale.model.keys import ModuleKey, all_modules, decoding_modules, encoding_modules, reader_of, with_pack
 from m2scale.model.network import Network
 from m2scale.model.packed import Memory
+from m2scale.model.readers.reader import Around
 from m2scale.model.specs import build_module
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, length_limits
@@ -26,6 +28,8 @@ from m2scale.text.pipeline import Rows
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
 _MAX_VIEWS = 8  # domains and decoders that are kept in memory
+
+Sides = Sequence[Mapping[str, np.ndarray]]  # what surrounds each row
 
 
 def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
@@ -51,6 +55,7 @@ class LoadedModel:
         self.speaker = lru_cache(max_languages)(self._speaker)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
         self._view, self._scorer = lru_cache(_MAX_VIEWS)(self._load_view), self
+        self.source_view = lru_cache(_MAX_VIEWS)(lambda name: self._sibling(folder.with_pack(name)))
         tune_for(self.device)
 
     def view(self, domain: str | None = None, decoder: str | None = None) -> "LoadedModel":
@@ -91,7 +96,9 @@ class LoadedModel:
         return batches_by_length(list(map(len, rows)), _BATCH_TOKENS[self.device.type] // beam)
 
     @torch.inference_mode()
-    def search(self, rows: Rows, source: str, targets: Sequence[str], search: Search) -> list[list[list[Hypothesis]]]:
+    def search(
+        self, rows: Rows, source: str, targets: Sequence[str], search: Search, sides: Sides = ()
+    ) -> list[list[list[Hypothesis]]]:
         """For each target and row, its hypotheses. Each row is encoded once."""
         found: list[dict[int, list[Hypothesis]]] = [{} for _ in targets]
         rows = self._tagged(rows, source)
@@ -99,7 +106,8 @@ class LoadedModel:
             text = Sentences.of([rows[row] for row in batch])
             (memory,) = self.network(source).encode([source], [text])
             for own, target in zip(found, targets, strict=True):
-                own.update(zip(batch, self.speaker(target).write(memory, length_limits(text), search), strict=True))
+                informed = self._informed(memory, text, source, target, [sides[row] for row in batch if sides])
+                own.update(zip(batch, self.speaker(target).write(informed, length_limits(text), search), strict=True))
         return [[own[row] for row in range(len(rows))] for own in found]
 
     def memory(self, rows: Rows, source: str) -> Memory:
@@ -110,12 +118,15 @@ class LoadedModel:
         return [row[:-1] for row in self._scorer.log_probs_with_end(sources, targets, source, target)]
 
     @torch.inference_mode()
-    def log_probs_with_end(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
+    def log_probs_with_end(
+        self, sources: Rows, targets: Rows, source: str, target: str, sides: Sides = ()
+    ) -> list[np.ndarray]:
         network, found = self.network(source, target), dict[int, np.ndarray]()
         sources = self._tagged(sources, source)
         for batch in self.batches([max(pair, key=len) for pair in zip(sources, targets, strict=True)]):
             given, wanted = (Sentences.of([side[row] for row in batch]) for side in (sources, targets))
-            losses = network.teach(target, wanted, network.encode([source], [given])[0]).token_losses
+            (memory,), own = network.encode([source], [given]), [sides[row] for row in batch if sides]
+            losses = network.teach(target, wanted, self._informed(memory, given, source, target, own)).token_losses
             assert losses is not None
             found.update(zip(batch, np.split(-losses.cpu().numpy(), np.cumsum(wanted.lengths + 1)), strict=False))
         return [found[row] for row in range(len(sources))]
@@ -124,8 +135,14 @@ class LoadedModel:
         shape = self.folder.index.shape
         return self._network(encoding_modules(source, shape) + (decoding_modules(target, shape) if target else []))
 
+    def _informed(self, memory: Memory, text: Sentences, source: str, target: str, sides: Sides) -> Memory:
+        if not reader_of(self.folder.index.shape):
+            return memory
+        ordinary = self._scorer._network(all_modules([source, target], self._scorer.folder.index.shape))
+        return self.network(source).informed(memory, Around(ordinary, source, target, text, gathered(sides)))
+
     def _network(self, keys: list[ModuleKey]) -> Network:
-        return Network(self.folder.index.shape, {key: self._module(key) for key in keys if not key.pack})
+        return Network(self.folder.index.shape, {key: self._module(key) for key in keys if not key.is_change})
 
     def _tagged(self, rows: Rows, source: str) -> Rows:
         tag = self.folder.tag(self.vocabulary(source))

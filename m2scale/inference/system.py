@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
 
 from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.errors import UserError
@@ -19,6 +21,7 @@ class Manner:
     glossary: Mapping[str, str] | None = None
     decoder: str | None = None
     wait: str | None = None
+    documents: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,24 @@ class OwnSystem:
     manner: Manner
 
     def translate(
-        self, lines: Sequence[str], source: str, targets: Sequence[str], beam: int | None
+        self,
+        lines: Sequence[str],
+        source: str,
+        targets: Sequence[str],
+        beam: int | None,
+        documents: Sequence[str | None] = (),
+        pictures: Sequence[str] = (),
     ) -> dict[str, list[str]]:
         """Only a line that comes word by word is split, since its end cannot be known in time otherwise."""
-        split = self.manner.wait is not None
-        found = self.translator.candidates(lines, source, targets, beam=beam, split=split, **vars(self.manner))
+        options: dict[str, Any] = vars(self.manner) | {"beam": beam, "split": self.manner.wait is not None}
+        if options.pop("documents"):
+            runs = groupby(range(len(lines)), lambda row: (documents and documents[row]) or row)
+            whole = [[lines[row] for row in rows] for _, rows in runs]
+            written = {code: self.translator.translate_documents(whole, source, code, **options) for code in targets}
+            return {code: [line for document in own for line in document] for code, own in written.items()}
+        pack = self.translator._model.folder.index.packs.get(self.manner.decoder or "")
+        shown = pictures if pictures and pack and pack.settings.reads_pictures else None
+        found = self.translator.candidates(lines, source, targets, pictures=shown, **options)
         return {target: [best.text for best, *_ in own] for target, own in found.items()}
 
     def interpret(self, lines: Sequence[str], source: str, target: str) -> list[Speech]:
@@ -52,5 +68,5 @@ def load_system(name: str, device: str, precision: str, manner: Manner | None = 
     if not isinstance(model, Pretrained):
         return OwnSystem(Translator(LoadedModel(model, device, precision, max_languages=16)), manner or Manner())
     if manner and any(vars(manner).values()):
-        raise UserError(f"{name} is a teacher, which takes no domain, glossary or decoder, and cannot wait.")
+        raise UserError(f"{name} is a teacher, which takes no domain, glossary, decoder or documents, and cannot wait.")
     return Teacher(model, device, precision)

@@ -3,13 +3,17 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.errors import DamagedFileError, UserError, listing
+from m2scale.inference.documents import Documents
 from m2scale.inference.interpreter import Interpreter, Speech
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.score import score_pairs
+from m2scale.inference.sources import SourceTranslator, sentences_in
+from m2scale.inference.surrounded import SurroundedPipeline, with_pictures
+from m2scale.media.recordings import Utterance, utterances_of
 from m2scale.model.decoders.kinds import search_for
 from m2scale.search.beam import Search
 from m2scale.search.waiting import Wait
@@ -45,6 +49,11 @@ class Translator:
     def decoders(self) -> list[str]:
         return self._model.folder.decoders
 
+    @property
+    def sources(self) -> list[str]:
+        """More languages to translate from, such as speech. Its lines are the names of files."""
+        return self._model.folder.sources
+
     def translate(
         self,
         lines: Iterable[str],
@@ -61,6 +70,7 @@ class Translator:
         domain: str | None = None,
         decoder: str | None = None,
         wait: int | str | None = None,
+        pictures: Sequence[str | None] | None = None,
     ) -> list[str]:
         found = self.candidates(
             lines,
@@ -76,6 +86,7 @@ class Translator:
             domain=domain,
             decoder=decoder,
             wait=wait,
+            pictures=pictures,
         )
         return [best.text for best, *_ in found[target]]
 
@@ -96,29 +107,47 @@ class Translator:
         domain: str | None = None,
         decoder: str | None = None,
         wait: int | str | None = None,
+        pictures: Sequence[str | None] | None = None,
     ) -> dict[str, list[list[Translation]]]:
         """For each target and line, the best translations with their scores. Each sentence is encoded once."""
-        if isinstance(lines, str) or isinstance(targets, str):
-            raise UserError(
-                "Give the lines, and several targets, as a list: one string would be read letter by letter."
-            )
+        _require_lists(lines, targets, pictures)
         terms, lines = self._built(glossary), list(lines)
         if wait is not None:
             asked = {"a beam": beam not in (None, 1) or n_best != 1, "a glossary": terms, "a pivot": via}
             asked |= {"a length penalty": length_penalty != Search.length_penalty, "a ban on repeats": no_repeat != 0}
-            if unmet := [name for name, given in asked.items() if given]:
-                raise UserError(f"Words that are translated as they come cannot have {' or '.join(unmet)}.")
+            _refuse("Words that are translated as they come", asked | {"pictures": pictures is not None})
             found = {code: self._speeches(lines, source, code, wait, domain, decoder, split) for code in targets}
             return {code: [[Translation("".join(s.words), sum(s.scores))] for s in own] for code, own in found.items()}
 
         def work() -> dict[str, list[list[Translation]]]:
-            model = self._model.view(domain, decoder)
+            name = decoder if pictures is None else self._model.folder.reading_decoder("pictures", decoder)
+            model = self._model.view(domain, name)
             for code in (*targets, *([via] if via and via != source else [])):
                 model.folder.require_target(code)
-            search = search_for(model.folder.index.shape.pack, beam, length_penalty, no_repeat)
-            return Pipeline(model, source, search, via, n_best, terms, split, respell).translate(lines, targets)
+            pack = model.folder.index.shape.pack
+            search, reads = search_for(pack, beam, length_penalty, no_repeat), pack and pack.has_reader
+            if source in self.sources:
+                _refuse(source, {"a glossary": terms, "a domain": domain, f"the decoder {name}": reads})
+                return SourceTranslator(model, source, search, n_best, via).translate(lines, targets, split)
+            if not (pack and reads):
+                return Pipeline(model, source, search, via, n_best, terms, split, respell).translate(lines, targets)
+            _refuse(f"The {pack.title}", {"a pivot": via})
+            pipeline = SurroundedPipeline(model, source, search, None, n_best, terms, split, respell)
+            pipeline.require_fit(targets)
+            if pack.reads_pictures:
+                return with_pictures(pipeline, lines, [None] * len(lines) if pictures is None else pictures, targets)
+            return {code: Documents(pipeline, code).translate_whole([line] for line in lines) for code in targets}
 
         return self._surviving(work)
+
+    def translate_documents(
+        self, documents: Iterable[Iterable[str]], source: str, target: str, **options: Any
+    ) -> list[list[str]]:
+        """Each document's lines, in the light of those around them. It takes `translate`'s options for text."""
+        _require_lists(documents, *(given := list(documents)))
+        texts = list(map(list, given))
+        found = iter(self._surviving(lambda: self._documents(source, target, **options).translate_whole(texts)))
+        return [[next(found)[0].text for _ in own] for own in texts]
 
     def stream(
         self,
@@ -154,6 +183,36 @@ class Translator:
     ) -> list[float]:
         """For each pair of lines, the mean log-probability of the target's tokens and its end."""
         return self._surviving(lambda: score_pairs(self._model.view(domain), sources, targets, source, target))
+
+    def _documents(
+        self,
+        source: str,
+        target: str,
+        n_best: int = 1,
+        beam: int | None = None,
+        length_penalty: float = 0.6,
+        no_repeat: int = 0,
+        glossary: Mapping[str, str] | None = None,
+        split: bool = True,
+        respell: bool = True,
+        domain: str | None = None,
+        decoder: str | None = None,
+        via: str | None = None,
+        wait: int | str | None = None,
+    ) -> Documents:
+        _refuse("Documents", {"a pivot": via, "a wait": wait is not None})
+        model = self._model.view(domain, self._model.folder.reading_decoder("documents", decoder))
+        model.folder.require_target(target)
+        search, terms = (
+            search_for(model.folder.index.shape.pack, beam, length_penalty, no_repeat),
+            self._built(glossary),
+        )
+        pipeline = SurroundedPipeline(model, source, search, None, n_best, terms, split, respell)
+        pipeline.require_fit([target])
+        return Documents(pipeline, target)
+
+    def _utterances(self, name: str, source: str) -> list[Utterance]:
+        return utterances_of(name, self._model.folder.index.packs[source].max_tokens)
 
     def _interpreter(
         self, source: str, target: str, wait: int | str, domain: str | None, decoder: str | None, split: bool = True
@@ -200,8 +259,20 @@ class Translator:
         return self._surviving(lambda: len(self._model.vocabulary(language).encode(text)))
 
     def _parts(self, line: str, source: str, glossary: Mapping[str, str] | None = None) -> list[str]:
+        if source in self.sources:
+            return sentences_in(line)
         terms = self._built(glossary)
         return self._surviving(lambda: Pipeline(self._model, source, Search(), glossary=terms).parts(line))
+
+
+def _require_lists(*given: object) -> None:
+    if any(isinstance(each, str) for each in given):
+        raise UserError("Give the lines, and several targets, as a list: one string would be read letter by letter.")
+
+
+def _refuse(subject: str, asked: Mapping[str, object]) -> None:
+    if unmet := [name for name, given in asked.items() if given]:
+        raise UserError(f"{subject} cannot have {' or '.join(unmet)}.")
 
 
 def _warn_of(lost: list[str]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from m2scale.config import schema
+from m2scale.config.pack import Pack
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.codes import plain_language
 from m2scale.languages.direction import Direction, directions_among
@@ -32,6 +33,11 @@ class Coverage:
         blocks = [others[n * len(others) // count : (n + 1) * len(others) // count] for n in range(count)]
         return [pair for block in blocks for pair in directions_among(block) if pair not in supervised]
 
+    def hub_pairs(self) -> list[Direction]:
+        """From each hub to each other language, where both have text of their own."""
+        hubs = [code for code in self.denoised if code in self.hubs]
+        return [Direction(hub, code) for hub in hubs for code in self.denoised if code not in hubs]
+
     def pivot(self, source: str, target: str) -> tuple[str, str] | None:
         """The hub that the source translates into, and the one that then reads that text: one language for both."""
         into = [hub for hub in self.hubs if (source, hub) in self.directions]
@@ -57,12 +63,27 @@ def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]
         languages = sorted({code for pair in directions for code in pair})
     else:
         directions = {pair for pair in pairs if settings.directions == "all" or set(pair) & set(hubs)}
-    if not directions:
-        raise UserError(f"No corpus in data.train pairs {' or '.join(hubs)} with another language. Add parallel text.")
+    if not directions and (settings.monolingual == "none" or set(languages) <= set(hubs)):
+        raise UserError(
+            f"No corpus in data.train pairs {' or '.join(hubs)} with another language. Add parallel text; "
+            "or with only monolingual text in several languages, set tasks.monolingual to unsupervised."
+        )
     denoised = (
         [] if settings.denoise == "none" else [code for code in languages if settings.denoise_hub or code not in hubs]
     )
     return Coverage(hubs, sorted(directions), denoised)
+
+
+def source_coverage(pack: Pack, settings: schema.Tasks, corpora: Collection[Collection[str]]) -> Coverage:
+    """A language that is only read is the hub of its own run, and nothing is denoised."""
+    directions = {pair for corpus in corpora for pair in directions_among(corpus) if pair.source == pack.name}
+    if isinstance(settings.directions, list):
+        if missing := (named := set(map(Direction.parse, settings.directions))) - directions:
+            raise UserError(f"tasks.directions has {min(missing)}, but no corpus leads there from {pack.name}.")
+        directions = named
+    if not directions or (pack.transcript and (pack.name, pack.transcript) not in directions):
+        raise UserError(f"No corpus in data.train pairs {pack.name} with {pack.transcript or 'another language'}.")
+    return Coverage([pack.name], sorted(directions), [])
 
 
 def _best_connected(languages: list[str], pairs: set[Direction]) -> str:

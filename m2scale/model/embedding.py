@@ -23,11 +23,12 @@ class Embedding(nn.Module):
     """A language's input embedding, which its encoder and its decoder share.
 
     Where languages share one, each has its own start and end tokens: those are its language tokens.
+    A representor's language vector is added to every token.
     """
 
     def __init__(self, shape: schema.Model, tokens: int, languages: list[str]) -> None:
         super().__init__()
-        self.rate, self.languages = shape.dropout, languages
+        self.rate, self.languages, self.tags_all = shape.dropout, languages, shape.representor
         self.weight = token_table(tokens, shape.width)
         self.tags = token_table(len(languages), shape.width) if len(languages) > 1 else None
 
@@ -39,7 +40,7 @@ class Embedding(nn.Module):
         )
         x = placed(lookup(self.weight, ids), np.pad(positions, filler))
         if self.tags is not None:
-            marks = (ids == START) | (ids == END)
+            marks = (ids == START) | (ids == END) | self.tags_all
             x = x.add(marks[:, None] * self.tags[self.languages.index(language)], alpha=x.shape[1] ** 0.5)
         return kernels_for(x).dropout(x, self.rate if self.training else 0.0)
 

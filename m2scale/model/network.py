@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,8 +16,10 @@ from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, Vocabulary
 from m2scale.kernels.layout import Layout
 from m2scale.model.decoders.decoder import Decoder, Speaker, Taught, Voice
-from m2scale.model.keys import BRIDGE, ModuleKey, key_of
+from m2scale.model.keys import BRIDGE, ModuleKey, is_only_read, key_of, reader_of
 from m2scale.model.packed import Memory, Packed
+from m2scale.model.readers.reader import Around
+from m2scale.model.representor import Representor
 
 
 def by_language(languages: Iterable[str]) -> dict[str, list[int]]:
@@ -51,10 +54,17 @@ class Network:
         return Network(self.shape.model_copy(update={"pack": None}), self.modules)
 
     def module(self, kind: str, language: str) -> Any:
-        return self._changed(key_of(kind, language, self.shape))
+        module = self._changed(key_of(kind, language, self.shape))
+        if isinstance(module, Representor):
+            return module.encode if kind == "encoder" else module.writing(language)
+        return module
 
     def encode(self, languages: Sequence[str], texts: Sequence[Sentences]) -> list[Memory]:
         """A memory for each text. Each language runs through its encoder once, and all through the bridge together."""
+        if heard := {n for n, code in enumerate(languages) if is_only_read(code, self.shape)}:
+            rest = [n for n in range(len(texts)) if n not in heard]
+            written = iter(self.encode([languages[n] for n in rest], [texts[n] for n in rest]))
+            return [self._sensed(text) if n in heard else next(written) for n, text in enumerate(texts)]
         groups = by_language(languages)
         joined = {code: Sentences.join([texts[place] for place in places]) for code, places in groups.items()}
         encoded = self._run_encoders({code: text.followed_by(END) for code, text in joined.items()})
@@ -65,6 +75,10 @@ class Network:
                 order = [place for language in together for place in groups[language]]
                 memories.update(zip(order, memory.split([len(texts[place]) for place in order]), strict=True))
         return [self._adapted(language, memories[place]) for place, language in enumerate(languages)]
+
+    def informed(self, memory: Memory, around: Around) -> Memory:
+        """With what surrounds its sentences, if the pack reads that."""
+        return self.modules[key](Packed.join([memory]), around) if (key := reader_of(self.shape)) else memory
 
     def embed(self, language: str, text: Sentences) -> Packed:
         layout = Layout.of(text.lengths)
@@ -88,7 +102,7 @@ class Network:
     def teach_all(self, lessons: Mapping[str, Lesson], smoothing: float) -> dict[str, Taught]:
         results = {}
         for code, (target, memories, weights, seeds) in lessons.items():
-            given = target, Packed.join(memories), self.voice(code), weights, smoothing
+            given = target, type(memories[0]).join(memories), self.voice(code), weights, smoothing
             decoder: Decoder = self.module("decoder", code)
             results[code] = decoder.teach(*given) if seeds is None else decoder.practise(*given, seeds)
         return results
@@ -117,6 +131,16 @@ class Network:
         change = self.shape.pack and self.modules.get(key._replace(pack=self.shape.pack.name))
         return change.over(self.modules[key]) if change else self.modules[key]
 
+    def _sensed(self, frames: Sentences) -> Memory:
+        assert self.shape.pack is not None
+        encoder, spoken = self.modules[key_of("encoder", self.shape.pack.name, self.shape)], self.shape.pack.transcript
+        if not spoken:
+            return self._bridged(encoder(frames))
+        embedding = self.module("embedding", spoken)
+        voice = Voice(partial(embedding, language=spoken), embedding.weight, partial(F.linear, weight=embedding.weight))
+        heard = encoder.spelt(encoder(frames), voice)
+        return replace(heard, states=self.encode_embedded(spoken, heard).states)
+
     def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
         return {code: self.module("encoder", code)(self.embed(code, text)) for code, text in sources.items()}
 
@@ -124,5 +148,6 @@ class Network:
         return self._changed(BRIDGE)(encoded) if BRIDGE in self.modules else encoded
 
     def _adapted(self, language: str, memory: Memory) -> Memory:
-        adapter = self.modules[key_of("encoder", language, self.shape)].adapter
-        return memory if adapter is None else Packed(adapter(memory.states), memory.layout)
+        if language not in self.shape.adapters:
+            return memory
+        return Packed(self.modules[key_of("encoder", language, self.shape)].adapter(memory.states), memory.layout)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,6 +33,11 @@ class Packed:
         joined = cls.join(parts)
         order = np.arange(len(joined.layout)).reshape(len(parts), -1).T
         return joined.take(joined.layout.select(order.ravel()).rows(), joined.layout.lengths[order].sum(1))
+
+    @property
+    def keys(self) -> Any:
+        """Where each sentence's keys lie, for a decoder. A search narrows it with `select`."""
+        return self.layout
 
     def take(self, rows: np.ndarray, lengths: np.ndarray) -> "Packed":
         """Sentences of these lengths, made of copies of these rows."""

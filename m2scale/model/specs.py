@@ -10,6 +10,8 @@ import numpy as np
 from m2scale.config import schema
 from m2scale.model.decoders.spec import DecoderPackSpec
 from m2scale.model.keys import ModuleKey
+from m2scale.model.readers.spec import ReaderSpec
+from m2scale.model.sources.spec import SourceSpec
 
 if TYPE_CHECKING:
     from torch import nn
@@ -28,8 +30,10 @@ def spec_for(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str,
     # Languages that share an embedding have one vocabulary, so any of them will do.
     tokens = next((vocabulary_sizes[code] for code in languages if code in vocabulary_sizes), 0)
     if shape.pack:
-        frozen = next((shape.pack.base_tokens[code] for code in languages if code in shape.pack.base_tokens), 0)
-        if key.pack and shape.pack.is_decoder:
+        frozen = next((shape.pack.base_tokens[code] for code in languages if code in shape.pack.base_tokens), tokens)
+        if key.pack and not key.is_change:
+            return (ReaderSpec if key.kind == "reader" else SourceSpec)(shape, _layer(shape, attentions=1))
+        if key.pack and shape.pack.has_decoders:
             return DecoderPackSpec(shape, CausalDecoderSpec(shape, 0, adapter).parameters(), adapter)
         if key.pack:
             return _low_rank_spec(key, shape, shape.pack.rank, frozen, tokens - frozen)
@@ -43,8 +47,12 @@ def spec_for(key: ModuleKey, shape: schema.Model, vocabulary_sizes: Mapping[str,
             return EncoderSpec(shape, shape.bridge.layers, adapter=0)
         case "bridge":
             return AttentionBridgeSpec(shape)
+        case "decoder" if shape.representor:
+            return RepresentorSpec(shape, tokens, languages)
         case "decoder":
             return CausalDecoderSpec(shape, tokens, adapter)
+        case "classifier":
+            return ClassifierSpec(shape.width, len(languages) or 2)
     raise LookupError(key)
 
 
@@ -126,6 +134,37 @@ class CausalDecoderSpec:
         from m2scale.model.decoders.causal import CausalDecoder
 
         return CausalDecoder(self.shape, self.tokens, self.adapter)
+
+
+@dataclass(frozen=True)
+class RepresentorSpec:
+    shape: schema.Model
+    tokens: int
+    languages: list[str]
+
+    def parameters(self) -> int:
+        shape = self.shape
+        crossings = (len(self.languages) - 1) * shape.decoder_layers * (_layer(shape, 2) - _layer(shape, 1))
+        return CausalDecoderSpec(shape, self.tokens, 0).parameters() + crossings
+
+    def build(self) -> "nn.Module":
+        from m2scale.model.representor import Representor
+
+        return Representor(self.shape, self.tokens, self.languages)
+
+
+@dataclass(frozen=True)
+class ClassifierSpec:
+    width: int
+    classes: int
+
+    def parameters(self) -> int:
+        return (self.width + 1) * (self.width + self.classes)
+
+    def build(self) -> "nn.Module":
+        from m2scale.model.classifier import Classifier
+
+        return Classifier(self.width, self.classes)
 
 
 @dataclass(frozen=True)

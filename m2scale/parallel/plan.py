@@ -53,7 +53,9 @@ class Plan:
         seed = derive_seed(self.config.seed, task.name)
         size = self.config.tasks.denoise_size if task.kind == "denoising" else 1
         tokens = round(size * self.config.train.batch_tokens)
-        return Stream(self.manifest.store, self.manifest.train[task.view], weights, tokens, seed)
+        return Stream(
+            self.manifest.store, self.manifest.train[task.view], weights, tokens, seed, self.config.model.neighbours
+        )
 
     def place(self, nodes: Sequence[str]) -> Placement:
         if limit := self.config.cluster.memory_gb:

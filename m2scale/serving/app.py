@@ -18,6 +18,8 @@ from starlette.requests import ClientDisconnect
 from m2scale.errors import UserError
 from m2scale.inference.translator import Translator
 from m2scale.languages.codes import language_name
+from m2scale.media.files import AUDIO_EXTENSIONS, Attached
+from m2scale.media.recordings import as_subtitles
 from m2scale.serving.batcher import Answer
 from m2scale.serving.metrics import Measured
 from m2scale.serving.queries import Detection, FileWish, TextWish
@@ -81,11 +83,13 @@ def _add_descriptions(app: FastAPI, service: Service) -> None:
     @app.api_route("/languages", methods=["GET", "POST"])
     async def languages() -> list[dict[str, Any]]:
         codes = service.translator.languages
-        return [described(code) | {"targets": [other for other in codes if other != code]} for code in codes]
+        sources = codes + service.translator.sources
+        return [described(code) | {"targets": [other for other in codes if other != code]} for code in sources]
 
     @app.get("/frontend/settings")
     async def frontend_settings() -> dict[str, Any]:
         settings, (source, *_, target) = service.settings, service.translator.languages * 2
+        spoken = service.translator._model.folder.spoken
         return {
             "apiKeys": bool(settings.api_key),
             "keyRequired": bool(settings.api_key),
@@ -93,7 +97,9 @@ def _add_descriptions(app: FastAPI, service: Service) -> None:
             "frontendTimeout": 300,
             "suggestions": False,
             "filesTranslation": True,
-            "supportedFilesFormat": [f".{extension}" for extension in FORMATS],
+            "supportedFilesFormat": [
+                f".{extension}" for extension in (*FORMATS, *(AUDIO_EXTENSIONS if spoken else ()))
+            ],
             "language": {"source": described(source), "target": described(target)},
             "domains": service.translator.domains,
             "decoders": service.translator.decoders,
@@ -152,9 +158,14 @@ def _add_file_routes(app: FastAPI, service: Service) -> None:
     async def translate_file(request: Request) -> dict[str, str]:
         wish = await service.query(request, FileWish, service.settings.max_file_bytes)
         name = PurePosixPath((wish.file.filename or "").replace("\\", "/")[-200:])
-        if not (file_format := format_of(name.name)):
+        if wish.source in service.translator._model.folder.spoken:
+            recording = Attached(name.name or "The upload", await wish.file.read())
+            document = as_subtitles(await run_in_threadpool(service.translator._utterances, recording, wish.source))
+            name = PurePosixPath(f"{name.stem}.srt")
+        elif file_format := format_of(name.name):
+            document = await run_in_threadpool(read_document, await wish.file.read(), file_format, name.name)
+        else:
             raise HTTPException(400, f"The file's name must end with one of: .{', .'.join(FORMATS)}")
-        document = await run_in_threadpool(read_document, await wish.file.read(), file_format, name.name)
         found, _ = await service.translate(request, wish, document.lines)
         content = await run_in_threadpool(document.write, [best for best, *_ in found], wish.target)
         token = secrets.token_urlsafe() + name.suffix

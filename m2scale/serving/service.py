@@ -19,7 +19,7 @@ from m2scale.languages.identify import likely_languages
 from m2scale.search.beam import Search
 from m2scale.serving.batcher import Answer, Batcher
 from m2scale.serving.metrics import Metrics
-from m2scale.serving.queries import Keyed, Q, Wish, read_query
+from m2scale.serving.queries import FileWish, Keyed, Q, Wish, read_query
 
 _DETECTED_CHARACTERS = 2000
 
@@ -53,7 +53,11 @@ class Service:
         if key and not secrets.compare_digest((query.api_key or "").encode(), key.encode()):
             raise HTTPException(403, "The api_key is missing or wrong.")
         named = {query.target, *({query.source} - {"auto"})} if isinstance(query, Wish) else set()
-        if unknown := named - set(self.translator.languages):
+        spoken = self.translator._model.folder.spoken
+        if isinstance(query, Wish) and query.source in spoken and not isinstance(query, FileWish):
+            raise HTTPException(400, f"{query.source} takes a recording. Upload it to /translate_file.")
+        readable = set(self.translator.sources) - {query.target} if isinstance(query, Wish) else set()
+        if unknown := named - {*self.translator.languages, *readable}:
             raise HTTPException(400, f"{min(unknown)!r:.40} is not supported. /languages lists those that are.")
 
     def glossary(self, source: str, target: str) -> Mapping[str, str] | None:

@@ -1,11 +1,13 @@
 """Translation with the weights as they are now, for terms that write text and for validation."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from m2scale.data.language_model import LanguageModel
+from m2scale.data.lexicon import Lexicon
 from m2scale.data.prepared import Manifest
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
@@ -13,6 +15,8 @@ from m2scale.model.network import Network
 from m2scale.model.packed import Memory
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, length_limits
+from m2scale.search.sampling import sample
+from m2scale.search.stepper import capacity_for
 from m2scale.tasks.task import Batch
 
 _SEARCHED_TOKENS = 16384
@@ -22,6 +26,8 @@ class LiveTranslator:
     def __init__(self, network: Network, manifest: Manifest) -> None:
         self._network, self._manifest, self._longest = network, manifest, manifest.longest_row
         self.vocabulary = cache(manifest.vocabulary)
+        self.language_model = cache(partial(LanguageModel.of, manifest))
+        self._lexicon = cache(partial(Lexicon.of, manifest))
         self._newest: dict[tuple[str, str], tuple[Sentences, Sentences]] = {}
 
     def write(self, language: str, memory: Memory, limits: np.ndarray) -> list[list[int]]:
@@ -34,6 +40,17 @@ class LiveTranslator:
         with self._network.evaluating():
             (memory,) = self._network.encode([source], [text])
             return Sentences.of(self.write(target, memory, np.minimum(length_limits(text), self._longest)))
+
+    def sample(self, text: Sentences, source: str, target: str, seeds: np.ndarray, tokens: int) -> Sentences:
+        """Drawn from the likeliest `tokens` at each step."""
+        with self._network.evaluating():
+            (memory,), limits = self._network.encode([source], [text]), np.minimum(length_limits(text), self._longest)
+            stepper = self._network.speaker(target, self.vocabulary(target)).stepper(memory, capacity_for(limits))
+            return Sentences.of([each.tokens for each in sample(stepper, limits, seeds.astype(np.uint64), tokens, 1.0)])
+
+    def word_by_word(self, text: Sentences, source: str, target: str) -> Sentences:
+        lines = map(self._lexicon(source, target).translate, map(self.vocabulary(source).decode, text.rows()))
+        return Sentences.of([self.vocabulary(target).encode(line)[: self._longest] for line in lines])
 
     def ordinary_translations(self, text: Sentences, source: str, target: str) -> Sentences:
         """By the frozen model without its pack. Each direction's newest are kept."""

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from m2scale.data.sentences import Sentences
+from m2scale.model.keys import reader_of
 from m2scale.model.network import Lesson, Network, by_language
 from m2scale.model.packed import Memory
+from m2scale.model.readers.reader import Around
 from m2scale.tasks.task import Batch, Forward, Mirror
 
 
@@ -21,6 +23,10 @@ class Losses(NamedTuple):
 def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, scale: float) -> Losses:
     """The total is `scale` × the weighted sum. A decoder's own loss goes by the name of its task's kind."""
     memories, mirrors = _encode(network, batches)
+    if reader_of(network.shape):
+        memories = [
+            network.informed(each, around(network, batch)) for each, batch in zip(memories, batches, strict=True)
+        ]
     totals, parts = [], [dict[str, Tensor]() for _ in batches]
     groups, lessons = by_language(batch.task.target for batch in batches), {}
     for language, places in groups.items():
@@ -34,13 +40,19 @@ def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, sca
         rows = [len(batches[place].target) for place in places]
         totals.append(taught.total)
         for place, losses, decoded in zip(places, taught.losses.split(rows), taught.states.split(rows), strict=True):
-            batch, seen = batches[place], Forward(network, memories[place], mirrors.get(place), decoded)
+            batch, seen = batches[place], Forward(network, memories[place], mirrors.get(place), decoded, losses)
             parts[place][batch.task.kind] = losses.sum()
             for term in batch.task.terms:
                 if (loss := term.loss(batch, seen)) is not None:
                     totals.append(scale * loss)
                     parts[place][term.name] = loss.detach()
     return Losses(torch.stack(totals).sum(), parts)
+
+
+def around(network: Network, batch: Batch) -> Around:
+    """A batch without seeds is not trained on, so its reference stays unseen."""
+    task, reference = batch.task, None if batch.seeds is None else batch.target
+    return Around(network.without_pack, task.source, task.target, batch.source, batch.sides, reference, batch.seeds)
 
 
 def _encode(network: Network, batches: Sequence[Batch]) -> tuple[list[Memory], dict[int, Memory]]:

@@ -1,7 +1,7 @@
 """A task, and the parts that it is made of: transforms, which change its batches, and terms, which add to its loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -10,6 +10,7 @@ import numpy as np
 
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
+from m2scale.data.surroundings import surroundings
 from m2scale.data.views import synthetic_view, view_name
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.languages.direction import Direction
@@ -67,6 +68,7 @@ class Task:
     target: str
     kind: Kind = "translation"
     weight: float = field(default=1.0, compare=False)  # of the decoder's loss
+    transcript: str | None = None  # of distilled speech: the text that the teacher translates in its place
     transforms: tuple["Transform", ...] = field(default=(), compare=False)
     terms: tuple["Term", ...] = field(default=(), compare=False)
     needs: Needs = field(default=Needs(), compare=False)  # those of its terms
@@ -86,7 +88,7 @@ class Task:
     def columns(self) -> tuple[str, str]:
         """The prepared text that its sources and its targets start as."""
         if self.kind == "distilled":
-            return self.source, self.source
+            return self.source, self.transcript or self.source
         return self.target if self.kind == "online" else self.source, self.target
 
     @property
@@ -102,7 +104,8 @@ class Batch:
     sides: dict[str, Sentences] = field(default_factory=dict)  # more text for each row, by the name of what it is for
     corpora: np.ndarray | None = None  # each row's place in data.train, for the transforms
     seeds: np.ndarray | None = None  # for what is drawn after the transforms
-    group: tuple[Sentences, int] | None = None  # the sources of a fixed run of batches, and this one's first row there
+    number: int = 0  # among its task's batches
+    group: tuple[Sentences, int] | None = None  # the teacher's text of a fixed run of batches, and this one's first row
 
     def __getitem__(self, rows: slice) -> "Batch":
         sides = {name: text[rows] for name, text in self.sides.items()}
@@ -113,6 +116,11 @@ class Batch:
     def target_tokens(self) -> int:
         """The tokens to predict, each sentence's end included."""
         return len(self.target.tokens) + len(self.target)
+
+
+def batch_of(task: Task, rows: Mapping[str, Sentences], shape: schema.Model) -> Batch:
+    source, target = task.columns
+    return Batch(task, rows[source], rows[target], surroundings(rows, task.columns, shape.neighbours))
 
 
 class Transform(ABC):
@@ -135,6 +143,7 @@ class Forward:
     memory: "Memory"
     mirror: "Memory | None"  # the target's memory, if a term needs it
     decoded: "Packed"
+    losses: "Tensor"  # [sentences]: the decoder's, with no gradient
 
 
 class Term:

@@ -14,9 +14,12 @@ Candidates = Callable[[list[str]], dict[str, list[list[Translation]]]]
 def translated_lines(candidates: Candidates, lines: Iterable[str | None], as_json: bool) -> Iterator[bytes]:
     """A line for each line: a column for each target, or every candidate with its score."""
     for chunk in chunks_of(lines):
-        found = candidates(chunk)
-        rows = ({code: own[row] for code, own in found.items()} for row in range(len(chunk)))
-        yield "".join(f"{_as_json(row) if as_json else _as_columns(row)}\n" for row in rows).encode()
+        yield written_lines(candidates(chunk), as_json)
+
+
+def written_lines(found: dict[str, list[list[Translation]]], as_json: bool) -> bytes:
+    rows = (dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True))
+    return "".join(f"{_as_json(row) if as_json else _as_columns(row)}\n" for row in rows).encode()
 
 
 def translated_document(candidates: Candidates, document: Document, targets: Sequence[str], as_json: bool) -> bytes:

@@ -64,14 +64,17 @@ class Pipeline:
     split: bool = True
     respell: bool = True
 
-    def translate(self, lines: Iterable[str], targets: Sequence[str]) -> dict[str, list[list[Translation]]]:
-        """For each target and line, its best translations."""
+    def require_fit(self, targets: Sequence[str]) -> None:
         if not 1 <= self.n_best <= (beam := self.search.beam):
             raise UserError(f"The n-best list takes from 1 to {beam} entries, the size of the beam, not {self.n_best}.")
         if self.glossary and len(targets) > 1:
             raise UserError("A glossary is for one target language. Translate into each by itself.")
         for language in (self.source, *targets, self.via or self.source):
             self.engine.require_language(language)
+
+    def translate(self, lines: Iterable[str], targets: Sequence[str]) -> dict[str, list[list[Translation]]]:
+        """For each target and line, its best translations."""
+        self.require_fit(targets)
         by_line = [self.sentences(line) for line in lines]
         found = self.translate_sentences([sentence for own in by_line for sentence in own], targets)
         return {
@@ -119,7 +122,7 @@ class Pipeline:
     def _drafts(self, shown: list[Shown], targets: Sequence[str]) -> list[Drafts]:
         """Of a beam, those that have lost least. A sentence's second showing counts only if it does much better."""
         results = []
-        for target, found in zip(targets, self._search([each.text for each in shown], targets), strict=True):
+        for target, found in zip(targets, self._search(shown, targets), strict=True):
             decode, drafts = self.engine.vocabulary(target).decode, Drafts()
             for each, hypotheses in zip(shown, found, strict=True):
                 own: list[Draft] = []
@@ -138,7 +141,8 @@ class Pipeline:
         (second,) = self._drafts([shown for draft, shown in again if shown.parts != draft.shown.parts], [target])
         drafts |= {sentence: own for sentence, own in second.items() if own[0].lost < drafts[sentence][0].lost}
 
-    def _search(self, texts: list[str], targets: Sequence[str]) -> list[list[list[Hypothesis]]]:
+    def _search(self, shown: list[Shown], targets: Sequence[str]) -> list[list[list[Hypothesis]]]:
+        texts = [each.text for each in shown]
         if self.via in (None, self.source):
             return self._search_from(self.source, texts, targets)
         assert self.via is not None

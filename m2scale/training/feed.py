@@ -11,7 +11,7 @@ import numpy as np
 from m2scale.data.order import derive_seed
 from m2scale.data.sentences import Sentences
 from m2scale.parallel.plan import Plan
-from m2scale.tasks.task import Batch, Task
+from m2scale.tasks.task import Batch, Task, batch_of
 
 
 class Feed:
@@ -42,7 +42,7 @@ class Feed:
             return self._build(task, number)
         if number not in self._groups.get(task, {}):
             built = {n: self._build(task, n) for n in range(number - number % size, number - number % size + size)}
-            sources = Sentences.join([batch.source for batch in built.values()])
+            sources = Sentences.join([batch.target if task.transcript else batch.source for batch in built.values()])
             firsts = accumulate((len(batch.source) for batch in built.values()), initial=0)
             self._groups[task] = {n: replace(batch, group=(sources, next(firsts))) for n, batch in built.items()}
         return self._groups[task][number]
@@ -50,7 +50,7 @@ class Feed:
     def _build(self, task: Task, number: int) -> Batch:
         random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))
         rows, corpora = self._streams[task].batch_with_corpora(number)
-        batch = Batch(task, rows[task.columns[0]], rows[task.columns[1]], corpora=corpora)
+        batch = replace(batch_of(task, rows, self._config.model), corpora=corpora, number=number)
         for transform in task.transforms:
             batch = transform(batch, random, self._vocabulary)
         return batch

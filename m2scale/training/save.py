@@ -8,7 +8,7 @@ from m2scale.artifacts.inheritance import with_other_languages, with_pack
 from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, holds_step, read_tensors, write_tensors
 from m2scale.artifacts.run_config import starting_model
 from m2scale.errors import UserError
-from m2scale.model.keys import ModuleKey
+from m2scale.model.keys import CLASSIFIER, ModuleKey
 from m2scale.parallel.engine import Tensors
 from m2scale.storage.stored_file import StoredFile
 from m2scale.training.worker import Worker
@@ -20,10 +20,11 @@ def _is_writer(worker: Worker, key: ModuleKey) -> bool:
     return worker.placement.holders[key][0] == worker.team.rank
 
 
-def _write_weights(worker: Worker, folder: str, average: int = 1, only_pack: bool = False) -> Files:
+def _write_weights(worker: Worker, folder: str, average: int = 1, for_model: bool = False) -> Files:
     files, vocabularies = {}, worker.manifest.vocabularies
     for key in worker.network.modules:
-        if _is_writer(worker, key) and (key.pack or not only_pack):
+        is_in_model = bool(key.pack) if worker.config.model.pack else key.kind != CLASSIFIER
+        if _is_writer(worker, key) and (is_in_model or not for_model):
             digests = [vocabularies[code].digest for code in key.languages(worker.config.model) if code in vocabularies]
             weights = _averaged(worker, key, average) if average > 1 else worker.weights(key)
             files[str(key)] = write_tensors(folder, f"modules/{key}", weights, " ".join(dict.fromkeys(digests)))
@@ -58,7 +59,7 @@ def save_model(worker: Worker, average: int = 1) -> None:
         step=worker.progress.step,
         average=average,
         vocabularies=worker.team.merge(own),
-        modules=_write_weights(worker, folder, average, only_pack=bool(config.model.pack)),
+        modules=_write_weights(worker, folder, average, for_model=True),
     )
     if worker.team.rank == 0:
         if base and config.model.pack:

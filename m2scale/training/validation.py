@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from m2scale.config import Config
 from m2scale.data.aligned import AlignedRows
 from m2scale.data.sentences import Sentences
 from m2scale.data.stream import Epochs
@@ -16,6 +17,8 @@ from m2scale.languages.direction import Direction
 from m2scale.model.keys import decoding_modules, encoding_modules
 from m2scale.model.packed import Packed
 from m2scale.search.beam import length_limits
+from m2scale.tasks.loss import around
+from m2scale.tasks.task import batch_of
 from m2scale.training.gradients import micro_batch_tokens
 from m2scale.training.worker import Worker
 
@@ -36,7 +39,7 @@ class _Encoded(NamedTuple):
 def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
     with worker.network.evaluating():
         losses, gains = _losses(worker)
-        bleu, samples = _bleu(worker) if worker.config.train.bleu_sentences else ({}, {})
+        bleu, samples = _bleu(worker) if _scores_bleu(worker.config) else ({}, {})
     metrics = {f"valid_loss/{name}": loss for name, loss in losses.items()}
     metrics |= {f"valid_bleu/{pair}": score for pair, score in bleu.items()}
     unseen = [score for pair, score in bleu.items() if pair not in worker.manifest.coverage.directions]
@@ -50,22 +53,32 @@ def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
     return metrics | {name: fmean(values) for name, values in groups.items() if values}, samples
 
 
+def _scores_bleu(config: Config) -> bool:
+    """Its sample is of plain sentences, with no surroundings and no features."""
+    pack = config.model.pack
+    return bool(config.train.bleu_sentences) and not (pack and (pack.has_reader or pack.is_source))
+
+
 def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
     """For each trained direction with validation data: its unsmoothed loss per token, and its source gain.
 
     That gain is how much the loss rises when each target gets the source of another row of its length.
+    With no pairs at all, the loss is that of a round trip, which needs no references.
     """
     manifest, train, network = worker.manifest, worker.config.train, worker.network
-    tasks = [task for task in worker.plan.schedule.tasks if task.kind == "translation" and task.view in manifest.valid]
+    kind = "translation" if manifest.coverage.directions else "online"
+    tasks = [task for task in worker.plan.schedule.tasks if task.kind == kind and task.view in manifest.valid]
     batch_tokens = min(micro_batch_tokens(train, network.shape, worker.team.device), 4096)
     totals = torch.zeros(len(tasks), 4, dtype=torch.float64)
     for index, task in enumerate(tasks):
         if worker.team.rank not in (able := worker.holders_of(task.modules)):
             continue
-        batches = Epochs(manifest.store, manifest.valid[task.view], batch_tokens, seed=0)
+        batches = Epochs(manifest.store, manifest.valid[task.view], batch_tokens, 0, network.shape.neighbours)
         for number in range(able.index(worker.team.rank), len(batches), len(able)):
-            rows = batches.batch(number)
-            (memory,), target = network.encode([task.source], [rows[task.source]]), rows[task.target]
+            batch = batch_of(task, batches.batch(number), network.shape)
+            target = batch.target
+            source = worker.translator.translate(target, task.target, task.source) if kind == "online" else batch.source
+            memory = network.informed(network.encode([task.source], [source])[0], around(network, batch))
             loss, tokens = network.teach(task.target, target, memory).total.item(), len(target.tokens) + len(target)
             totals[index, :2] += torch.tensor([loss, tokens])
             if len(target) > 1:

@@ -27,17 +27,23 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
     for language in new:
         known = {code for languages in training if language in languages for code in languages} & set(base.languages)
         partners = sorted(known if config.tasks.directions == "all" else known & {*base.index.coverage.hubs} or known)
+        inward = [Direction(code, language) for code in partners]
+        if config.tasks.monolingual == "unsupervised" and not partners:
+            partners = sorted({languages[0] for languages in training if len(languages) == 1} & set(base.languages))
         if not partners:
-            raise UserError(f"No corpus pairs {language} with a language of the model: {', '.join(base.languages)}.")
-        own = [listed for listed in sources if language in listed.source.languages]
+            raise UserError(
+                f"No corpus pairs {language} with a language of the model: {', '.join(base.languages)}. With no pairs, "
+                "add monolingual text in one of those, and set tasks.monolingual to unsupervised."
+            )
+        alone = [(code,) for code in partners if config.tasks.monolingual != "none"]
+        own = [listed for listed in sources if language in listed.source.languages or listed.source.languages in alone]
         settings = config.model_dump()
         settings["run_dir"] = storage.join(config.run_dir, "languages", language)
         settings["data"] |= {"prepared": store_of(config), "train": [], "valid": [], "test": []}
         for listed in own:
             settings["data"][listed.split].append(_as_corpus(listed, config))
-        inward = [Direction(code, language) for code in partners]
         directions = [str(each) for pair in inward for each in (pair, pair.reverse)]
-        settings["tasks"] |= {"hub": partners, "directions": directions}
+        settings["tasks"] |= {"hub": partners, "directions": directions or "hub"}
         settings["vocab"]["models"] = {code: path for code, path in config.vocab.models.items() if code == language}
         frozen = set(all_modules(partners, config.model)) - ({BRIDGE} if addition.train_bridge else set())
         settings["train"] |= {"freeze": sorted(map(str, frozen)), "keep_languages": False}
@@ -51,7 +57,8 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
 
 
 def _as_corpus(listed: Listed, config: Config) -> schema.Corpus:
-    source, entry = listed.source, getattr(config.data, listed.split)[listed.corpus]
+    source = listed.source
+    entry = getattr(config.data, listed.split)[listed.corpus].model_copy(update={"documents": source.documents or None})
     if source.format == "text":
         return entry.model_copy(update={"each": None, "files": dict(zip(source.languages, source.files, strict=True))})
     return entry.model_copy(update={"each": None, "file": source.files[0], "languages": list(source.languages)})

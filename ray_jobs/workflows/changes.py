@@ -21,13 +21,17 @@ log = logging.getLogger(__name__)
 def measure_changes(config: Config) -> list[dict[str, Any]]:
     """BLEU before and after on each corpus of data.test, or else of data.valid."""
     pack, manner = config.model.pack, Manner()
+    if pack and pack.is_source:  # it changes no direction that the model had
+        return []
     if pack:
-        manner = Manner(decoder=pack.name) if pack.is_decoder else Manner(domain=pack.name)
+        manner = (
+            Manner(decoder=pack.name, documents=pack.reads_documents) if pack.is_decoder else Manner(domain=pack.name)
+        )
     base, trained = starting_model(config), ModelFolder(config.run_dir).view(manner.domain, manner.decoder)
     listed, changes = list_sources(config, "test") or list_sources(config, "valid"), []
     for number, group in groupby(listed, lambda each: each.corpus):
         sources = [each.source for each in group]
-        pairs = sorted({pair for source in sources for pair in directions_among(source.languages)})
+        pairs = sorted({pair for source in sources for pair in directions_among(source.spoken_or_written)})
         if pairs := [pair for pair in pairs if base.has_direction(pair) and trained.has_direction(pair)]:
             log.info("Scoring %s before and after.", name := storage.file_name(sources[0].files[0]))
             before, after = (

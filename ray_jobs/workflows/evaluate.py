@@ -8,11 +8,13 @@ from functools import partial
 from typing import Any
 
 from data_tools.corpora.held_out import identify, read_test_sets
-from data_tools.corpora.sources import Source
+from data_tools.corpora.listing import with_media
+from data_tools.corpora.sources import BLANK_LINES, Source
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.config import schema
+from m2scale.config.pack import PICTURE
 from m2scale.errors import UserError
 from m2scale.evaluation.lagging import LOG
 from m2scale.evaluation.publish import Destination
@@ -41,6 +43,12 @@ def evaluate_job(
     """`cluster` is that of a job which scores what it has trained."""
     require_lasting({"--out": out})
     model, manner = open_model(scoring.model), scoring.manner
+    if manner.documents and isinstance(model, ModelFolder):
+        manner = replace(manner, decoder=model.reading_decoder("documents", manner.decoder))
+        scoring, sources = replace(scoring, manner=manner), list(map(_in_documents, sources))
+    sources = [with_media(source, model.spoken if isinstance(model, ModelFolder) else []) for source in sources]
+    if scoring.noise and any(source.media not in ("", PICTURE) for source in sources):
+        raise UserError("--noise changes text, so it is not for speech.")
     view = model.view(manner.domain, manner.decoder) if isinstance(model, ModelFolder) else model
     beam = search_for(view.index.shape.pack if isinstance(view, ModelFolder) else None, scoring.beam).beam
     tests = _choose_tests(view, sources, directions)
@@ -66,18 +74,26 @@ def evaluate_job(
         metrics |= {
             name: value
             for name, value in result.items()
-            if name.endswith(("_bleu", "_language", "_lagging")) and value is not None
+            if name.endswith(("_bleu", "_language", "_lagging", "_consistency")) and value is not None
         }
         metrics |= {f"{group}/{name}": share for group in ("kept", "noise") for name, share in result[group].items()}
     files = texts | logs | {"scores.json": json.dumps(result, indent=1).encode()}
     test_set, digest = identify(sources, name)
     waiting = manner.wait and f"wait-{manner.wait.replace(':', '-')}"
     variant = [manner.domain, manner.glossary and "glossary", scoring.tokenizer, manner.decoder, waiting]
+    variant.append("documents" if manner.documents else None)
     if any(variant):  # such scores do not compare with the plain ones
         test_set = "-".join([test_set, *(str(part) for part in variant if part)])
         digest = storage.digest(f"{digest} {manner} {scoring.tokenizer}".encode())
     Destination(out, tracked, tracking_uri).publish(model, (test_set, digest), metrics, files)
     return result
+
+
+def _in_documents(source: Source) -> Source:
+    """Plain files that name no documents end them with blank lines."""
+    return (
+        replace(source, documents=BLANK_LINES) if source.format in ("text", "tsv") and not source.documents else source
+    )
 
 
 def _score(scoring: Scoring, tests: Tests, workers: int, cluster: schema.Cluster | None) -> list[Scored]:
@@ -96,8 +112,10 @@ def _score(scoring: Scoring, tests: Tests, workers: int, cluster: schema.Cluster
 
 def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], directions: Sequence[Direction]) -> Tests:
     """Unless they are named, a teacher gets the directions that it has."""
-    named = sorted({code for source in sources for code in source.languages})
+    named = sorted({code for source in sources for code in source.spoken_or_written})
     texts = read_test_sets(sources, named)
+    only_read = model.sources if isinstance(model, ModelFolder) else []
+    texts = {pair: own for pair, own in texts.items() if pair.target not in only_read or pair in directions}
     wanted = directions or [p for p in texts if isinstance(model, Pretrained) and model.has_direction(p)] or list(texts)
     if missing := [str(pair) for pair in wanted if pair not in texts]:
         raise UserError(f"There is no test text for {', '.join(missing)}. The files have: {', '.join(named)}.")
@@ -105,4 +123,6 @@ def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], direct
         raise UserError("There is nothing to score: the config's data.test has no parallel text.")
     for pair in wanted:
         model.require_direction(pair)
-    return {pair: TestSet(*map(tuple, sides)) for pair, sides in texts.items() if pair in wanted}
+    return {
+        pair: TestSet(*(tuple[Any, ...](side) for side in sides)) for pair, sides in texts.items() if pair in wanted
+    }

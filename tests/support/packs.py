@@ -5,9 +5,9 @@ from m2scale.artifacts.run_config import load_extension_config
 from tests.support.runs import SMALL, train_plainly, write_config
 
 
-def pack_config_file(folder, kind, steps, **pack):
+def pack_config_file(folder, kind, steps, data=None, **pack):
     settings = {
-        "data": write_corpora(folder, ["qab"], 3000) | {"valid": []},
+        "data": data or write_corpora(folder, ["qab"], 3000) | {"valid": []},
         "vocab": {},
         "tasks": {"directions": ["en:qab"], "denoise_hub": False, "stand_ins": 0},
         "model": {"pack": {"name": kind, "kind": kind} | pack},

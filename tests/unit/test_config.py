@@ -7,6 +7,7 @@ from m2scale.config import load_config, schema
 from m2scale.config.pack import Pack
 from m2scale.errors import UserError
 from m2scale.parallel.presets import deepspeed_settings
+from tests.support.media import save_vision_transformer
 from tests.support.runs import small_config_file
 
 ROOT = Path(__file__).parents[2]
@@ -123,17 +124,24 @@ def test_train_exits_2_with_one_message(cli, tmp_path, override, message):
     assert not (tmp_path / "run/data/manifest.json").exists()
 
 
-AS_TOYS = [  # a method's recipe needs a model that has its languages
-    "data.train=[{for: [qaa, qab], file: x.tsv, languages: [en, '{lang}']}]",
-    "tasks.directions=hub",
-]
+def as_toys(recipe, model, folder):
+    """A method's recipe needs a model that has its languages, and no download."""
+    settings = load_config(str(recipe), ["train.init_from=null"])
+    if "methods" not in recipe.parts or settings.model.representor:
+        return []
+    pack, corpus = settings.model.pack, "data.train=[{for: [%s], file: x.tsv, languages: [en, '{lang}']}]"
+    if not pack:
+        return [f"--add-to={model}", "data.valid=[]", "data.test=[]", corpus % "qac"]
+    encoder = [f"model.pack.encoder={save_vision_transformer(folder)}"] if pack.encoder else []
+    languages = ", ".join(filter(None, ["qaa", "qab", pack.featured]))
+    return [f"train.init_from={model}", "tasks.directions=hub", corpus % languages, *encoder]
 
 
 @pytest.mark.parametrize(
     "recipe", sorted({*ROOT.glob("recipes/**/*.yaml")} - {*ROOT.glob("recipes/sweeps/*")}), ids=str
 )
-def test_every_recipe_can_be_planned(cli, model, recipe):
-    status, out, _ = cli("plan", recipe, *([f"train.init_from={model}", *AS_TOYS] if "methods" in recipe.parts else []))
+def test_every_recipe_can_be_planned(cli, model, recipe, tmp_path):
+    status, out, _ = cli("plan", recipe, *as_toys(recipe, model, tmp_path))
     assert status == 0
     assert "Parameters" in out
 

@@ -30,6 +30,10 @@ class CausalDecoder(Decoder):
         self.projection = None if shape.tie_output else token_table(tokens, shape.width)
         self.adapter = Adapter(shape.width, adapter) if adapter else nn.Identity()
 
+    @property
+    def depth(self) -> int:
+        return len(self.layers)
+
     def read(self, memory: Memory) -> list[Tensor]:
         """The keys and values that each layer attends to."""
         adapted = self.adapter(memory.states)
@@ -46,7 +50,7 @@ class CausalDecoder(Decoder):
 
     def run(self, embedded: Packed, memory: Memory) -> Packed:
         """Over whole sentences."""
-        return self(embedded, [embedded.layout] * len(self.layers), self.read(memory), memory.layout)
+        return self(embedded, [embedded.layout] * self.depth, self.read(memory), memory.keys)
 
     def teach(self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float) -> Taught:
         """Each state predicts one of the target's tokens, and the last its end."""
@@ -72,9 +76,9 @@ class CausalStepper:
     """
 
     def __init__(self, decoder: CausalDecoder, memory: Memory, capacity: int, voice: Voice) -> None:
-        self._decoder, self._voice, self._keys = decoder, voice, memory.layout
+        self._decoder, self._voice, self._keys = decoder, voice, memory.keys
         self._key_values = decoder.read(memory)
-        self._histories = [memory.states.new_empty(capacity, 2 * memory.states.shape[1]) for _ in decoder.layers]
+        self._histories = [memory.states.new_empty(capacity, 2 * memory.states.shape[1]) for _ in range(decoder.depth)]
         self._ancestry = memory.states.new_empty(len(memory.layout), 0, dtype=torch.int64)  # [hypotheses, steps]
         self._written, self._layouts = 0, (memory.layout, memory.layout)
 

@@ -34,6 +34,8 @@ _ABILITIES = {
     "asynchronous": Abilities(stacks=2, samples=True),
     "synchronous": Abilities(),
     "simultaneous": ORDINARY._replace(distilled=True),
+    **dict.fromkeys(("cascaded", "cache", "double-attention"), Abilities(stacks=0)),
+    **dict.fromkeys(("concatenation", "two-pass", "picture-tokens", "imagination", "latent"), Abilities()),
 }
 
 
@@ -62,5 +64,7 @@ def search_for(
 
 def require_generation(pack: Pack | None, how: schema.Generation) -> None:
     search_for(pack, how.hypotheses)
+    if pack and pack.has_reader:
+        raise UserError(f"The {pack.title} reads what surrounds a sentence, and here each stands alone. Leave it out.")
     if pack and how.sampling and not abilities_of(pack).samples:
         raise UserError(f"The {pack.title} does not write from left to right, so it cannot sample.")

@@ -36,6 +36,13 @@ def best_of(found: list[list[Hypothesis]]) -> Sentences:
     return Sentences.of([own[0].tokens if own else [] for own in found])
 
 
+def with_projection_of(base: CausalDecoder, pack: Decoder) -> Any:
+    """The pack as it runs beside the ordinary decoder. Neither changes."""
+    twin: Any = copy.copy(pack)
+    twin._parameters, twin._modules = pack._parameters | {"projection": base.projection}, dict(pack._modules)
+    return twin
+
+
 class PackDecoder(Decoder):
     def __init__(self, shape: schema.Model, adapter: int) -> None:
         super().__init__()
@@ -44,10 +51,7 @@ class PackDecoder(Decoder):
         self.register_parameter("projection", None)
 
     def over(self, base: CausalDecoder) -> Self:
-        """The pack as it runs beside the ordinary decoder. Neither changes."""
-        twin: Any = copy.copy(self)
-        twin._parameters, twin._modules = self._parameters | {"projection": base.projection}, dict(self._modules)
-        return twin
+        return with_projection_of(base, self)
 
     def starting_weights(self, ordinary: Mapping[str, Tensor]) -> dict[str, Tensor]:
         stacks = [name for name, child in self.named_children() if isinstance(child, CausalDecoder)]

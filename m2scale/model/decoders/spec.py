@@ -1,13 +1,15 @@
 """From a decoder pack's settings to its size and its class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from m2scale.config import schema
 from m2scale.model.decoders.kinds import COPIES, abilities_of
+from m2scale.model.readers.spec import gated_attention_size
 
 if TYPE_CHECKING:
-    from m2scale.model.decoders.pack import PackDecoder
+    from torch import nn
 
 
 @dataclass(frozen=True)
@@ -29,22 +31,28 @@ class DecoderPackSpec:
             "asynchronous": square,
             "synchronous": width,
             "simultaneous": head + 2,
+            "speech": width,
+            "cache": 4 * width * width + 3 * width,
+            **dict.fromkeys(("cascaded", "double-attention"), self.shape.decoder_layers * gated_attention_size(width)),
         }
         return abilities_of(pack).stacks * self.stack + own.get(pack.kind, 0)
 
-    def build(self) -> "PackDecoder":
+    def build(self) -> "nn.Module":
         from m2scale.model.decoders.agreement import AgreementDecoder
         from m2scale.model.decoders.asynchronous import AsynchronousDecoder
         from m2scale.model.decoders.blocks import BlocksDecoder
+        from m2scale.model.decoders.cache import CacheDecoder
         from m2scale.model.decoders.ctc import CtcDecoder
         from m2scale.model.decoders.fertility import FertilityDecoder
+        from m2scale.model.decoders.gated import GatedDecoder
+        from m2scale.model.decoders.interactive import InteractiveDecoder
         from m2scale.model.decoders.masked import MaskedDecoder
         from m2scale.model.decoders.pack import ForwardDecoder
         from m2scale.model.decoders.reversed import RerankedDecoder, ReversedDecoder
         from m2scale.model.decoders.simultaneous import SimultaneousDecoder
         from m2scale.model.decoders.synchronous import SynchronousDecoder
 
-        classes: dict[str, type[PackDecoder]] = {
+        classes: dict[str, Callable[[schema.Model, int], nn.Module]] = {
             "causal": ForwardDecoder,
             "ctc": CtcDecoder,
             "masked": MaskedDecoder,
@@ -56,6 +64,12 @@ class DecoderPackSpec:
             "asynchronous": AsynchronousDecoder,
             "synchronous": SynchronousDecoder,
             "simultaneous": SimultaneousDecoder,
+            "concatenation": ForwardDecoder,
+            "two-pass": ForwardDecoder,
+            "cascaded": GatedDecoder,
+            "double-attention": GatedDecoder,
+            "cache": CacheDecoder,
+            "speech": InteractiveDecoder,
         }
         assert self.shape.pack is not None
         return classes[self.shape.pack.kind](self.shape, self.adapter)

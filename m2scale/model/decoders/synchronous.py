@@ -60,11 +60,24 @@ class SynchronousDecoder(PackDecoder):
     def practise(
         self, target: Sentences, memory: Memory, voice: Voice, weights: np.ndarray, smoothing: float, seeds: np.ndarray
     ) -> Taught:
+        return self._teach_one(target, target.reversed(), memory, voice, weights, smoothing, seeds)
+
+    def _teach_one(
+        self,
+        first: Sentences,
+        second: Sentences,
+        memory: Memory,
+        voice: Voice,
+        weights: np.ndarray,
+        smoothing: float,
+        seeds: np.ndarray,
+    ) -> Taught:
+        """Each sentence's seed says which of its streams gets its reference."""
         with torch.no_grad():
             rows = best_of(self._search(memory, draft_limits(memory), Search(beam=1), voice)).rows()
-        real = 2 * np.arange(len(target)) + seeds % 2
-        for stream, row in zip(real, target.rows(), strict=True):
-            rows[stream] = row[::-1] if stream % 2 else row
+        real = 2 * np.arange(len(first)) + seeds % 2
+        for stream, *references in zip(real, first.rows(), second.rows(), strict=True):
+            rows[stream] = references[stream % 2]
         output = self.streams(Sentences.of(rows), memory, voice).select(real)
         labels = Sentences.of([rows[stream] for stream in real]).followed_by(END).tokens
         return taught(output, labels, voice.projection, np.repeat(weights, output.layout.lengths), smoothing)
@@ -94,7 +107,16 @@ class SynchronousDecoder(PackDecoder):
         """Each stream has a beam of its own, and hypotheses of the same rank see each other."""
         limits = np.repeat(limits, 2)
         stepper = _TwoStreamStepper(self, _for_both(memory), capacity_for(limits, search.beam), voice)
-        return beam_search(stepper.step, TorchRanking(), limits, search)
+
+        def step(streams: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+            return self._allowed(
+                stepper.step(streams, parents, tokens), streams.repeat(len(tokens) // len(streams)), memory
+            )
+
+        return beam_search(step, TorchRanking(), limits, search)
+
+    def _allowed(self, logits: Tensor, streams: np.ndarray, memory: Memory) -> Tensor:
+        return logits
 
 
 def _for_both(memory: Memory) -> Memory:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from m2scale.config import schema
 from m2scale.languages.direction import Direction
 from m2scale.tasks.task import Batch, Needs, Term
+from m2scale.tasks.terms.recognition import TRANSCRIPT
 
 if TYPE_CHECKING:
     from m2scale.tasks.live import LiveTranslator
@@ -22,5 +23,6 @@ class Distillation(Term):
     def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:
         assert batch.group is not None
         (sources, first), task = batch.group, batch.task
-        written = live.ordinary_translations(sources, task.source, task.target)
-        return replace(batch, target=written[first : first + len(batch.source)], group=None)
+        written = live.ordinary_translations(sources, task.transcript or task.source, task.target)
+        sides = batch.sides | ({TRANSCRIPT: batch.target} if task.transcript else {})
+        return replace(batch, target=written[first : first + len(batch.source)], sides=sides, group=None)

@@ -18,6 +18,7 @@ class OnlineBacktranslation(Term):
     name = "online"
 
     route: tuple[str, ...]  # the languages that the target goes through to the source, both included
+    word_by_word: int = 0  # so many batches come first that an induced lexicon translates
 
     def needs(self, direction: Direction, shape: schema.Model) -> Needs:
         runs = frozenset(key for leg in pairwise(self.route) for key in translating_modules(*leg, shape))
@@ -25,6 +26,8 @@ class OnlineBacktranslation(Term):
 
     def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:
         text = batch.target
+        if batch.number < self.word_by_word:
+            return replace(batch, source=live.word_by_word(text, self.route[0], self.route[-1]))
         for source, target in pairwise(self.route):
             text = live.translate(text, source, target)
         return replace(batch, source=text)

@@ -1,0 +1,96 @@
+"""What the translate command writes for each kind of input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from m2scale import Translator, storage
+from m2scale.cli.streams import input_bytes, input_lines
+from m2scale.errors import UserError
+from m2scale.inference.documents import END_OF_DOCUMENT
+from m2scale.media.files import is_audio
+from m2scale.media.recordings import as_subtitles
+from m2scale.text.formats import Document, format_of, read_document
+from m2scale.text.output import Candidates, translated_document, translated_lines, written_lines
+from m2scale.text.pipeline import Translation
+
+
+@dataclass(frozen=True)
+class Translating:
+    translator: Translator
+    source: str
+    targets: list[str]
+    options: dict[str, Any]
+    input_file: str | None
+    encoding: str
+    as_json: bool
+
+    def output(self, file_format: str | None, in_documents: bool, pictures: str | None) -> Iterator[bytes]:
+        """A wrong language or option shows before any input is awaited."""
+        file_format = file_format or format_of(self.input_file or "") or "text"
+        if in_documents and (pictures or len(self.targets) > 1):
+            raise UserError("--documents takes one target language, and no pictures.")
+        if pictures and file_format != "text":
+            raise UserError(f"--pictures goes with lines of text, and not with {file_format}.")
+        candidates = self._as_document if in_documents else self._candidates
+        self._candidates([], []) if pictures else candidates([])
+        if self.source in self.translator._model.folder.spoken:
+            return self._from_speech(file_format)
+        if file_format != "text":
+            return self._whole(candidates, self._document(file_format))
+        if pictures:
+            return self._with_pictures(storage.absolute(pictures))
+        return self._in_documents() if in_documents else translated_lines(candidates, self._lines(), self.as_json)
+
+    def _lines(self) -> Iterator[str | None]:
+        return input_lines(self.input_file, self.encoding)
+
+    def _candidates(self, lines: list[str], pictures: list[Any] | None = None) -> dict[str, list[list[Translation]]]:
+        return self.translator.candidates(lines, self.source, self.targets, pictures=pictures, **self.options)
+
+    def _as_document(self, lines: list[str]) -> dict[str, list[list[Translation]]]:
+        (target,) = self.targets
+        return {target: self.translator._documents(self.source, target, **self.options).translate_whole([lines])}
+
+    def _in_documents(self) -> Iterator[bytes]:
+        (target,) = self.targets
+        lines = (line if line is None or line.strip() else END_OF_DOCUMENT for line in self._lines())
+        for found in self.translator._documents(self.source, target, **self.options).translate(lines):
+            yield written_lines({target: found}, self.as_json)
+
+    def _document(self, file_format: str) -> Document:
+        if self.options["wait"] is not None:
+            raise UserError(f"Words that are translated as they come cannot keep the markup of {file_format}.")
+        if self.source in self.translator.sources:
+            raise UserError(f"A pretrained encoder cannot keep the markup of {file_format}.")
+        return read_document(input_bytes(self.input_file), file_format, self.input_file or "The input", self.encoding)
+
+    def _whole(self, candidates: Candidates, document: Document) -> Iterator[bytes]:
+        return iter([translated_document(candidates, document, self.targets, self.as_json)])
+
+    def _with_pictures(self, listing: str) -> Iterator[bytes]:
+        """Their names start at the list's folder."""
+        names = (
+            storage.absolute(name.strip(), storage.parent(listing)) if name and name.strip() else None
+            for name in input_lines(listing, self.encoding)
+        )
+
+        def candidates(lines: list[str]) -> dict[str, list[list[Translation]]]:
+            if len(own := list(islice(names, len(lines)))) < len(lines):
+                raise UserError(f"{listing} has fewer lines than the input. A line with no picture gets a blank.")
+            return self._candidates(lines, own)
+
+        yield from translated_lines(candidates, self._lines(), self.as_json)
+        if any(names):
+            raise UserError(f"{listing} has more lines than the input, so the two may have slipped.")
+
+    def _from_speech(self, file_format: str) -> Iterator[bytes]:
+        """The input names recordings, or is one."""
+        names = iter([self.input_file]) if is_audio(self.input_file or "") else self._lines()
+        if file_format == "text":
+            return translated_lines(self._candidates, names, self.as_json)
+        named = list(islice((name for name in names if name and name.strip()), 2))
+        if file_format != "srt" or len(named) != 1:
+            raise UserError("Speech is written as text, or with --format srt as the subtitles of one recording.")
+        return self._whole(self._candidates, as_subtitles(self.translator._utterances(named[0], self.source)))

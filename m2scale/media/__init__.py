@@ -1,0 +1,1 @@
+"""Recordings, pictures and pretrained encoders: all that comes in as features, and not as tokens."""

@@ -1,0 +1,1 @@
+"""Modules that add what surrounds a sentence, its document or its picture, to its memory. One serves all languages."""

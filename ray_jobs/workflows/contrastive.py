@@ -1,0 +1,42 @@
+"""Scores a contrastive test."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from data_tools.corpora.held_out import identify
+from data_tools.corpora.readers import read_rows
+from data_tools.corpora.sources import Source
+from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.errors import UserError
+from m2scale.evaluation.contrastive import contrastive_accuracy
+from m2scale.evaluation.publish import Destination
+from m2scale.evaluation.scoring import Scoring
+from m2scale.inference.loaded import LoadedModel
+from m2scale.languages.direction import Direction
+from ray_jobs.runtime.preflight import require_lasting
+
+
+def contrastive_job(scoring: Scoring, prefix: str, directions: Sequence[Direction], out: str | None) -> dict[str, Any]:
+    """Without a decoder that reads documents, it is the score of the sentences alone."""
+    if len(directions) != 1:
+        raise UserError("A contrastive test has one direction. Name it, as in --directions en:fr.")
+    require_lasting({"--out": out})
+    folder, manner, (pair,) = ModelFolder(scoring.model), scoring.manner, directions
+    decoder = folder.reading_decoder("documents", manner.decoder) if manner.documents or manner.decoder else None
+    model = LoadedModel(folder, scoring.device, scoring.precision, max_languages=2).view(manner.domain, decoder)
+    model.folder.require_direction(pair)
+    names = [f"{part}.{code}" for part in ("prev", "current") for code in pair]
+    source = Source("text", tuple(storage.absolute(f"{prefix}.{name}") for name in names), tuple(names))
+    rows = [row.texts for row in read_rows(source)]
+    if not rows or len(rows) % 2:
+        raise UserError(f"{source.files[0]} has {len(rows)} lines, but a contrastive test's come in pairs.")
+    first, second, third, fourth = map(list, zip(*rows, strict=True))
+    metrics = {"contrastive_accuracy": contrastive_accuracy(model, pair, (first, second), (third, fourth))}
+    name, digest = identify([source], None)
+    test_set = "-".join(filter(None, [name, manner.domain, decoder])), storage.digest(f"{digest} {manner}".encode())
+    Destination(out and storage.absolute(out)).publish(
+        folder, test_set, metrics, {"scores.json": json.dumps(metrics).encode()}
+    )
+    return metrics | {"pairs": len(rows) // 2}

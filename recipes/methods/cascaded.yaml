@@ -1,0 +1,16 @@
+# Adds gated attention to the sentences before.
+#   m2scale extend runs/short/help recipes/methods/cascaded.yaml
+run_dir: ../../runs/methods/cascaded
+data:
+  root: ../../../shared/data/help  # its rows name their documents
+  train:
+    - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
+  valid:
+    - {file: valid.jsonl.gz, languages: [en, de, fr, cs]}
+  test:
+    - {file: test.jsonl.gz, languages: [en, de, fr, cs]}
+tasks: {hub: en, denoise: none}
+model:
+  pack: {name: cascaded, kind: cascaded, context: 2}
+train: {steps: 400, batch_tokens: 640, learning_rate: 0.003, warmup_steps: 20, schedule: linear}
+tracking: {experiment: methods}

@@ -1,0 +1,17 @@
+# Adds a latent variable that the sentence and its picture share. The pictures are generated.
+#   python -m data_tools.stamps ../shared/data/multi30k runs/stamps
+#   m2scale extend runs/short/multi30k recipes/methods/latent.yaml
+run_dir: ../../runs/methods/latent
+data:
+  root: ../../runs/stamps
+  train:
+    - {file: train.tsv, languages: [picture, en, de, fr, cs]}
+  valid:
+    - {file: valid.tsv, languages: [picture, en, de, fr, cs]}
+  test:
+    - {file: test.tsv, languages: [picture, en, de, fr, cs]}
+tasks: {directions: [en:de, en:fr, en:cs], denoise: none, stand_ins: 0}
+model:
+  pack: {name: latent, kind: latent, encoder: "hf:facebook/dinov2-small", pixels: 112}
+train: {steps: 250, batch_tokens: 640, learning_rate: 0.002, warmup_steps: 20, schedule: linear}
+tracking: {experiment: methods}

@@ -1,0 +1,16 @@
+# Adds a second decoder, which reads drafts of a sentence and of its neighbours.
+#   m2scale extend runs/short/help recipes/methods/two-pass.yaml
+run_dir: ../../runs/methods/two-pass
+data:
+  root: ../../../shared/data/help  # its rows name their documents
+  train:
+    - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
+  valid:
+    - {file: valid.jsonl.gz, languages: [en, de, fr, cs]}
+  test:
+    - {file: test.jsonl.gz, languages: [en, de, fr, cs]}
+tasks: {hub: en, denoise: none}
+model:
+  pack: {name: two-pass, kind: two-pass, context: 1}
+train: {steps: 130, batch_tokens: 640, learning_rate: 0.002, warmup_steps: 20, schedule: linear}
+tracking: {experiment: methods}
