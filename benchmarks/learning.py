@@ -25,8 +25,9 @@ from m2scale.evaluation.bleu import bleu_for
 from m2scale.training.journal import read_journal
 
 TARGET_BLEU = 25
-_WIDTH, _FEED_FORWARD, _LAYERS, _BATCH_TOKENS, _WARMUP, _VALIDATE_EVERY = 128, 256, 2, 1500, 100, 200
-_EOLE_TRIES = (("adamw", 0.006), ("adamw", 0.003), ("adamw", 0.012))  # peak rates
+_WIDTH, _FEED_FORWARD, _LAYERS, _BATCH_TOKENS, _VALIDATE_EVERY = 128, 256, 2, 1500, 200
+_EOLE_WARMUP = 200
+_EOLE_TRIES = (("adamw", 0.003), ("adamw", 0.006), ("adamw", 0.0015))  # peak rates
 _PATIENCE = 5  # a try is ended after this many times our seconds, or once another try has done better
 
 Curve = Iterator[tuple[float, float]]  # seconds, BLEU
@@ -73,8 +74,8 @@ def _our_config(bench: Bench) -> str:
         "model": {"preset": "small", "feed_forward": _FEED_FORWARD, "dropout": 0, "tie_output": True, **layers},
         "train": {
             "batch_tokens": _BATCH_TOKENS,
-            "learning_rate": 0.006,
-            "warmup_steps": _WARMUP,
+            "learning_rate": 0.004,
+            "warmup_steps": 30,
             "checkpoint_every": _VALIDATE_EVERY,
             "bleu_sentences": 2000,
             "precision": bench.precisions[0],
@@ -117,8 +118,8 @@ def _eole_curve(bench: Bench, manifest: Manifest, optimizer: str, rate: float) -
         "training": {
             "optim": optimizer,
             "decay_method": "noam",
-            "learning_rate": rate * (_WIDTH * 2 * _WARMUP) ** 0.5,
-            "warmup_steps": 2 * _WARMUP,
+            "learning_rate": rate * (_WIDTH * _EOLE_WARMUP) ** 0.5,
+            "warmup_steps": _EOLE_WARMUP,
             "param_init_method": "xavier_uniform",
             "batch_size": _BATCH_TOKENS,
             "valid_batch_size": 4096,

@@ -28,7 +28,7 @@ _GERMAN = {
 
 def main(model: str, test_file: Path) -> None:
     torch.set_num_threads(1)
-    header, *rows = (line.split("\t") for line in test_file.read_text().splitlines())
+    header, *rows = (line.split("\t") for line in test_file.read_text("utf-8").splitlines())
     column, translator = dict(zip(header, zip(*rows, strict=True), strict=True)), Translator.load(model, "cpu")
     right = [str(test_file.parent / name) for name in column["picture"]]
     shown = {"right": right, "shuffled": random.Random(1).sample(right, len(right)), "none": None}

@@ -67,14 +67,14 @@ def _spoken_caption(stamp: Path) -> list[str] | None:
     recording, captions = stamp.with_name(f"{stamp.stem}_desc.ogg"), stamp.with_suffix(".txt")
     if not (recording.exists() and captions.exists()):
         return None
-    english, *lines = captions.read_text(errors="replace").splitlines()
+    english, *lines = captions.read_text("utf-8", "replace").splitlines()
     others = dict(line.split(".utf8=", 1) for line in lines if ".utf8=" in line)
     row = [str(recording), english, *(others.get(code, "") for code in _LANGUAGES[1:])]
     return row if all(row) else None
 
 
 def _write(file: Path, rows: list[list[str]]) -> None:
-    file.write_text("".join("\t".join(" ".join(cell.split()) for cell in row) + "\n" for row in rows))
+    file.write_text("".join("\t".join(" ".join(cell.split()) for cell in row) + "\n" for row in rows), "utf-8")
 
 
 if __name__ == "__main__":

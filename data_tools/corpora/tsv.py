@@ -82,9 +82,9 @@ def _is_all_quoted(rows: list[list[str]]) -> bool:
 def _columns(source: Source, top: list[Line]) -> tuple[int, list[int], int]:
     """The header's line or 0, each language's column, and the cells in a row. A title may stand above the header."""
     given = [column - 1 for column in source.columns if isinstance(column, int)]
-    if names := [column for column in source.columns if isinstance(column, str)]:
+    if names := [column.lower() for column in source.columns if isinstance(column, str)]:
         for number, cells in top:
-            if set(names) <= set(header := [cell.strip() for cell in cells]):
+            if set(names) <= set(header := [cell.strip().lower() for cell in cells]):
                 return number, list(map(header.index, names)), len(cells)
         raise missing_language(source, top[0][1] if top else [])
     for number, cells in top:

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter, defaultdict
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import combinations
 
@@ -15,8 +14,9 @@ from data_tools.prepare.features import extract_features
 from data_tools.prepare.lexicon import induce_lexicon
 from data_tools.prepare.measures import measure
 from data_tools.prepare.parts import FEATURED_PART_ROWS, first_release_split, split_source
-from data_tools.prepare.slips import find_slip
-from data_tools.prepare.store import Result, Runner, Store, run_here, run_in_turn
+from data_tools.prepare.progress import Part
+from data_tools.prepare.slips import slip_warnings
+from data_tools.prepare.store import Runner, Store, run_here, run_in_turn
 from data_tools.prepare.vocabulary import Text
 from data_tools.prepare.vocabulary_choice import choose_vocabularies
 from m2scale import storage
@@ -33,31 +33,6 @@ log = logging.getLogger(__name__)
 
 _WORTH_ANNOUNCING_BYTES = 1 << 20  # less is read in a moment
 _VALIDATION_RULES = schema.Cleaning(max_ratio=None, duplicates=False, overlap=False)
-
-
-@dataclass
-class Part:
-    """Some rows of one source, and what each stage has made of them, by language or by view."""
-
-    listed: Listed
-    text: str
-    views: list[str]
-    languages: list[str]
-    measures: dict[str, str] = field(default_factory=dict)
-    verdicts: dict[str, str] = field(default_factory=dict)
-    encoded: dict[str, Result] = field(default_factory=dict)
-    indexed: Result = field(default_factory=dict)
-
-    @property
-    def real_languages(self) -> set[str]:
-        """Those whose text may be denoised and shape a vocabulary."""
-        return set() if self.listed.source.format == "synthetic" else set(self.languages)
-
-    def measures_of(self, view: str) -> list[str]:
-        return [self.measures[code] for code in languages_of(view)]
-
-    def columns(self) -> dict[str, str]:
-        return {code: result["files"][0] for code, result in self.encoded.items()}
 
 
 class Preparation:
@@ -107,7 +82,7 @@ class Preparation:
         # The length limit applies later, to tokens; left out here, a change to it redoes less.
         self._judge("train", self.config.data.clean.model_copy(update={"max_tokens": 0}))
         self._judge("valid", _VALIDATION_RULES)
-        self._look_for_slips()
+        self.warnings += slip_warnings(self.of("train"), self.store, self._runner)
         log.info("Making the vocabularies.")
         vocabularies = self._make_vocabularies()
         log.info("Encoding the text.")
@@ -211,36 +186,13 @@ class Preparation:
         cause = f"all were dropped ({reasons}). Check the files, and data.clean" if dropped else "its files are empty"
         return UserError(f"data.train has no rows for {view.replace(':', '-')}: {cause}.")
 
-    def _look_for_slips(self) -> None:
-        pairs = defaultdict(list)
-        for part in self.of("train"):
-            for view in part.views:
-                if is_real_pair(view) and part.listed.source.media not in languages_of(view):
-                    pairs[part.listed.source, view].append(part)
-        calls = [([p.text for p in parts], [p.measures_of(view) for p in parts]) for (_, view), parts in pairs.items()]
-        for (source, view), result in zip(pairs, self._run(find_slip, calls), strict=True):
-            if result["line"]:
-                sides = [source.languages.index(code) for code in languages_of(view)]
-                files = (
-                    " and ".join(source.files[side] for side in sides) if source.format == "text" else source.files[0]
-                )
-                self.warnings.append(
-                    f"{files}: the lengths of the two sides stop correlating near line {result['line']}. "
-                    "A line may be missing or added there, so that the rest has slipped out of alignment."
-                )
-
     def _make_vocabularies(self) -> dict[str, VocabularyEntry]:
         languages = sorted(self._languages - {self._featured})
         texts = [text for text in self._texts() if text[1] in languages]
         return choose_vocabularies(self.config, languages, texts, self.store, self._runner, self.warnings)
 
     def _texts(self) -> list[Text]:
-        texts = []
-        for part in self.of("train"):
-            for code in sorted(part.real_languages):
-                verdicts = [file for view, file in part.verdicts.items() if code in languages_of(view)]
-                texts.append((part.text, code, part.measures[code], verdicts))
-        return texts
+        return [text for part in self.of("train") for text in part.texts()]
 
     def _induce_lexicons(self) -> dict[str, str]:
         pairs, texts = self.coverage.hub_pairs(), self._texts()

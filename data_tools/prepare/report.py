@@ -4,7 +4,8 @@ import shutil
 from collections import Counter, defaultdict
 from typing import Any
 
-from data_tools.prepare.pipeline import Part, Preparation
+from data_tools.prepare.pipeline import Preparation
+from data_tools.prepare.progress import Part
 from m2scale import storage
 from m2scale.data.prepared import Manifest
 from m2scale.data.views import view_name

@@ -1,12 +1,34 @@
 """Finds where two line-aligned files have slipped against each other: their lengths stop correlating."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 import numpy as np
 
-from data_tools.prepare.store import Result, Store
+from data_tools.prepare.progress import Part
+from data_tools.prepare.store import Result, Runner, Store
+from m2scale.data.views import is_real_pair, languages_of
 
 _MIN_WINDOW, _MAX_WINDOW = 40, 500
 _RUN = 3  # windows in a row that must look wrong
 _ALIGNED = 0.4  # translations correlate well above this
+
+
+def slip_warnings(training: list[Part], store: Store, runner: Runner) -> Iterator[str]:
+    pairs = defaultdict(list)
+    for part in training:
+        for view in part.views:
+            if is_real_pair(view) and part.listed.source.media not in languages_of(view):
+                pairs[part.listed.source, view].append(part)
+    calls = [([p.text for p in parts], [p.measures_of(view) for p in parts]) for (_, view), parts in pairs.items()]
+    for (source, view), result in zip(pairs, store.run(runner, find_slip, calls), strict=True):
+        if result["line"]:
+            sides = [source.languages.index(code) for code in languages_of(view)]
+            files = " and ".join(source.files[side] for side in sides) if source.format == "text" else source.files[0]
+            yield (
+                f"{files}: the lengths of the two sides stop correlating near line {result['line']}. "
+                "A line may be missing or added there, so that the rest has slipped out of alignment."
+            )
 
 
 def find_slip(store: Store, parts: list[str], measures: list[list[str]]) -> Result:

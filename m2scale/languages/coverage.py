@@ -63,7 +63,7 @@ def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]
         languages = sorted({code for pair in directions for code in pair})
     else:
         directions = {pair for pair in pairs if settings.directions == "all" or set(pair) & set(hubs)}
-    if not directions and (settings.monolingual == "none" or set(languages) <= set(hubs)):
+    if not directions and (settings.monolingual != "unsupervised" or set(languages) <= set(hubs)):
         raise UserError(
             f"No corpus in data.train pairs {' or '.join(hubs)} with another language. Add parallel text; "
             "or with only monolingual text in several languages, set tasks.monolingual to unsupervised."

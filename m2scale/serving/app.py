@@ -103,6 +103,7 @@ def _add_descriptions(app: FastAPI, service: Service) -> None:
             "language": {"source": described(source), "target": described(target)},
             "domains": service.translator.domains,
             "decoders": service.translator.decoders,
+            "sources": service.translator.sources,
         }
 
 
