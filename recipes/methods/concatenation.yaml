@@ -12,5 +12,5 @@ data:
 tasks: {hub: en, denoise: none}
 model:
   pack: {name: concatenation, kind: concatenation, context: 1}
-train: {steps: 400, batch_tokens: 640, learning_rate: 0.002, warmup_steps: 20, schedule: linear}
+train: {steps: 800, batch_tokens: 640, learning_rate: 0.004, warmup_steps: 20, schedule: linear}
 tracking: {experiment: methods}

@@ -13,5 +13,5 @@ data:
 tasks: {directions: [en:de, en:fr, en:cs], denoise: none, stand_ins: 0}
 model:
   pack: {name: latent, kind: latent, encoder: "hf:facebook/dinov2-small", pixels: 112}
-train: {steps: 250, batch_tokens: 640, learning_rate: 0.002, warmup_steps: 20, schedule: linear}
+train: {steps: 600, batch_tokens: 640, learning_rate: 0.005, warmup_steps: 20, schedule: linear}
 tracking: {experiment: methods}

@@ -12,5 +12,5 @@ data:
 tasks: {hub: en, denoise: none}
 model:
   pack: {name: two-pass, kind: two-pass, context: 1}
-train: {steps: 130, batch_tokens: 640, learning_rate: 0.002, warmup_steps: 20, schedule: linear}
+train: {steps: 260, batch_tokens: 640, learning_rate: 0.003, warmup_steps: 20, schedule: linear}
 tracking: {experiment: methods}
