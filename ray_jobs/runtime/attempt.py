@@ -22,6 +22,13 @@ _POLL_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 60
 
 
+def _end(pulses: list[Pulse], fitting: threading.Thread) -> None:
+    """A thread that still waits on Ray when the session closes makes Ray end the process, before any error is shown."""
+    for pulse in pulses:
+        ray.kill(pulse.actor)
+    fitting.join(_SHUTDOWN_SECONDS)
+
+
 class Attempt:
     def __init__(
         self,
@@ -51,16 +58,14 @@ class Attempt:
                 events, pulses = ray.get(self._mailbox.collect.remote(stopping()))
                 for event in events:
                     on_event(event)
-                for pulse in pulses:
-                    if pulse.error:
-                        raise pulse.error
+                if errors := [pulse.error for pulse in pulses if pulse.error]:
+                    _end(pulses, fitting)
+                    raise errors[0]
                 if ended:
                     return self._diagnose(pulses) if self._failure else None
                 if is_hung(pulses, self._timeout, time.monotonic()):
-                    for pulse in pulses:
-                        ray.kill(pulse.actor)
                     fault = self._diagnose(pulses)
-                    fitting.join(_SHUTDOWN_SECONDS)
+                    _end(pulses, fitting)
                     return fault
         finally:
             ray.kill(self._mailbox)
