@@ -9,7 +9,7 @@ import torch
 from sacrebleu import corpus_bleu
 
 from data_tools.synthetic.backtranslation import recipe_for
-from data_tools.toy_languages import generate
+from data_tools.toy_languages import generate, write_corpora
 from m2scale import Translator, UserError
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_extension_config
@@ -22,7 +22,8 @@ from tests.support.packs import extend, pack_config_file
 from tests.support.runs import make_plan
 
 TEXTS = generate(60, seed=9)
-STEPS = {"blocks": 150, "simultaneous": 150, "agreement": 150, "asynchronous": 150, "synchronous": 300}
+PARALLEL = "ctc", "masked", "blocks", "fertility"
+STEPS = {"simultaneous": 150, "agreement": 150, "asynchronous": 150, "synchronous": 300}
 
 
 def bleu(lines):
@@ -38,30 +39,28 @@ def scores(model, **options):
 def extended(fluent_model, tmp_path_factory):
     @functools.cache
     def with_pack(kind, **pack):
-        return extend(fluent_model, tmp_path_factory.mktemp(kind), kind, STEPS.get(kind, 200), **pack)
+        folder = tmp_path_factory.mktemp(kind)
+        if kind not in PARALLEL:
+            return extend(fluent_model, folder, kind, STEPS.get(kind, 200), **pack)
+        # As in their recipes, these practise qaa's word order on the model's own translations. No pair has qaa and qab.
+        data = write_corpora(folder, ["qaa", "qab"], 3000) | {"valid": []}
+        only_qab = "tasks.directions=hub", "train.freeze=[decoder.en.*, decoder.qaa.*]"
+        return extend(fluent_model, folder, kind, 150, *only_qab, data=data, **pack)
 
     return with_pack
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings", "zero_shot"),
+    ("kind", "settings"),
     [
-        ("ctc", {}, 45),
-        ("masked", {}, 30),
-        ("blocks", {}, 60),
-        ("fertility", {}, 35),
-        ("fertility", {"copies": "translations"}, 30),
-        ("reversed", {}, 75),
-        ("reranked", {}, 75),
-        ("agreement", {}, 75),
-        ("asynchronous", {}, 75),
-        ("synchronous", {}, 75),
+        *((kind, {}) for kind in (*PARALLEL, "reversed", "reranked", "agreement", "asynchronous", "synchronous")),
+        ("fertility", {"copies": "translations"}),
     ],
 )
-def test_a_decoder_learns_zero_shot_too(extended, kind, settings, zero_shot):
-    found = scores(extended(kind, **settings), decoder=kind)
-    assert found[0] > 85
-    assert found[1] > zero_shot
+def test_a_decoder_learns_zero_shot_too(extended, kind, settings):
+    supervised, zero_shot = scores(extended(kind, **settings), decoder=kind)
+    assert supervised > 85
+    assert zero_shot > 75
 
 
 @pytest.mark.parametrize("kind", ["agreement", "asynchronous", "synchronous"])
@@ -127,10 +126,12 @@ def test_a_parallel_decoder_keeps_terms_and_spans_and_refuses_the_rest(extended)
 def test_every_command_takes_a_decoder(cli, extended, tmp_path):
     model = extended("ctc")
     translator = Translator.load(model)
-    wanted = translator.translate(TEXTS["qaa"], "qaa", "qab", decoder="ctc")
-    assert wanted != translator.translate(TEXTS["qaa"], "qaa", "qab")
+    # Both decoders get almost every sentence right, but they part on a jumble.
+    texts = TEXTS | {"qaa": [" ".join(" ".join(TEXTS["qaa"]).split()[6::-1]), *TEXTS["qaa"][1:]]}
+    wanted = translator.translate(texts["qaa"], "qaa", "qab", decoder="ctc")
+    assert wanted != translator.translate(texts["qaa"], "qaa", "qab")
     for code in ("qaa", "qab"):
-        (tmp_path / code).write_text("\n".join(TEXTS[code]))
+        (tmp_path / code).write_text("\n".join(texts[code]))
     written = cli("translate", model, "--from=qaa", "--to=qab", "--decoder=ctc", "-i", tmp_path / "qaa")[1]
     assert written.splitlines() == wanted
     files = (f"{code}={tmp_path / code}" for code in ("qaa", "qab"))
@@ -139,7 +140,7 @@ def test_every_command_takes_a_decoder(cli, extended, tmp_path):
 
     settings = Writing(generation=Generation(decoder="ctc"))
     how = recipe_for(ModelFolder(model), [Direction("qab", "qaa")], False, settings).generation
-    made = generate_rows(translator._model, TEXTS["qaa"], TEXTS["qaa"], "qaa", ["qab"], how)["qab"]
+    made = generate_rows(translator._model, texts["qaa"], texts["qaa"], "qaa", ["qab"], how)["qab"]
     assert [each.text for each in made] == wanted
     sampling = f"qaa={tmp_path / 'qaa'}", "--decoder=ctc", "--method=nucleus", "--out", tmp_path / "out"
     assert "cannot sample" in cli("backtranslate", model, *sampling)[2]

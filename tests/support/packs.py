@@ -1,4 +1,4 @@
-"""Decoder packs that write qab, for a model of the generated languages. They never meet qaa."""
+"""Decoder packs that write qab, for a model of the generated languages."""
 
 from data_tools.toy_languages import write_corpora
 from m2scale.artifacts.run_config import load_extension_config
