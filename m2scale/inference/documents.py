@@ -51,10 +51,10 @@ class Documents:
         return [each for line, each in zip(lines, found, strict=True) if line is not END_OF_DOCUMENT]
 
     def _window(self, lines: list[str], following: list[str]) -> list[list[Translation]]:
-        by_line, documents = list(map(self._pipeline.sentences, lines)), [self._past]
+        by_line, documents = list(map(self._pipeline.sentences, lines)), [list(self._past)]
         for line, sentences in zip(lines, by_line, strict=True):
             documents += [[]] if line is END_OF_DOCUMENT else []
-            documents[-1] = documents[-1] + self._turns(sentences)
+            documents[-1] += self._turns(sentences)
         waiting = [[(own, n) for n, turn in enumerate(own) if turn.written is None] for own in documents]
         self._past = documents[-1][-self._pack.context :]
         documents[-1] += [turn for line in following for turn in self._turns(self._pipeline.sentences(line))]

@@ -6,13 +6,10 @@ import torch
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.model.decoders.decoder import Taught, Voice
-from m2scale.model.decoders.pack import ForwardDecoder, draft_limits, new_stack
+from m2scale.model.decoders.pack import ForwardDecoder, draft_limits, new_stack, sampled
 from m2scale.model.packed import Memory
-from m2scale.search.sampling import sample
-from m2scale.search.stepper import capacity_for
 
 _ONE_ROW_IN = 4  # a row's samples cost several times what its reference does
-_SAMPLED_FROM = 4, 0.8  # tokens, and the probability that they need to hold
 
 
 class AgreementDecoder(ForwardDecoder):
@@ -32,7 +29,7 @@ class AgreementDecoder(ForwardDecoder):
         total = ours.total + theirs.total
         if len(rows := np.flatnonzero(seeds % _ONE_ROW_IN == 0)):
             with torch.no_grad():
-                samples = self._samples(memory.select(rows), voice, seeds[rows].astype(np.uint64))
+                samples = self._samples(memory.select(rows), voice, seeds[rows])
                 twice, ones = memory.select(np.tile(rows, 2)), np.ones(len(samples))
                 left, right = (each.losses for each in self._teach_both(samples, twice, voice, (ones, ones), 0.0))
             ratios = np.clip((left - right).cpu().numpy() / (samples.lengths + 1), -1, 1)
@@ -52,6 +49,5 @@ class AgreementDecoder(ForwardDecoder):
     def _samples(self, memory: Memory, voice: Voice, seeds: np.ndarray) -> Sentences:
         """One for each sentence from the left, then one for each from the right; all in reading order."""
         limits = draft_limits(memory)
-        steppers = (stack.stepper(memory, capacity_for(limits), voice) for stack in (self.stack, self.backwards))
-        left, right = (sample(stepper, limits, seeds, *_SAMPLED_FROM) for stepper in steppers)
-        return Sentences.of([each.tokens for each in left] + [each.tokens[::-1] for each in right])
+        left, right = (sampled(stack, memory, limits, voice, seeds) for stack in (self.stack, self.backwards))
+        return Sentences.join([left, right.reversed()])

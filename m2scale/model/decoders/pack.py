@@ -15,7 +15,8 @@ from m2scale.model.decoders.causal import CausalDecoder
 from m2scale.model.decoders.decoder import Decoder, Taught, Voice
 from m2scale.model.packed import Memory
 from m2scale.search.beam import Search
-from m2scale.search.stepper import Hypothesis, Stepper
+from m2scale.search.sampling import sample
+from m2scale.search.stepper import Hypothesis, Stepper, capacity_for
 
 
 def new_stack(shape: schema.Model, adapter: int) -> CausalDecoder:
@@ -34,6 +35,12 @@ def draft_limits(memory: Memory) -> np.ndarray:
 
 def best_of(found: list[list[Hypothesis]]) -> Sentences:
     return Sentences.of([own[0].tokens if own else [] for own in found])
+
+
+def sampled(decoder: Decoder, memory: Memory, limits: np.ndarray, voice: Voice, seeds: np.ndarray) -> Sentences:
+    """A draft for each sentence, from the 4 likeliest tokens, cut to those that hold 0.8 of the probability."""
+    drawn = sample(decoder.stepper(memory, capacity_for(limits), voice), limits, seeds.astype(np.uint64), 4, 0.8)
+    return Sentences.of([each.tokens for each in drawn])
 
 
 def with_projection_of(base: CausalDecoder, pack: Decoder) -> Any:

@@ -12,16 +12,13 @@ from m2scale.data.surroundings import SOURCE, TARGET, neighbour
 from m2scale.data.vocabulary import START
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoders.cache import attended_and_final
-from m2scale.model.decoders.pack import best_of, draft_limits
+from m2scale.model.decoders.pack import best_of, draft_limits, sampled
 from m2scale.model.layers import EncoderLayer
 from m2scale.model.packed import Memory, Packed
 from m2scale.model.readers.reader import Accompanied, Around, GatedAttention
 from m2scale.search.beam import Search
-from m2scale.search.sampling import sample
-from m2scale.search.stepper import capacity_for
 
 CACHE_SLOTS = 64
-_SAMPLED_FROM = 4, 0.8  # tokens, and the probability that they need to hold
 
 
 class _Neighbours(nn.Module):
@@ -75,9 +72,8 @@ class TwoPass(_Neighbours):
         limits = np.where(sources.lengths, draft_limits(memory), 1)
         if around.seeds is None:
             return best_of(decoder.write(memory, limits, Search(beam=1), voice))
-        seeds = (around.seeds + 10_000 * np.arange(len(self.marks))[:, None]).ravel().astype(np.uint64)
-        drawn = sample(decoder.stepper(memory, capacity_for(limits), voice), limits, seeds, *_SAMPLED_FROM)
-        return Sentences.of([each.tokens for each in drawn])
+        seeds = (around.seeds + 10_000 * np.arange(len(self.marks))[:, None]).ravel()
+        return sampled(decoder, memory, limits, voice, seeds)
 
 
 class Cascaded(_Neighbours):
