@@ -1,0 +1,84 @@
+"""What format 2 stored must open in every later release. Never regenerate these files; add new ones beside them."""
+
+import json
+import shutil
+
+import pytest
+
+from m2scale import Translator
+from m2scale.artifacts.run_config import load_extension_config, load_run_config
+from m2scale.data.prepared import Manifest
+from m2scale.export.runtime import ExportedModel
+from m2scale.parallel.plan import Plan
+from m2scale.search.beam import Search
+from m2scale.text.pipeline import Pipeline
+from m2scale.training.events import Record
+from tests.support.runs import train_plainly
+from tests.support.stored import FORMAT_2, copy_of_format_2, format_2_lines
+
+EXPECTED = json.loads((FORMAT_2 / "translations.json").read_text())
+LOSSES = json.loads((FORMAT_2 / "losses.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return copy_of_format_2(tmp_path_factory.mktemp("stored"))
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_each_model_and_pack_gives_the_same_translations(stored, name):
+    case = EXPECTED[name]
+    translator, source, options = Translator.load(stored / case["model"], "cpu"), case["source"], case["options"]
+    lines = format_2_lines(source)
+    if case["pictures"]:
+        options = options | {"pictures": [str(stored / f"text/pictures/{n % 4}.png") for n in range(len(lines))]}
+    greedy, usual = (translator.candidates(lines, source, ["qab"], beam=beam, **options)["qab"] for beam in (1, None))
+    assert [tuple(best) for best, *_ in greedy] == [(text, pytest.approx(x, abs=2e-3)) for text, x in case["greedy"]]
+    assert [tuple(best) for best, *_ in usual] == [(text, pytest.approx(x, abs=2e-3)) for text, x in case["default"]]
+    if "document" in case:
+        assert translator.translate_documents([lines], source, "qab", beam=1, **options) == [case["document"]]
+
+
+def config_in(folder, name, *overrides):
+    if name == "config":
+        return load_run_config(str(folder / "config.yaml"), overrides)
+    return load_extension_config(str(folder / "run"), str(folder / f"{name}.yaml"), overrides)
+
+
+@pytest.mark.parametrize("name", LOSSES, ids=["Muon's state", "a document pack", "a picture pack"])
+def test_a_checkpoint_resumes_with_the_same_losses(tmp_path, name):
+    config = config_in(copy_of_format_2(tmp_path), name, f"train.steps={max(LOSSES[name])}", "train.log_every=1")
+    losses = {str(event.step): event.metrics["loss"] for event in train_plainly(config)[0] if isinstance(event, Record)}
+    assert losses == pytest.approx(LOSSES[name], abs=1e-3)
+
+
+def first_batch(config):
+    manifest = Manifest.load(config.run_dir)
+    plan = Plan(config, manifest.coverage, manifest)
+    return plan.stream(plan.schedule.tasks[0]).batch(0), manifest
+
+
+def test_prepared_documents_know_the_sentence_before(stored):
+    rows, manifest = first_batch(config_in(stored, "documents"))
+    decode, lines = manifest.vocabulary("en").decode, (stored / "text/documents.en").read_text().splitlines()
+    pairs = set(zip(map(decode, rows["en@-1"].rows()), map(decode, rows["en"].rows()), strict=True))
+    assert any(before for before, _ in pairs)
+    assert pairs <= set(zip(["", *lines], lines, strict=False))
+
+
+def test_prepared_features_have_each_of_the_four_pictures(stored):
+    pictures = first_batch(config_in(stored, "pictures"))[0]["picture"]
+    assert len({frames.tobytes() for frames in pictures.tokens.reshape(len(pictures), -1)}) == 4
+
+
+def test_the_export_runs_and_takes_a_language_from_a_new_one(cli, stored, tmp_path):
+    shutil.unpack_archive(FORMAT_2 / "export.tar.xz", tmp_path, filter="data")
+
+    def translations():
+        found = Pipeline(ExportedModel(tmp_path / "export"), "qaa", Search(1)).translate(format_2_lines("qaa"), ["qab"])
+        return [best.text for best, *_ in found["qab"]]
+
+    assert translations() == [text for text, _ in EXPECTED["default"]["greedy"]]
+    assert cli("export", stored / "run", "--languages=qab", "--out", tmp_path / "new")[0] == 0
+    shutil.copytree(tmp_path / "new/languages/qab", tmp_path / "export/languages/qab", dirs_exist_ok=True)
+    assert translations() == [text for text, _ in EXPECTED["default"]["greedy"]]

@@ -1,0 +1,20 @@
+"""The files that earlier releases stored."""
+
+import shutil
+from pathlib import Path
+
+FORMAT_2 = Path(__file__).parents[1] / "packaging/format-2"
+
+
+def copy_of_format_2(folder):
+    """A pack names its pretrained encoder by an absolute path, so that must follow the copy."""
+    copy = shutil.copytree(FORMAT_2, folder / "format-2")
+    index = copy / "packs/model.json"
+    index.write_text(index.read_text().replace("hf:/tmp/format-2/", f"hf:{copy}/"))
+    return copy
+
+
+def format_2_lines(source):
+    if source.startswith("en-"):
+        return sorted(map(str, (FORMAT_2 / "text/speech").iterdir()))
+    return (FORMAT_2 / f"text/valid.{'en' if source == 'mul' else source}").read_text().splitlines()
