@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import pytest
 
@@ -52,23 +53,24 @@ def test_a_checkpoint_resumes_with_the_same_losses(tmp_path, name):
     assert losses == pytest.approx(LOSSES[name], abs=1e-3)
 
 
-def first_batch(config):
+def one_epoch(config):
     manifest = Manifest.load(config.run_dir)
     plan = Plan(config, manifest.coverage, manifest)
-    return plan.stream(plan.schedule.tasks[0]).batch(0), manifest
+    stream = plan.stream(plan.schedule.tasks[0])
+    return [stream.batch(number) for number in range(stream.batches_per_epoch)], manifest
 
 
 def test_prepared_documents_know_the_sentence_before(stored):
-    rows, manifest = first_batch(config_in(stored, "documents"))
+    batches, manifest = one_epoch(config_in(stored, "documents"))
     decode, lines = manifest.vocabulary("en").decode, (stored / "text/documents.en").read_text().splitlines()
-    pairs = set(zip(map(decode, rows["en@-1"].rows()), map(decode, rows["en"].rows()), strict=True))
-    assert any(before for before, _ in pairs)
-    assert pairs <= set(zip(["", *lines], lines, strict=False))
+    rows = (zip(batch["en@-1"].rows(), batch["en"].rows(), strict=True) for batch in batches if "en@-1" in batch)
+    pairs = {(decode(before), decode(row)) for batch in rows for before, row in batch if before}
+    assert pairs == {pair for pair in pairwise(lines) if all(pair)}
 
 
 def test_prepared_features_have_each_of_the_four_pictures(stored):
-    pictures = first_batch(config_in(stored, "pictures"))[0]["picture"]
-    assert len({frames.tobytes() for frames in pictures.tokens.reshape(len(pictures), -1)}) == 4
+    pictures = [batch["picture"] for batch in one_epoch(config_in(stored, "pictures"))[0]]
+    assert len({frames.tobytes() for batch in pictures for frames in batch.tokens.reshape(len(batch), -1)}) == 4
 
 
 def test_the_export_runs_and_takes_a_language_from_a_new_one(cli, stored, tmp_path):
