@@ -44,12 +44,41 @@ def length_limits(source: Sentences) -> np.ndarray:
     return 3 * source.lengths + 10
 
 
+class Finished:
+    """Each sentence's finished hypotheses, and the rule for when its search may end."""
+
+    def __init__(self, limits: np.ndarray, search: Search) -> None:
+        self._limits, self._search = limits, search
+        self._hypotheses: list[list[Hypothesis]] = [[] for _ in limits]
+        self._counts, self._best = np.zeros(len(limits), np.int64), np.full(len(limits), -np.inf)
+
+    def add(self, sentence: int, tokens: list[int], log_prob: float) -> None:
+        score = log_prob / (len(tokens) + 1) ** self._search.length_penalty
+        self._hypotheses[sentence].append(Hypothesis(tokens, score))
+        self._counts[sentence] += 1
+        self._best[sentence] = max(self._best[sentence], score)
+
+    def may_go_on(self, sentences: np.ndarray, length: int, best_live: np.ndarray) -> np.ndarray:
+        """Whether each sentence lacks a full n-best list, or has a live hypothesis that could still score best.
+
+        The live hypotheses have `length` tokens, and `best_live` is the highest of their log-probabilities. That can
+        only fall, so the best score in reach has it at the length which the penalty favours most.
+        """
+        beam, penalty, limits = self._search.beam, self._search.length_penalty, self._limits[sentences]
+        going_on = self._counts[sentences] < beam
+        if beam > 1:  # greedy search ends when its one hypothesis does
+            going_on |= best_live / ((limits if penalty > 0 else length) + 1.0) ** penalty > self._best[sentences]
+        return going_on & (length <= limits)
+
+    def n_best(self) -> list[list[Hypothesis]]:
+        return [sorted(found, key=lambda each: -each.score)[: self._search.beam] for found in self._hypotheses]
+
+
 def beam_search(
     step: Callable[..., Any], ranking: Ranking, limits: np.ndarray, search: Search
 ) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first, of one token or more and at most its limit. `step` is a Stepper's."""
-    beam = search.beam
-    finished: list[list[Hypothesis]] = [[] for _ in limits]
+    beam, finished = search.beam, Finished(limits, search)
     live = parents = np.arange(len(limits))
     prefixes, scores = np.full((len(live), 1), START), np.zeros(len(live), np.float32)
     while len(live):
@@ -61,8 +90,7 @@ def beam_search(
         log_probs, tokens = ranking.best(logits, beam + 1)
         if length == 1:
             log_probs[tokens == END] = -np.inf
-        at_limit = limits[live] < length
-        if len(ending := np.flatnonzero(np.repeat(at_limit, width))):
+        if len(ending := np.flatnonzero(np.repeat(limits[live] < length, width))):
             tokens[ending], log_probs[ending] = END, -np.inf
             log_probs[ending, 0] = ranking.of_ending(logits[ending])
 
@@ -73,16 +101,14 @@ def beam_search(
         origins = order // (beam + 1) + width * np.arange(len(live))[:, None]
 
         ended = tokens == END
-        going_on = ~at_limit
         for row, rank in zip(*np.nonzero(ended[:, :beam] & np.isfinite(totals[:, :beam])), strict=True):
-            score = float(totals[row, rank]) / length**search.length_penalty
-            finished[live[row]].append(Hypothesis(prefixes[origins[row, rank], 1:].tolist(), score))
-            going_on[row] &= len(finished[live[row]]) < beam
+            finished.add(live[row], prefixes[origins[row, rank], 1:].tolist(), float(totals[row, rank]))
+        going_on = finished.may_go_on(live, length, np.where(ended, -np.inf, totals).max(1))
 
         chosen = np.flatnonzero(going_on)[:, None], np.argsort(ended[going_on], axis=1, kind="stable")[:, :beam]
         live, parents, scores = live[going_on], origins[chosen].ravel(), totals[chosen].ravel()
         prefixes = np.column_stack([prefixes[parents], tokens[chosen].ravel()])
-    return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)[:beam] for hypotheses in finished]
+    return finished.n_best()
 
 
 def forbid_repeats(logits: Any, prefixes: np.ndarray, size: int) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 from m2scale.data.vocabulary import END, START
 from m2scale.kernels import kernels_for_logits
 from m2scale.kernels.layout import to_device
-from m2scale.search.beam import Search
+from m2scale.search.beam import Finished, Search
 from m2scale.search.stepper import Hypothesis, Stepper
 
 STEPS_BETWEEN_LOOKS = 4  # until the next look, a finished sentence is computed on, and ignored
@@ -16,8 +16,7 @@ STEPS_BETWEEN_LOOKS = 4  # until the next look, a finished sentence is computed 
 def device_beam_search(
     stepper: Stepper, limits: np.ndarray, search: Search, device: torch.device
 ) -> list[list[Hypothesis]]:
-    beam, live = search.beam, np.arange(len(limits))
-    finished: list[list[Hypothesis]] = [[] for _ in limits]
+    beam, live, finished = search.beam, np.arange(len(limits)), Finished(limits, search)
     parents, prefixes = torch.arange(len(live), device=device), torch.full((len(live), 1), START, device=device)
     scores, endings = torch.zeros(len(live), device=device), []
     while len(live):
@@ -29,18 +28,17 @@ def device_beam_search(
         tokens = tokens.view(len(live), -1).gather(1, order)
         origins = order // (beam + 1) + torch.arange(0, len(prefixes), width, device=device)[:, None]
         ended = tokens == END
-        ending_scores = torch.where(ended, totals, -torch.inf)[:, :beam, None]
-        endings.append(torch.cat([ending_scores, prefixes[origins[:, :beam], 1:].float()], 2))
         chosen = ended.byte().argsort(dim=1, stable=True)[:, :beam]
         parents, scores, tokens = (each.gather(1, chosen) for each in (origins, totals, tokens))
+        log_probs = torch.stack([torch.where(ended, totals, -torch.inf)[:, :beam], scores], 2)
+        endings.append(torch.cat([log_probs, prefixes[origins[:, :beam], 1:].float()], 2))
         if len(endings) == STEPS_BETWEEN_LOOKS or (limits[live] < length).all():
-            _collect(endings, live, limits, search, finished)
-            going_on = np.flatnonzero((limits[live] >= length) & [len(finished[row]) < beam for row in live])
+            going_on = np.flatnonzero(_collect(endings, live, finished))
             live, endings, rows = live[going_on], [], to_device(going_on, device)
             parents, scores, tokens = parents[rows], scores[rows], tokens[rows]
         parents, scores = parents.flatten(), scores.flatten()
         prefixes = torch.column_stack([prefixes[parents], tokens.flatten()])
-    return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)[:beam] for hypotheses in finished]
+    return finished.n_best()
 
 
 def _options(logits: Tensor, count: int, length: int, at_limit: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -56,13 +54,15 @@ def _options(logits: Tensor, count: int, length: int, at_limit: np.ndarray) -> t
     return log_probs, tokens
 
 
-def _collect(
-    endings: list[Tensor], live: np.ndarray, limits: np.ndarray, search: Search, finished: list[list[Hypothesis]]
-) -> None:
-    """Each of `endings` is one step's [sentences, beam, a score and then tokens]. They come over in one piece."""
-    lengths = [each.shape[2] for each in endings]
-    for length, step in zip(lengths, torch.cat(endings, 2).cpu().split(lengths, 2), strict=True):
-        found, is_open = step.numpy(), (limits[live] + 1 >= length) & [len(finished[n]) < search.beam for n in live]
-        for row, rank in zip(*np.nonzero(np.isfinite(found[:, :, 0]) & is_open[:, None]), strict=True):
-            score = float(found[row, rank, 0]) / length**search.length_penalty
-            finished[live[row]].append(Hypothesis(found[row, rank, 1:].astype(np.int64).tolist(), score))
+def _collect(endings: list[Tensor], live: np.ndarray, finished: Finished) -> np.ndarray:
+    """Copy several steps to the host in one piece, note what finished, and return which sentences go on.
+
+    A step is [sentences, beam, columns]: a finished hypothesis's log-probability, a live one's, the former's tokens.
+    """
+    columns, going_on = [each.shape[2] for each in endings], np.ones(len(live), bool)
+    for step in torch.cat(endings, 2).cpu().split(columns, 2):
+        found = step.numpy()
+        for row, rank in zip(*np.nonzero(np.isfinite(found[:, :, 0]) & going_on[:, None]), strict=True):
+            finished.add(live[row], found[row, rank, 2:].astype(np.int64).tolist(), float(found[row, rank, 0]))
+        going_on &= finished.may_go_on(live, found.shape[2] - 1, found[:, 0, 1])
+    return going_on

@@ -35,7 +35,9 @@ def test_each_model_and_pack_gives_the_same_translations(stored, name):
         options = options | {"pictures": [str(stored / f"text/pictures/{n % 4}.png") for n in range(len(lines))]}
     greedy, usual = (translator.candidates(lines, source, ["qab"], beam=beam, **options)["qab"] for beam in (1, None))
     assert [tuple(best) for best, *_ in greedy] == [(text, pytest.approx(x, abs=2e-3)) for text, x in case["greedy"]]
-    assert [tuple(best) for best, *_ in usual] == [(text, pytest.approx(x, abs=2e-3)) for text, x in case["default"]]
+    for (best, *_), (text, score) in zip(usual, case["default"], strict=True):
+        # The stored translations come from a beam search that could stop before its best hypothesis had ended.
+        assert best.score == pytest.approx(score, abs=2e-3) if best.text == text else best.score > score
     if "document" in case:
         assert translator.translate_documents([lines], source, "qab", beam=1, **options) == [case["document"]]
 

@@ -46,7 +46,7 @@ def _each_backend(request, monkeypatch):
 
 def plain_beam_search(loaded, tokens, limit, beam):
     network, live, finished = reference.network_of(loaded.folder), [(0.0, [])], []
-    while live and len(finished) < beam:
+    while live and (len(finished) < beam or (beam > 1 and live[0][0] / (limit + 1) ** 0.6 > max(finished)[0])):
         length = len(live[0][1])
         logits = reference.logits(network, "qaa", "en", [tokens] * len(live), [prefix for _, prefix in live])[-1]
         logits[:, loaded.vocabulary("en").unspeakable] = -torch.inf
