@@ -43,6 +43,7 @@ def demo(
     from m2scale.evaluation.scoring import Scoring
     from ray_jobs.workflows.evaluate import evaluate_job
 
+    out = out.expanduser()
     if text_only:
         storage.require_empty(str(out))
         write_corpora(out, [*LANGUAGES, "qac"], _PAIRS)
@@ -72,6 +73,7 @@ def write_demo(folder: Path) -> Path:
     from ruamel.yaml import YAML
 
     from data_tools.toy_languages import write_corpora
+    from m2scale import storage
     from m2scale.storage.ownership import record, require_ours
 
     config = folder / "demo.yaml"
@@ -80,7 +82,7 @@ def write_demo(folder: Path) -> Path:
     if not config.exists():
         record(str(folder), require_ours(str(folder), ["generated"]))
     data = {"root": "generated", **write_corpora(folder / "generated", LANGUAGES, _PAIRS)}
-    with config.open("w") as file:
-        file.write(_HEADER)
+    with storage.open_write(str(config)) as file:
+        file.write(_HEADER.encode())
         YAML().dump(SETTINGS | {"data": data}, file)
     return config

@@ -33,7 +33,8 @@ def init(
     from m2scale import storage
     from m2scale.config.schema import Corpus
 
-    if out.exists():
+    folder, out = folder.expanduser(), out.expanduser()
+    if os.path.lexists(out):
         raise UserError(f"{out} exists already. Choose another --out.")
     corpora, skipped = find_corpora(folder)
     if not any(len(entry.get("files") or entry["languages"]) > 1 for entry in corpora["train"]):

@@ -3,12 +3,14 @@
 import argparse
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from m2scale.errors import UserError
 from m2scale.export.runtime import ExportedModel
 from m2scale.search.beam import Search
+from m2scale.storage.local_output import open_local_output
 from m2scale.text.formats import MAX_FILE_BYTES, format_of, read_document
 from m2scale.text.glossary import Glossary, read_terms
 from m2scale.text.lines import ENCODING_ADVICE, split_lines, stdin_lines
@@ -20,11 +22,10 @@ def main(folder: Path) -> None:
     given = _parser().parse_args()
     try:
         parts = _translated(folder, given)
-        if given.output != "-":
-            Path(given.output).write_bytes(b"".join(parts))  # at the end, so that a mistake costs no file
-        for part in parts:
-            sys.stdout.buffer.write(part)
-            sys.stdout.buffer.flush()
+        with nullcontext(sys.stdout.buffer) if given.output == "-" else open_local_output(given.output) as out:
+            for part in parts:
+                out.write(part)
+                out.flush()
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -7,16 +7,15 @@ import os
 import re
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import IO, Any
 
 import pyarrow.fs as arrow_fs
 
 from m2scale.errors import DamagedFileError, UserError
+from m2scale.storage.local_output import open_by_renaming
 from m2scale.storage.locations import URI, absolute, is_remote, is_web, join, parent
 from m2scale.storage.outages import patient
 from m2scale.storage.web import download, web_stamp
@@ -114,17 +113,8 @@ def open_write(location: str) -> Iterator[IO[bytes]]:
             staged.flush()
             _upload(location, staged.name)
         return
-    final = Path(absolute(location))
-    final.parent.mkdir(parents=True, exist_ok=True)
-    partial = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
+    with open_by_renaming(absolute(location)) as file:
+        yield file
 
 
 @patient

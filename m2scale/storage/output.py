@@ -4,9 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import IO, Any
@@ -14,7 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from m2scale import storage
-from m2scale.errors import UserError
+from m2scale.storage.local_output import open_local_output
 
 
 class _KeptOpen(io.RawIOBase):
@@ -47,26 +44,6 @@ _COMPRESSORS: dict[str, Callable[[Any], Any]] = {
 def open_output(location: str) -> Iterator[IO[bytes]]:
     """Compressed if its extension says so. An existing file keeps its links and mode; after an error, its text too."""
     compress = _COMPRESSORS.get(location.rpartition(".")[2].lower(), nullcontext)
-    with _open_plain(storage.absolute(location)) as file, compress(file) as compressed:
+    open_plain = storage.open_write if storage.is_remote(location) else open_local_output
+    with open_plain(storage.absolute(location)) as file, compress(file) as compressed:
         yield compressed
-
-
-@contextmanager
-def _open_plain(location: str) -> Iterator[IO[bytes]]:
-    if storage.is_remote(location) or not os.path.lexists(location):
-        with storage.open_write(location) as file:
-            yield file
-        return
-    try:
-        existing = open(location, "ab")  # noqa: SIM115
-    except OSError as error:
-        raise UserError(f"Cannot write to {location}: {error.strerror}.") from None
-    with existing:
-        if not os.path.isfile(location) or location in ("/dev/stdout", "/dev/stderr"):
-            yield existing
-            return
-        with tempfile.TemporaryFile() as staged:
-            yield staged
-            staged.seek(0)
-            existing.truncate(0)
-            shutil.copyfileobj(staged, existing)
