@@ -21,7 +21,7 @@ from data_tools.corpora.tsv import tsv_lines, tsv_rows
 from m2scale import storage
 from m2scale.data.prepared import read_hashed_table
 from m2scale.errors import UserError
-from m2scale.languages.codes import find_code, is_language, looks_like_code, plain_codes
+from m2scale.languages.codes import find_code, in_several_scripts, is_language, looks_like_code, plain_codes
 from m2scale.media.files import Attached
 from m2scale.text.lines import MAX_LINE_CHARACTERS
 
@@ -104,6 +104,7 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
             chosen.clear()
             named = [str(name) if name in keys else None for name in source.columns]
             chosen[keys] = named or [find_code(language, keys) for language in source.languages]
+            _note_codes(source, chosen[keys], seen, record.line)
         texts = ["" if code is None or record.texts[code] is None else record.texts[code] for code in chosen[keys]]
         if source.media:
             texts = [_attached(cell, source, record.line) if isinstance(cell, dict) else cell for cell in texts]
@@ -111,7 +112,6 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
             return Row(record.line, blank, None, ascii(record.texts))
         if any(len(text) > MAX_LINE_CHARACTERS for text in texts):
             raise UserError(f"{source.files[0]}, record {record.line}: over {MAX_LINE_CHARACTERS:,} characters.")
-        seen.update(language for language, code in zip(source.languages, chosen[keys], strict=True) if code)
         return Row(
             record.line,
             texts,
@@ -119,10 +119,20 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
         )
 
     chosen: dict[tuple[str, ...], list[str | None]] = {}
-    blank, seen = [""] * len(source.languages), set[str]()
+    blank, seen = [""] * len(source.languages), dict[str, str]()
     yield from unless_mostly_malformed(map(row, _records(source)), source)
     if len(seen) < len(source.languages):
         raise missing_language(source, list(next(iter(chosen), ())) if source.columns else codes_in(source))
+
+
+def _note_codes(source: Source, codes: list[str | None], seen: dict[str, str], line: int) -> None:
+    """`seen` has the first of the file's codes that served each language."""
+    for language, code in zip(source.languages, codes, strict=True):
+        if code and (first := seen.setdefault(language, code)) != code and in_several_scripts([first, code]):
+            raise UserError(
+                f"{source.files[0]}, record {line}: {language} would get text in different scripts, from {first} and "
+                f"{code}. Name one of those in 'languages', or each as a language of its own."
+            )
 
 
 def _attached(cell: dict[str, Any], source: Source, line: int) -> Any:
