@@ -38,6 +38,7 @@ _PRIVATE_SETTINGS = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+_NICENESS = "RAY_worker_niceness"  # at Ray's default of 15, one busy process takes nearly all of a worker's core
 _SETTINGS_AT_HOME = (".aws", ".azure", ".config", ".databrickscfg", ".local", ".mlflow", ".netrc")  # workers need them
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many clusters that starts
 _OBJECT_STORE_BYTES = 200 << 20  # data goes through files, not through Ray
@@ -110,13 +111,15 @@ class Session:
 
         self._cleanup.callback(ray.shutdown)
         try:
-            ray.init(self.address, logging_level=logging.ERROR, log_to_driver=False)
+            environment = {"env_vars": {_NICENESS: os.environ.get(_NICENESS, "0")}}
+            ray.init(self.address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError) as error:
             raise UserError(f"Cannot join the Ray cluster at {self.address}; check cluster.address. {error}") from None
         return ray
 
     def _start_private(self) -> Any:
         os.environ.update(_PRIVATE_SETTINGS, RAY_AUTH_TOKEN=_TOKEN)
+        os.environ.setdefault(_NICENESS, "0")
         import ray
 
         home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="m2scale-", ignore_cleanup_errors=True))

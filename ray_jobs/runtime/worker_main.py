@@ -1,9 +1,11 @@
 """What Ray Train runs on each worker."""
 
+import ipaddress
 import mmap
 import os
 import socket
 import traceback
+import uuid
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +14,7 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
+from m2scale import storage
 from m2scale.errors import RunError, UserError
 from m2scale.parallel.plan import Plan
 from ray_jobs.runtime.mailbox import Reporter
@@ -74,13 +77,7 @@ def _train(
             raise UserError(f"Ray gave {reporter.pulse} a GPU that PyTorch cannot use. Install a CUDA build there.")
         device = torch.device("cuda", os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(str(ray.get_gpu_ids()[0])))
 
-    listener = socket.create_server((address, 0)) if rank == 0 else None
-    host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
-    descriptor = listener.detach() if listener else None
-    store = torch.distributed.TCPStore(
-        host, port, size, rank == 0, timedelta(seconds=timeout), master_listen_fd=descriptor
-    )
-    team = Team(store, rank, size, device, timeout)
+    team = Team(_rendezvous(address, rank, size, timeout), rank, size, device, timeout)
     reporter.count_meetings = lambda: team.meetings
     node = ray.get_runtime_context().get_node_id()
     if checking:
@@ -88,3 +85,17 @@ def _train(
     else:
         train(Worker(plan, deepspeed_settings, team, node), reporter)
     team.gather(None)  # nobody leaves while worker 0 is still publishing
+
+
+def _rendezvous(address: str, rank: int, size: int, timeout: float) -> Any:
+    """The store through which the workers find each other."""
+    from torch.distributed import FileStore, TCPStore
+
+    if ipaddress.ip_address(address).is_loopback:  # a TCPStore would ask the DNS server for its address's name
+        store = FileStore(broadcast_from_rank_zero(f"{storage.cache_folder()}/rendezvous-{uuid.uuid4().hex}"), size)
+        store.set_timeout(timedelta(seconds=timeout))
+        return store
+    listener = socket.create_server((address, 0)) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
+    descriptor = listener.detach() if listener else None
+    return TCPStore(host, port, size, rank == 0, timedelta(seconds=timeout), master_listen_fd=descriptor)

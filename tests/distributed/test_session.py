@@ -1,11 +1,14 @@
 """The private Ray cluster that a command starts for itself."""
 
 import os
+import re
+import shutil
 import sys
 
 import psutil
+import pytest
 
-from tests.support.jobs import Process, alive, m2scale, wait_until
+from tests.support.jobs import BIN, PRINT_NICENESS, Process, alive, m2scale, wait_until
 from tests.support.runs import small_config_file
 from tests.support.trees import snapshot, write_files
 
@@ -65,3 +68,19 @@ def test_a_ray_that_cannot_start_gives_one_message(tmp_path):
     with m2scale("train", small_config_file(tmp_path), env=os.environ | {"RAY_TMPDIR": f"{tmp_path}/file"}) as job:
         job.finish(1)
         assert job.stderr.splitlines()[-1].startswith("Error: Ray did not start")
+
+
+def test_a_busy_process_has_no_priority_over_a_worker():
+    with Process(sys.executable, "-c", PRINT_NICENESS) as job:
+        assert job.finish() == "niceness gained: 0\n"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("strace"), reason="it needs strace")
+def test_a_local_training_contacts_no_name_server_and_no_other_host(tmp_path):
+    trace = ["strace", "--follow-forks", "--seccomp-bpf", "--trace=connect,sendto", "--output", tmp_path / "calls"]
+    with Process(*trace, BIN / "m2scale", "train", small_config_file(tmp_path), "cluster.workers=2") as job:
+        job.finish()
+    calls = [line for line in (tmp_path / "calls").read_text().splitlines() if "AF_INET" in line]
+    assert calls
+    assert [line for line in calls if "htons(53)" in line or not re.search(r'127\.0\.0\.1"|"::1"', line)] == []

@@ -19,6 +19,14 @@ BIN = Path(sys.executable).parent
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo"}
 # Above Ray's worker ports, and below those that the kernel may hand to another process before our server starts.
 _PORTS = itertools.count(20_000 + os.getpid() % 100 * 100)
+PRINT_NICENESS = """
+import os
+from m2scale.config.schema import Cluster
+from ray_jobs.runtime.session import Session
+
+with Session(Cluster()) as session:
+    print("niceness gained:", session.run_tasks([lambda: os.nice(0)])[0] - os.nice(0))
+"""
 
 
 def free_port():
