@@ -7,7 +7,6 @@ from itertools import islice, pairwise
 from sentencepiece import sentencepiece_model_pb2 as proto
 
 from m2scale.data.vocabulary import Vocabulary
-from m2scale.data.word_list import word_list_field, words_in
 
 _FEWEST_USES = 8  # a rarer piece would not be learnt
 _LONGEST_PIECE = 16
@@ -15,7 +14,7 @@ _LONGEST_PIECE = 16
 Pair = tuple[str, str]
 
 
-def with_more_pieces(model: bytes, lines: list[str], most: int, words: int) -> bytes:
+def with_more_pieces(model: bytes, lines: list[str], most: int) -> bytes:
     """First the characters that it spells in bytes, and then more merges, as in BPE."""
     parsed = proto.ModelProto.FromString(model)
     parsed.DiscardUnknownFields()
@@ -33,12 +32,12 @@ def with_more_pieces(model: bytes, lines: list[str], most: int, words: int) -> b
     merges = (pair for pair in _merges(Vocabulary(parsed.SerializeToString()), lines) if "".join(pair) not in scores)
     for first, second in islice(merges, limit - len(scores)):
         add(first + second, scores[first] + scores[second] + 1)
-    return parsed.SerializeToString() + word_list_field(lines, words, words_in(model))
+    return parsed.SerializeToString()
 
 
 def _merges(vocabulary: Vocabulary, lines: list[str]) -> Iterator[Pair]:
     """The commonest pair of lettered pieces within a word, again and again."""
-    counts = Counter(word for line in lines for word in line.split())
+    counts = Counter(word for line in lines for word in dict.fromkeys(line.split()))  # by sentences
     words = {word: [vocabulary.spellings[token] for token in vocabulary.encode(word)] for word in counts}
     pairs, holders = Counter[Pair](), defaultdict[Pair, set[str]](set)
 

@@ -25,7 +25,7 @@ def write_report(preparation: Preparation, manifest: Manifest) -> dict[str, Any]
     dropped_parts = [part.indexed["files"][0] for part in preparation.parts if part.indexed]
     report = {
         "corpora": [
-            {"name": corpus.file or " ".join((corpus.files or {}).values())} | _corpus_counts(by_corpus[number])
+            {"name": " ".join(corpus.locations)} | _corpus_counts(by_corpus[number])
             for number, corpus in enumerate(config.data.train)
         ],
         "directions": {str(pair): _size(manifest, *pair) for pair in manifest.coverage.directions},

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import sentencepiece
+from sentencepiece import sentencepiece_model_pb2 as proto
 
 from data_tools.prepare.cleaning import Verdict
 from data_tools.prepare.more_pieces import with_more_pieces
@@ -14,7 +15,7 @@ from m2scale import storage
 from m2scale.config import schema
 from m2scale.data.order import scramble
 from m2scale.data.vocabulary import SPECIAL_TOKENS, Vocabulary, normalize
-from m2scale.data.word_list import word_list_field
+from m2scale.data.word_list import without_unfiltered_list, word_list_field, words_in
 from m2scale.errors import UserError
 
 _FIXED_PIECES = SPECIAL_TOKENS + 256 + 2  # with the bytes, <unk> and the word mark
@@ -23,7 +24,12 @@ _MAX_SENTENCE_CHARACTERS = 1000  # of a longer one, the sample takes the start
 Text = tuple[str, str, str, list[str]]  # a part, a language, its measures there, and the verdicts of its pairs
 
 
-def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab) -> Result:
+def min_sentences(texts: list[Text]) -> int:
+    """The sentences that a piece or a word must occur in. What only one or two rows of a corpus hold may be private."""
+    return 2 * len({language for _, language, _, _ in texts}) + 1
+
+
+def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab, min_sentences: int) -> Result:
     model, sample = io.BytesIO(), sample_of(store, texts, settings)
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(_without_rare_characters(sample, settings.size)),
@@ -39,11 +45,16 @@ def train_vocabulary(store: Store, texts: list[Text], settings: schema.Vocab) ->
         num_threads=1,  # the result depends on the thread count
         minloglevel=2,
     )
-    return _stored(store, model.getvalue() + word_list_field(sample, settings.words))
+    pieces = _without_rare_pieces(model.getvalue(), sample, min_sentences)
+    return _stored(store, pieces + word_list_field(sample, settings.words, min_sentences))
 
 
-def extend_vocabulary(store: Store, file: str, texts: list[Text], settings: schema.Vocab, pieces: int) -> Result:
-    return _stored(store, with_more_pieces(store.get(file), sample_of(store, texts, settings), pieces, settings.words))
+def extend_vocabulary(
+    store: Store, file: str, texts: list[Text], settings: schema.Vocab, pieces: int, min_sentences: int
+) -> Result:
+    model, sample = store.get(file), sample_of(store, texts, settings)
+    words = word_list_field(sample, settings.words, min_sentences, words_in(without_unfiltered_list(model)))
+    return _stored(store, with_more_pieces(model, sample, pieces) + words)
 
 
 def import_vocabulary(store: Store, location: str, stamp: str | None) -> Result:
@@ -83,3 +94,22 @@ def _without_rare_characters(sample: list[str], size: int) -> list[str]:
         return sample
     blanks = {ord(character): " " for character, _ in Counter("".join(sample)).most_common()[room:]}
     return [text.translate(blanks) for text in sample]
+
+
+def _without_rare_pieces(model: bytes, sample: list[str], min_sentences: int) -> bytes:
+    """Given room, SentencePiece makes a piece of a name that it saw once. A piece that holds a rare one is rare too,
+    so every piece that stays can still be reached by merging."""
+    parsed, text = proto.ModelProto.FromString(model), "".join(f" {line}\n" for line in sample).encode()
+
+    def is_common(piece: str) -> bool:
+        spelling, start = piece.replace("▁", " ").encode(), 0
+        for _ in range(min_sentences):
+            if (found := text.find(spelling, start)) < 0:
+                return False
+            start = text.index(b"\n", found)
+        return True
+
+    kept = [p for p in parsed.pieces if p.type != p.NORMAL or len(p.piece) == 1 or is_common(p.piece)]
+    del parsed.pieces[:]
+    parsed.pieces.extend(kept)
+    return parsed.SerializeToString()

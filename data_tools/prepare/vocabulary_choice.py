@@ -1,16 +1,19 @@
-"""Where each language's vocabulary comes from: the starting model, the user, or its own text."""
+"""Where each language's vocabulary comes from: the run so far, the starting model, the user, or its own text."""
 
 import logging
 from collections import defaultdict
+from contextlib import suppress
 
 from data_tools.prepare.store import Runner, Store, run_here
-from data_tools.prepare.vocabulary import Text, extend_vocabulary, import_vocabulary, train_vocabulary
+from data_tools.prepare.vocabulary import Text, extend_vocabulary, import_vocabulary, min_sentences, train_vocabulary
 from m2scale import storage
+from m2scale.artifacts.checkpoint import Checkpoints
+from m2scale.artifacts.model_folder import INDEX, ModelFolder
 from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
-from m2scale.data.prepared import VocabularyEntry
+from m2scale.data.prepared import Manifest, VocabularyEntry, read_hashed
 from m2scale.data.vocabulary import Vocabulary
-from m2scale.errors import UserError, listing
+from m2scale.errors import DamagedFileError, UserError, listing
 from m2scale.model.keys import key_of
 
 log = logging.getLogger(__name__)
@@ -25,13 +28,15 @@ def choose_vocabularies(
     for text in texts:
         by_owner[owners[text[1]]].append(text)
     inherited = _inherited(config, languages, warnings)
-    locations = {owners[code]: location for code, location in (inherited | settings.models).items()}
+    resumed = {code: location for code, location in _of_resumed_run(config).items() if code in languages}
+    locations = {owners[code]: location for code, location in (inherited | resumed | settings.models).items()}
     trained = sorted(set(owners.values()) - set(locations))
     if unreal := set(trained) - set(by_owner):
         raise UserError(f"data.train has only synthetic {min(unreal)} text. Add real text, or set train.init_from.")
 
     shared_settings = settings.model_copy(update={"models": {}})
-    results = store.run(runner, train_vocabulary, [(by_owner[owner], shared_settings) for owner in trained])
+    calls: list[tuple] = [(by_owner[owner], shared_settings, min_sentences(by_owner[owner])) for owner in trained]
+    results = store.run(runner, train_vocabulary, calls)
     if small := [
         f"{code} ({r['size']})" for code, r in zip(trained, results, strict=True) if r["size"] < settings.size
     ]:
@@ -39,9 +44,9 @@ def choose_vocabularies(
             "The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing(small)
         )
     results += store.run(run_here, import_vocabulary, [(file, storage.stamp(file)) for file in locations.values()])
-    if (pack := config.model.pack) and pack.new_pieces:
+    if (pack := config.model.pack) and pack.new_pieces and not resumed:
         calls = [
-            (r["files"][0], by_owner[owner], shared_settings, pack.pieces)
+            (r["files"][0], by_owner[owner], shared_settings, pack.pieces, min_sentences(by_owner[owner]))
             for owner, r in zip(locations, results, strict=True)
         ]
         results = store.run(runner, extend_vocabulary, calls)
@@ -57,7 +62,7 @@ def choose_vocabularies(
                 "is written as ⁇. Train it with byte_fallback=true, or leave it out."
             )
     sizes = {code: entries[owners[code]].size for code in inherited}
-    if "size" in settings.model_fields_set and not trained and set(sizes.values()) - {settings.size}:
+    if "size" in settings.model_fields_set and inherited and not trained and set(sizes.values()) - {settings.size}:
         kept = listing([f"{code} ({size})" for code, size in sizes.items()])
         warnings.append(f"vocab.size is not used: the weights of train.init_from need their own vocabularies: {kept}.")
     if config.domain_tags and (
@@ -65,6 +70,22 @@ def choose_vocabularies(
     ):
         raise UserError(f"A corpus's 'domain' needs vocabularies with byte fallback, which that of {poor[0]} lacks.")
     return {code: entries[owner] for code, owner in owners.items()}
+
+
+def _of_resumed_run(config: Config) -> dict[str, str]:
+    """The files that a run's weights were trained with. Another release might not make the same from its text."""
+    checkpoint = Checkpoints(config.run_dir).newest()
+    if not checkpoint or any(key.startswith("vocab.") for key in checkpoint.changed_settings(config)):
+        return {}
+    with suppress(DamagedFileError):
+        if (manifest := Manifest.load(config.run_dir)) and manifest.fingerprints()["vocab"] == checkpoint.data["vocab"]:
+            files = {code: storage.join(manifest.store, entry.file) for code, entry in manifest.vocabularies.items()}
+            if all(map(read_hashed, files.values())):
+                return files
+    if not storage.exists(storage.join(config.run_dir, "model", INDEX)):
+        return {}
+    model = ModelFolder(config.run_dir).with_pack(config.model.pack.name if config.model.pack else None)
+    return {code: storage.join(model.location, file.name) for code, file in model.index.vocabularies.items()}
 
 
 def _inherited(config: Config, languages: list[str], warnings: list[str]) -> dict[str, str]:

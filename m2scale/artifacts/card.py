@@ -1,6 +1,7 @@
 """README.md in a model folder: its languages, data, settings and scores."""
 
 import io
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,8 +10,11 @@ from ruamel.yaml import YAML
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config
+from m2scale.errors import listing
 from m2scale.model.keys import all_modules
 from m2scale.model.specs import spec_for
+
+log = logging.getLogger(__name__)
 
 CARD = "README.md"
 _HISTORY = "\n## Training"  # where a card's account of its trainings starts
@@ -38,11 +42,8 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
 def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping[str, float]) -> str:
     """Folders, hosts and the queries of URLs are left out, since a model is passed on."""
     corpora = [
-        {
-            "files": [storage.file_name(name) for name in corpus["name"].split()],
-            "rows": corpus["kept"],
-        }
-        for corpus in report["corpora"]
+        {"files": list(map(storage.file_name, corpus.locations)), "rows": counts["kept"]}
+        for corpus, counts in zip(config.data.train, report["corpora"], strict=True)
     ]
     wanted = {"seed": True, "method": True, "tasks": True, "loss": True, "train": True}
     settings = config.model_dump(mode="json", include=wanted, exclude={"train": {"init_from"}})
@@ -66,6 +67,13 @@ def write_card(location: str, sources: Sequence[ModelFolder], section: str = "")
         f"    m2scale translate THIS_FOLDER --from {source} --to {target}\n\n## Model\n\n{_block(describe(folder))}"
     )
     storage.write_bytes(storage.join(folder.location, CARD), "".join([text, *history, section]).encode())
+    if languages := folder.unfiltered_word_lists():
+        log.warning(
+            "Training sentences can be read from this model's word lists for %s. To pass it on without them, run: "
+            "m2scale merge %s --no-word-lists --out NEW_FOLDER",
+            listing(languages),
+            folder.location,
+        )
 
 
 def _block(value: Any) -> str:

@@ -14,7 +14,7 @@ from m2scale.data.prepared import Manifest
 from m2scale.errors import DamagedFileError, UserError, redact_all
 from m2scale.storage.stored_file import StoredFile, remove_stored
 
-FORMAT = 2
+FORMAT = 3
 _INDEX = "checkpoint.json"
 
 # These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
@@ -82,6 +82,7 @@ class Checkpoint(BaseModel):
     data: dict[str, str]
     modules: dict[str, StoredFile]
     optimizers: dict[str, StoredFile]
+    base: dict[str, str] | None = None  # the digest of each module of train.init_from; formats 1 and 2 have none
 
     @model_validator(mode="after")
     def _upgrade(self) -> Self:
@@ -96,17 +97,17 @@ class Checkpoint(BaseModel):
             config,
             [
                 f"{key} (was {self.settings.get(key)}, now {now.get(key)})"
-                for key in self._changed(config)
+                for key in self.changed_settings(config)
                 if not may_change_on_resume(key)
             ],
         )
 
     def require_same_data(self, config: Config, manifest: Manifest) -> None:
         if content := [key for key, value in manifest.fingerprints().items() if self.data[key] != value]:
-            causes = [key for key in self._changed(config) if key.startswith(("vocab.", "data.clean."))]
+            causes = [key for key in self.changed_settings(config) if key.startswith(("vocab.", "data.clean."))]
             self._refuse(config, [f"{', '.join(causes or content)} (the prepared data differs)"])
 
-    def _changed(self, config: Config) -> list[str]:
+    def changed_settings(self, config: Config) -> list[str]:
         """A key that only one side has is a later release's setting, unless it is a name that the user chose."""
         before, now = self.settings, settings_of(config)
         keys = [key for key in now | before if (key in now and key in before) or _NAMED_BY_USERS.match(key)]

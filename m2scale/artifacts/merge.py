@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, StoredPack
+from m2scale.data.word_list import words_in
 from m2scale.errors import UserError
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
@@ -20,10 +21,12 @@ def merge_models(
     prefer: Mapping[str, ModelFolder],
     only: Collection[str] = (),
     new_bridge: ModelFolder | None = None,
+    drop_word_lists: bool = False,
 ) -> ModelIndex:
     """`prefer` says whose version of a language wins. With `only`, other languages are left out.
 
     `new_bridge` is a pack that retrained the bridge. Its bridge is taken, and so the old translations do change.
+    With `drop_word_lists`, vocabularies lose their lists of words.
     """
     first = models[0]
     for model in models:
@@ -55,14 +58,21 @@ def merge_models(
     packed = [(model, file) for model, pack in packs.values() for file in (pack.vocabularies | pack.modules).values()]
     for model, file in (*files.values(), *vocabularies.values(), *packed):
         file.read(model.location)  # damage shows before anything is written
-    for each in packed:
-        _copy(*each, out)
+    unlisted = {code for code in languages if drop_word_lists or _list_was_dropped(code, models)}
+    for model, pack in packs.values():
+        for file in pack.modules.values():
+            _copy(model, file, out)
+        for code, file in pack.vocabularies.items():
+            pack.vocabularies[code] = model.copy_vocabulary(code, file, out, code in unlisted)
     adapters = {code: size for code, model in owners.items() if (size := model.index.shape.adapters.get(code))}
     merged = {
         "shape": first.index.shape.model_copy(update={"adapters": adapters}),
         "coverage": coverage,
         "packs": {name: pack for name, (_, pack) in packs.items()},
-        "vocabularies": {code: _copy(*each, out) for code, each in vocabularies.items()},
+        "vocabularies": {
+            code: model.copy_vocabulary(code, file, out, code in unlisted)
+            for code, (model, file) in vocabularies.items()
+        },
         "modules": {name: _copy(*files[name], out) for name in sorted(files)},
     }
     index = first.index.model_copy(update=merged)
@@ -89,9 +99,16 @@ def _fitting_packs(
             own = {key: pack.modules[key] for key in keys if key in pack.modules}
             parts = {"vocabularies": {code: pack.vocabularies[code] for code in kept}, "modules": own}
             cut = pack.model_copy(update=parts | {"directions": [p for p in pack.directions if p.target in kept]})
-            if own and packs.setdefault(name, (model, cut))[1] != cut:
+            first = packs.setdefault(name, (model, cut))[1] if own else cut
+            if (first.settings, first.modules) != (cut.settings, cut.modules):
                 raise UserError(f"{packs[name][0].location} and {model.location} have different packs named {name}.")
     return packs
+
+
+def _list_was_dropped(language: str, models: Sequence[ModelFolder]) -> bool:
+    """From one of the models. A pack that was made before must not bring the list back."""
+    holders = [model for model in models if language in model.languages]
+    return len({bool(words_in(model.vocabulary(language).model)) for model in holders}) > 1
 
 
 def _common(model: ModelFolder) -> dict[str, StoredFile]:

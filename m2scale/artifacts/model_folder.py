@@ -4,7 +4,7 @@ A file's name holds its hash and model.json is written last, so a model is repla
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -16,6 +16,7 @@ from m2scale.config import schema
 from m2scale.config.pack import Pack
 from m2scale.config.presets import UNRECORDED_METHOD
 from m2scale.data.vocabulary import Vocabulary
+from m2scale.data.word_list import has_unfiltered_list, without_word_list
 from m2scale.errors import DamagedFileError, UserError, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
@@ -26,7 +27,7 @@ from m2scale.storage.stored_file import StoredFile, remove_stored
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 2
+FORMAT = 3
 INDEX = "model.json"
 
 
@@ -35,6 +36,10 @@ def write_tensors(folder: str, stem: str, tensors: Mapping[str, "Tensor"], vocab
 
     content = save(dict(tensors), metadata={"vocabulary": vocabulary_digest})
     return StoredFile.write(folder, stem, ".safetensors", content)
+
+
+def write_vocabulary(folder: str, language: str, model: bytes) -> StoredFile:
+    return StoredFile.write(folder, f"vocab/{language}", ".model", model)
 
 
 def read_tensors(folder: str, file: StoredFile) -> dict[str, "Tensor"]:
@@ -72,9 +77,12 @@ class ModelIndex(BaseModel):
     packs: dict[schema.Name, StoredPack] = {}
 
     @property
+    def parts(self) -> list["ModelIndex | StoredPack"]:
+        return [self, *self.packs.values()]
+
+    @property
     def files(self) -> list[StoredFile]:
-        parts: list[ModelIndex | StoredPack] = [self, *self.packs.values()]
-        return [file for part in parts for file in (*part.vocabularies.values(), *part.modules.values())]
+        return [file for part in self.parts for file in (*part.vocabularies.values(), *part.modules.values())]
 
     def publish(self, folder: str) -> None:
         """Make these files the model, and delete those of the one before."""
@@ -219,6 +227,11 @@ class ModelFolder:
         except ValueError as error:
             raise DamagedFileError(f"{storage.join(self.location, file.name)} is {error}.") from None
 
+    def unfiltered_word_lists(self) -> list[str]:
+        """The languages whose word list, or that of a pack, can reveal training sentences."""
+        files = [item for part in self.index.parts for item in part.vocabularies.items()]
+        return sorted({code for code, file in files if has_unfiltered_list(file.read(self.location))})
+
     def module_file(self, key: ModuleKey) -> StoredFile:
         if str(key) not in self.index.modules:
             raise UserError(
@@ -247,10 +260,24 @@ class ModelFolder:
         for file in self.index.files:
             file.read(self.location)
 
-    def copy_to(self, folder: str) -> None:
-        for file in self.index.files:
-            storage.write_bytes(storage.join(folder, file.name), file.read(self.location))
-        self.index.publish(folder)
+    def copy_to(self, folder: str, drop_word_lists: Collection[str] = ()) -> None:
+        """Those languages' vocabularies are copied without their word lists."""
+
+        def copied(vocabularies: Mapping[str, StoredFile]) -> dict[str, StoredFile]:
+            return {
+                code: self.copy_vocabulary(code, f, folder, code in drop_word_lists) for code, f in vocabularies.items()
+            }
+
+        index = self.index.model_copy(deep=True)
+        for part in index.parts:
+            part.vocabularies = copied(part.vocabularies)
+            for file in part.modules.values():
+                storage.write_bytes(storage.join(folder, file.name), file.read(self.location))
+        index.publish(folder)
+
+    def copy_vocabulary(self, language: str, file: StoredFile, folder: str, drop_word_list: bool) -> StoredFile:
+        content = file.read(self.location)
+        return write_vocabulary(folder, language, without_word_list(content) if drop_word_list else content)
 
 
 def holds_step(folder: str, step: int | None, average: int = 1) -> bool:

@@ -25,6 +25,7 @@ def merge(
     out: Annotated[str, Option(help="A new folder.")],
     prefer: Annotated[list[str] | None, Option(metavar="LANG=MODEL", help="Whose version of a language wins.")] = None,
     languages: Annotated[str | None, Option(help="Keep only these, as in en,de.")] = None,
+    word_lists: Annotated[bool, Option(help="Keep the lists of training words, which typo correction uses.")] = True,
 ) -> None:
     """Join the languages of several models, or cut a model down to some."""
     from m2scale import storage
@@ -41,7 +42,8 @@ def merge(
         winners[language] = folders[ModelFolder(name).location]
     out = storage.absolute(out)
     storage.require_empty(out)
-    index = merge_models(list(folders.values()), out, winners, set(languages.split(",")) if languages else ())
+    only = set(languages.split(",")) if languages else ()
+    index = merge_models(list(folders.values()), out, winners, only, drop_word_lists=not word_lists)
     write_card(out, list(folders.values()))
     print(f"Model: {out}\nLanguages: {', '.join(index.vocabularies)}")
 

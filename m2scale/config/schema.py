@@ -48,6 +48,10 @@ class Corpus(Section):
     weight: Positive = 1.0
     domain: Name | None = None
 
+    @property
+    def locations(self) -> list[str]:
+        return [self.file] if self.file else list((self.files or {}).values())
+
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         if bool(self.files) == bool(self.file):

@@ -14,7 +14,8 @@ import m2scale
 from m2scale import storage
 from m2scale.artifacts.card import CARD
 from m2scale.artifacts.model_folder import ModelFolder
-from m2scale.errors import UserError
+from m2scale.data.word_list import without_unfiltered_list
+from m2scale.errors import UserError, listing
 from m2scale.export import modules
 from m2scale.export.runtime import FORMAT, INDEX, LANGUAGE_INDEX
 from m2scale.inference.loaded import load_module
@@ -24,8 +25,9 @@ from m2scale.model.keys import BRIDGE, all_modules, key_of
 log = logging.getLogger(__name__)
 
 _SOURCES = (
-    "errors.py data/sentences.py data/vocabulary.py data/word_list.py export/command.py export/runtime.py "
-    "languages/codes.py search/batching.py search/beam.py search/stepper.py text/**/*.py"
+    "errors.py data/sentences.py data/vocabulary.py data/word_list.py export/__init__.py export/command.py "
+    "export/runtime.py languages/codes.py search/batching.py search/beam.py search/stepper.py storage/local_output.py "
+    "text/**/*.py"
 )
 _REQUIREMENTS = ("langcodes", "lxml", "numpy", "onnxruntime", "polib", "regex", "sentencepiece", "sentencex", "srt")
 _SCRIPT = '''"""Translates with the model in this folder. See --help."""
@@ -51,6 +53,12 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
         log.warning("The export has no domain. Export each by itself, with --domain %s.", " or ".join(model.domains))
     if model.decoders:
         log.warning("The export has only the ordinary decoder, and not %s.", " or ".join(model.decoders))
+    if unfiltered := sorted(set(model.unfiltered_word_lists()) & set(languages)):
+        log.warning(
+            "The export leaves out the word lists of %s, from which training sentences can be read. "
+            "It does not correct typos in those languages.",
+            listing(unfiltered),
+        )
     if model.sources:
         log.warning("The export cannot translate from %s.", " or ".join(model.sources))
     shape, base = model.index.shape, _base_digest(model)
@@ -62,7 +70,7 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
     for language in languages:
         folder, vocabulary = storage.join(out, "languages", language), model.vocabulary(language)
         files = {f"{name}.onnx": _encoded(graph, precision) for name, graph in _graphs(model, language)}
-        for name, content in (files | {"vocabulary.model": vocabulary.model}).items():
+        for name, content in (files | {"vocabulary.model": without_unfiltered_list(vocabulary.model)}).items():
             storage.write_bytes(storage.join(folder, name), content)
         storage.write_json(storage.join(folder, LANGUAGE_INDEX), {"base": base, "tag": model.tag(vocabulary)})
     for name, content in _program(model):
@@ -121,7 +129,7 @@ def _program(model: ModelFolder) -> Iterator[tuple[str, bytes]]:
     package = Path(m2scale.__file__).parent
     files = sorted({file for pattern in _SOURCES.split() for file in package.glob(pattern)})
     yield from ((f"m2scale/{file.relative_to(package)}", file.read_bytes()) for file in files)
-    yield from ((f"m2scale/{part}__init__.py", b"") for part in ("", "data/", "export/", "languages/", "search/"))
+    yield from ((f"m2scale/{part}__init__.py", b"") for part in ("", "data/", "languages/", "search/", "storage/"))
     yield "translate.py", _SCRIPT.encode()
     declared = [line.partition(";")[0].replace("[data]", "").strip() for line in requires("m2scale") or []]
     wanted = sorted({line for line in declared if line.partition(">")[0] in _REQUIREMENTS})

@@ -1,6 +1,6 @@
 """Writes an ONNX graph as one would write the computation: each call adds a node, and returns its output's name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,11 @@ class Graph:
         self._nodes.append(helper.make_node(operator, given, names, **attributes))
         return names
 
-    def finish(self, outputs: Sequence[str], kinds: Mapping[int, int] | None = None) -> Any:
+    def finish(self, outputs: Mapping[str, int], integers: Collection[str] = ()) -> Any:
+        """`outputs` gives each one's number of dimensions."""
         described = [
-            helper.make_tensor_value_info(name, (kinds or {}).get(n, FLOAT), None) for n, name in enumerate(outputs)
+            helper.make_tensor_value_info(name, INTEGER if name in integers else FLOAT, [None] * dimensions)
+            for name, dimensions in outputs.items()
         ]
         graph = helper.make_graph(self._nodes, "m2scale", self._inputs, described, self._constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_FILE_VERSION)

@@ -23,7 +23,7 @@ def embedding_graph(embedding: Any, language: str) -> Any:
     angles = graph(
         "Mul", graph.input("positions", 2), np.float32(10000) ** -(np.arange(0, width, 2, dtype=np.float32) / width)
     )
-    return graph.finish([graph("Add", vectors, graph("Concat", graph("Sin", angles), graph("Cos", angles), axis=1))])
+    return graph.finish({graph("Add", vectors, graph("Concat", graph("Sin", angles), graph("Cos", angles), axis=1)): 3})
 
 
 def encoder_graph(encoder: Any) -> Any:
@@ -44,12 +44,12 @@ def encoder_graph(encoder: Any) -> Any:
             (q,) = _heads(graph, _linear(graph, block.query, x), block, 1)
             k, v = _heads(graph, _linear(graph, block.key_value, source), block, 2)
         x = _feed_forward(graph, layer.feed_forward, _finish(graph, block, x, _attend(graph, block, q, k, v, mask)))
-    return graph.finish([x])
+    return graph.finish({x: 3})
 
 
 def adapter_graph(adapter: Adapter) -> Any:
     graph = Graph()
-    return graph.finish([_adapted(graph, adapter, graph.input("states", 3))])
+    return graph.finish({_adapted(graph, adapter, graph.input("states", 3)): 3})
 
 
 def reader_graph(decoder: Any) -> Any:
@@ -57,7 +57,7 @@ def reader_graph(decoder: Any) -> Any:
     graph = Graph()
     memory = _adapted(graph, decoder.adapter, graph.input("states", 3))
     blocks = [layer.cross_attention for layer in decoder.layers]
-    return graph.finish([part for b in blocks for part in _heads(graph, _linear(graph, b.key_value, memory), b, 2)])
+    return graph.finish({part: 4 for b in blocks for part in _heads(graph, _linear(graph, b.key_value, memory), b, 2)})
 
 
 def decoder_graph(decoder: Any, projection: np.ndarray, vocabulary: Vocabulary) -> Any:
@@ -79,13 +79,14 @@ def decoder_graph(decoder: Any, projection: np.ndarray, vocabulary: Vocabulary) 
     silence = np.zeros(len(projection))
     silence[vocabulary.unspeakable] = IMPOSSIBLE
     silence_wanted = graph("Mul", silence, graph.input("searching", 0))
-    return graph.finish([graph("Add", graph("MatMul", x, projection.T), silence_wanted), *histories])
+    logits = graph("Add", graph("MatMul", x, projection.T), silence_wanted)
+    return graph.finish({logits: 3} | dict.fromkeys(histories, 4))
 
 
 def ranking_graph() -> Any:
     graph = Graph()
     best = graph.several(2, "TopK", graph("LogSoftmax", graph.input("logits", 2)), graph.input("count", 1, INTEGER))
-    return graph.finish(best, {1: INTEGER})
+    return graph.finish(dict.fromkeys(best, 2), integers=best[1:])
 
 
 def _linear(graph: Graph, layer: Any, x: str) -> str:

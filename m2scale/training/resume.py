@@ -2,6 +2,7 @@
 
 import torch
 
+from m2scale.artifacts.base_model import module_digests, require_same_frozen, require_unchanged
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder, read_tensors
 from m2scale.artifacts.run_config import starting_model
@@ -18,8 +19,10 @@ def resume(worker: Worker, monitor: Monitor) -> None:
     """Load the newest checkpoint that every worker finds whole. A run with none starts from train.init_from."""
     checkpoints = Checkpoints(worker.config.run_dir)
     steps, faults = checkpoints.steps(), []
+    base = starting_model(worker.config) if worker.config.train.init_from else None
+    worker.base_digests = module_digests(base) if base else None
     for step in steps:
-        if found := [fault for fault in worker.team.gather(_try_loading(worker, checkpoints, step)) if fault]:
+        if found := [fault for fault in worker.team.gather(_try_loading(worker, checkpoints, step, base)) if fault]:
             faults.append(found[0])
             continue
         if faults and worker.team.rank == 0:
@@ -29,8 +32,7 @@ def resume(worker: Worker, monitor: Monitor) -> None:
         return
     if faults:
         raise UserError(f"No checkpoint is whole. {faults[0]} Restore it, or delete the checkpoints to start again.")
-    if worker.config.train.init_from:
-        base = starting_model(worker.config)
+    if base:
         for key in worker.network.modules:
             if isinstance(module := worker.network.modules[key], PackDecoder):
                 worker.load(key, worker.weights(key) | module.starting_weights(base.weights(key.base)), {})
@@ -67,13 +69,19 @@ def _borrowed(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
     return weights
 
 
-def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int) -> str:
+def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int, base: ModelFolder | None) -> str:
     """What is wrong with this worker's part of the checkpoint, if anything."""
     folder = checkpoints.folder(step)
     try:
         checkpoint = checkpoints.read(step)
         checkpoint.require_fit(worker.config)
         checkpoint.require_same_data(worker.config, worker.manifest)
+        if base and checkpoint.base is not None:
+            require_unchanged(base, checkpoint.base)
+        elif base:
+            require_same_frozen(
+                base, set(worker.network.modules) - set(worker.plan.trained), folder, checkpoint.modules
+            )
         for key in worker.network.modules:
             state = checkpoint.optimizers.get(str(key))
             weights = read_tensors(folder, checkpoint.modules[str(key)])

@@ -3,10 +3,19 @@
 import torch
 
 from m2scale import storage
+from m2scale.artifacts.base_model import require_unchanged
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints, settings_of
 from m2scale.artifacts.inheritance import with_other_languages, with_pack
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, holds_step, read_tensors, write_tensors
+from m2scale.artifacts.model_folder import (
+    ModelFolder,
+    ModelIndex,
+    holds_step,
+    read_tensors,
+    write_tensors,
+    write_vocabulary,
+)
 from m2scale.artifacts.run_config import starting_model
+from m2scale.data.word_list import without_unfiltered_list
 from m2scale.errors import UserError
 from m2scale.model.keys import CLASSIFIER, ModuleKey
 from m2scale.parallel.engine import Tensors
@@ -39,12 +48,20 @@ def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
     return {name: torch.stack([each[name] for each in saved]).double().mean(0).float() for name in saved[0]}
 
 
+def _vocabulary_to_publish(worker: Worker, embedding: ModuleKey, language: str) -> bytes:
+    """A frozen language keeps its file as it is, since its translations may not change."""
+    model = worker.manifest.vocabulary(language).model
+    return without_unfiltered_list(model) if embedding in worker.plan.trained else model
+
+
 def save_model(worker: Worker, average: int = 1) -> None:
     config, manifest = worker.config, worker.manifest
     folder, base = storage.join(config.run_dir, "model"), starting_model(config) if config.train.init_from else None
+    if base:
+        require_unchanged(base, worker.base_digests or {})
     worker.team.gather(None)  # the checkpoints to average are complete, and the model before is published
     own = {
-        code: StoredFile.write(folder, f"vocab/{code}", ".model", manifest.vocabulary(code).model)
+        code: write_vocabulary(folder, code, _vocabulary_to_publish(worker, key, code))
         for key in worker.network.modules
         if key.kind == "embedding" and not key.pack and _is_writer(worker, key)
         for code in key.languages(worker.config.model)
@@ -101,6 +118,7 @@ def save_checkpoint(worker: Worker) -> None:
         data=worker.manifest.fingerprints(),
         modules=_write_weights(worker, folder),
         optimizers=worker.team.merge(own),
+        base=worker.base_digests,
     )
     if worker.team.rank == 0:
         checkpoints.publish(checkpoint, worker.config.train.keep_checkpoints)

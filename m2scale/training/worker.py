@@ -40,6 +40,7 @@ class Worker:
         self.progress = Progress(loss_scale=1.0 if self._fp16 is None else initial_loss_scale(self._fp16))
         self.network = (Network if team.device.type == "cpu" else GroupedNetwork)(self.config.model, {})
         self.translator = LiveTranslator(self.network, self.manifest)
+        self.base_digests: dict[str, str] | None = None  # of train.init_from's modules, as the run found them
         self.engines: list[Engine] = []  # in the order in which they step
         self._frozen_weights: dict[ModuleKey, Tensors] = {}  # in fp32, as they are saved
         dtype = DTYPES[self.precision]

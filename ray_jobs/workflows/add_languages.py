@@ -47,7 +47,7 @@ def add_languages_job(config: Config) -> dict[str, Any]:
         report = _report(config, base, ModelFolder(out))
         storage.write_json(storage.join(config.run_dir, "report.json"), report)
         tracker.log_json("report.json", report)
-        tracker.log_model(out)
+        job.log_model(tracker, out)
     reached = {
         code: newest.progress for code, child in configs.items() if (newest := Checkpoints(child.run_dir).newest())
     }

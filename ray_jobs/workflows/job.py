@@ -2,9 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from m2scale import storage
+from m2scale.artifacts.card import write_card
 from m2scale.artifacts.checkpoint import Checkpoints
+from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, schema
 from m2scale.errors import RunError, UserError
 from m2scale.storage.lease import LOCK, Lease
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 class Job:
     def __init__(self, lease: Lease, session: Session, cleanup: ExitStack) -> None:
         self.lease, self.session, self._cleanup = lease, session, cleanup
+        self._staging = cleanup.enter_context(TemporaryDirectory(prefix="m2scale-"))  # outlasts the uploads
 
     def open_run(self, settings: schema.Tracking, identity: str = "", resuming: bool = True) -> "Tracker":
         """Call it as late as it can be, so that a mistake shows at once and leaves no run behind."""
@@ -31,6 +36,14 @@ class Job:
         self._cleanup.push(lambda kind, error, trace: tracker.close(_status(error)))
         tracker.log_settings({}, settings.tags | origin_tags())
         return tracker
+
+    def log_model(self, tracker: "Tracker", location: str) -> None:
+        """MLflow gets no word list from which training sentences can be read."""
+        model = ModelFolder(location)
+        if languages := model.unfiltered_word_lists():
+            model.copy_to(location := storage.join(self._staging, "model"), drop_word_lists=languages)
+            write_card(location, [model])
+        tracker.log_model(location)
 
     def require_lock(self) -> None:
         if self.lease.lost:

@@ -57,7 +57,7 @@ def rounds_job(config: Config, train: Callable[[Config], Outcome]) -> Outcome:
         job.require_lock()
         merge_models([ModelFolder(outcome.model)], out, prefer={})
         write_card(out, [ModelFolder(outcome.model)])
-        tracker.log_model(out)
+        job.log_model(tracker, out)
     return replace(outcome, model=out, mlflow_run_id=tracker.run_id)
 
 

@@ -69,7 +69,7 @@ class RunLog:
         ):
             for number, corpus in enumerate(corpora):
                 shards = [shard.model_dump_json() for own in views.values() for shard in own if shard.corpus == number]
-                files = [corpus.file] if corpus.file else list((corpus.files or {}).values())
+                files = corpus.locations
                 name, digest = " ".join(map(storage.file_name, files)), storage.digest("".join(shards).encode())
                 self.tracker.log_dataset(name, digest, context, storage.absolute(files[0], data.root))
 

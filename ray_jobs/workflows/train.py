@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from data_tools.prepare.pipeline import Preparation
 from m2scale import storage
+from m2scale.artifacts.base_model import require_unchanged
 from m2scale.artifacts.card import CARD, training_section, write_card
 from m2scale.artifacts.checkpoint import Checkpoints, Progress
 from m2scale.artifacts.model_folder import holds_step
@@ -56,6 +57,8 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
     with run_dir_job(config, "checkpoints", "model", "best", "metrics", "profile") as job:
         if checkpoint := checkpoints.newest():
             checkpoint.require_fit(config)
+            if config.train.init_from:
+                require_unchanged(starting_model(config), checkpoint.base or {})
         elif not checkpoints.steps() and storage.exists(storage.join(model, CARD)):
             raise UserError(f"{model} is a finished model with no checkpoint to go on from. Choose a new run_dir.")
         run_log = RunLog(config, checkpoint is not None, job.open_run, show)
@@ -79,7 +82,7 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
         records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
         section = training_section(config, report, records[0].metrics if records else {})
         write_card(model, [starting_model(config)] if config.train.init_from else [], section)
-        run_log.tracker.log_model(model)
+        job.log_model(run_log.tracker, model)
         changes = []
         if compare:
             from ray_jobs.workflows.changes import measure_changes  # it loads PyTorch

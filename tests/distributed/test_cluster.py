@@ -14,7 +14,8 @@ from m2scale import Translator
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
-from tests.support.jobs import last_json, logged_steps, ray_head
+from tests.support.jobs import PRINT_NICENESS, last_json, logged_steps, ray_head
+from tests.support.privacy import leaks_in, plant
 from tests.support.runs import small_config_file
 
 
@@ -40,13 +41,14 @@ def outputs(tmp_path):
     return [f"run_dir={tmp_path}/run", f"tracking.uri=sqlite:///{tmp_path}/mlflow.db"]
 
 
-def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, tmp_path, monkeypatch):
+def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, cli, tmp_path, monkeypatch):
     settings = [
         "cluster.workers=2",
         "train.steps=12",
         "train={profile: true, bleu_sentences: 5}",
         "tracking.tags.team=mt",
     ]
+    plant(tmp_path / "project")
     output = submit("train", *outputs(tmp_path), *settings, "--json", name=["--submission-id=first"]).finish()
     assert re.search(
         "(?s)Joining.*Cleaning.*vocabularies.*Encoding.*Starting 2 workers.*BLEU.*Sending the model", output
@@ -67,6 +69,9 @@ def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, tmp
     assert {"gradient_norm/bridge", "system/cpu_utilization_percentage"} < set(run.metrics)
     assert (run.tags["ray.job_id"], len(client.get_run(run_id).inputs.dataset_inputs)) == ("first", 3)
     assert {"plan.json", "config", "data", "nodes", "profile"} <= {item.path for item in client.list_artifacts(run_id)}
+    assert cli("export", result["model"], "--out", tmp_path / "export")[0] == 0
+    assert leaks_in(tmp_path / "run/data/text")
+    assert leaks_in(result["model"], *(tmp_path / name for name in ("export", "mlartifacts", "mlflow.db"))) == []
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     mlflow.set_tracking_uri(uri)
@@ -139,3 +144,7 @@ def test_ray_train_gives_a_worker_its_gpu(submit, tmp_path):
             assert torch.cuda.get_device_name() in job.finish()
         else:
             assert "a GPU that PyTorch cannot use" in job.finish(1)
+
+
+def test_a_jobs_workers_have_its_own_priority(ray_job):
+    assert "niceness gained: 0" in ray_job("submit", "--", "python", "-c", PRINT_NICENESS).finish()

@@ -84,3 +84,12 @@ def test_the_requirements_hold_no_pytorch_and_a_folder_is_never_overwritten(cli,
     names = [line.partition(">")[0] for line in (export / "requirements.txt").read_text().split()]
     assert ("onnxruntime" in names, set(names) & set(HEAVY)) == (True, set())
     assert cli("export", fluent_model, "--out", export)[0] == 2
+
+
+def test_every_graph_is_valid_onnx(export):
+    import onnx
+
+    files = list(export.rglob("*.onnx"))
+    assert len(files) == 14
+    for file in files:
+        onnx.checker.check_model(file, full_check=True)

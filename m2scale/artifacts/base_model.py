@@ -1,0 +1,38 @@
+"""A run's results fit only the weights of the model that it started from, so those may not change under it."""
+
+from collections.abc import Iterable, Mapping
+
+from m2scale.artifacts.model_folder import ModelFolder, read_tensors
+from m2scale.errors import UserError, listing
+from m2scale.model.keys import ModuleKey
+from m2scale.storage.stored_file import StoredFile
+
+
+def module_digests(base: ModelFolder) -> dict[str, str]:
+    return {name: file.digest for name, file in base.index.modules.items()}
+
+
+def require_unchanged(base: ModelFolder, recorded: Mapping[str, str]) -> None:
+    """The model may have moved, or gained languages and packs."""
+    now = module_digests(base)
+    _refuse(base, [name for name, digest in recorded.items() if now.get(name) != digest])
+
+
+def require_same_frozen(
+    base: ModelFolder, frozen: Iterable[ModuleKey], folder: str, files: Mapping[str, StoredFile]
+) -> None:
+    """For a checkpoint that records no digests: its copies of the frozen modules say what it was trained against."""
+
+    def differs(name: str) -> bool:
+        ours, theirs = read_tensors(folder, files[name]), read_tensors(base.location, base.index.modules[name])
+        return ours.keys() != theirs.keys() or not all(ours[part].equal(theirs[part]) for part in ours)
+
+    _refuse(base, [name for name in map(str, frozen) if name in base.index.modules and differs(name)])
+
+
+def _refuse(base: ModelFolder, changed: list[str]) -> None:
+    if changed:
+        raise UserError(
+            f"{base.location} is not the model that this run started from: {listing(changed)} changed. "
+            "Name that model, or choose a new run_dir to train against this one."
+        )
