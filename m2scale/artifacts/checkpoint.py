@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError, model_validator
 
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.config.presets import UNRECORDED_METHOD
+from m2scale.config.presets import ORIGINAL_LAYERS, UNRECORDED_METHOD
 from m2scale.data.prepared import Manifest
 from m2scale.errors import DamagedFileError, UserError, redact_all
 from m2scale.storage.stored_file import StoredFile, remove_stored
@@ -86,7 +86,8 @@ class Checkpoint(BaseModel):
 
     @model_validator(mode="after")
     def _upgrade(self) -> Self:
-        """Format 1 had one method, and not the settings in which the methods differ."""
+        """Fills in what earlier formats implied: the original layers and, for format 1, its one method."""
+        self.settings = {f"model.{key}": value for key, value in ORIGINAL_LAYERS.items()} | self.settings
         if self.format == 1:
             self.settings = _IMPLIED_BY_FORMAT_1 | self.settings
         return self

@@ -14,6 +14,8 @@ BRIDGE_LAYERS = {"tiny": 1, "small": 2, "base": 3, "big": 3}
 FIXED_QUERIES = {"tiny": 12, "small": 24, "base": 50, "big": 50}
 BIG_TRAINING: Tree = {"train": {"learning_rate": 0.0005}}  # a step moves a layer's output in proportion to its width
 
+ORIGINAL_LAYERS: Tree = {"rotary": False, "qk_norm": False}  # those of a run or a model that records no others
+
 _WITH_A_FIXED_BRIDGE: Tree = {
     "model": {"bridge": {"queries": "fixed"}},
     "tasks": {"denoise_size": 1.0, "stand_ins": 0.0},

@@ -190,6 +190,8 @@ class Model(Section):
     encoder_layers: Layers
     decoder_layers: Layers
     dropout: Probability = 0.1
+    rotary: bool = False
+    qk_norm: bool = False
     tie_output: bool = False
     representor: bool = False
     bridge: Bridge
@@ -219,6 +221,8 @@ class Model(Section):
     def _parts_fit(self) -> Self:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
+        if self.rotary and self.width // self.heads % 2:
+            raise ValueError("rotary positions need width / heads to be even. Change either, or set rotary: false")
         shared = [(kind, code) for group in self.groups.values() for kind in group.share for code in group.languages]
         for (kind, code), count in Counter(shared).items():
             if count > 1 or code in self.adapters:

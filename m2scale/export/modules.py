@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from m2scale.data.vocabulary import END, START, Vocabulary
-from m2scale.export.graph import INTEGER, Graph
+from m2scale.export.graph import FLOAT, INTEGER, Graph
+from m2scale.kernels.portable import QK_NORM_EPSILON
 from m2scale.model.bridge import FixedBridge, TokenBridge
 from m2scale.model.layers import Adapter
+from m2scale.model.rotary import rotary_frequencies
 from m2scale.search.stepper import IMPOSSIBLE
 
 
@@ -38,7 +40,7 @@ def encoder_graph(encoder: Any) -> Any:
     for layer in encoder.layers:
         if hasattr(layer, "self_attention"):
             block = layer.self_attention
-            q, k, v = _heads(graph, _linear(graph, block.query_key_value, x), block, 3)
+            q, k, v = _query_key_value(graph, block, x, first_position=0)
         else:
             block = layer.cross_attention
             (q,) = _heads(graph, _linear(graph, block.query, x), block, 1)
@@ -68,8 +70,8 @@ def decoder_graph(decoder: Any, projection: np.ndarray, vocabulary: Vocabulary) 
     by_sentence = graph("Concat", graph("Shape", mask, end=1), [-1, projection.shape[1]], axis=0)
     for number, layer in enumerate(decoder.layers):
         block, sides = layer.self_attention, (2 * number, 2 * number + 1)
-        q, *newest = _heads(graph, _linear(graph, block.query_key_value, x), block, 3)
         pasts = [graph("Gather", graph.input(f"past{side}", 4), parents) for side in sides]
+        q, *newest = _query_key_value(graph, block, x, first_position=_size(graph, pasts[0], axis=2))
         histories += [graph("Concat", past, new, axis=2) for past, new in zip(pasts, newest, strict=True)]
         x = _finish(graph, block, x, _attend(graph, block, q, histories[-2], histories[-1], future))
         block, (k, v) = layer.cross_attention, (graph.input(f"memory{side}", 4) for side in sides)
@@ -89,9 +91,41 @@ def ranking_graph() -> Any:
     return graph.finish(dict.fromkeys(best, 2), integers=best[1:])
 
 
-def _linear(graph: Graph, layer: Any, x: str) -> str:
-    product = graph("MatMul", x, layer.weight.numpy().T)
-    return product if layer.bias is None else graph("Add", product, layer.bias.numpy())
+def _linear(graph: Graph, layer: Any, x: str, output_order: np.ndarray | slice = slice(None)) -> str:
+    product = graph("MatMul", x, layer.weight.numpy()[output_order].T)
+    return product if layer.bias is None else graph("Add", product, layer.bias.numpy()[output_order])
+
+
+def _size(graph: Graph, x: str, axis: int) -> str:
+    return graph("Gather", graph("Shape", x), axis)
+
+
+def _query_key_value(graph: Graph, block: Any, x: str, first_position: str | int) -> list[str]:
+    """A self-attention's three projections by head, with the queries and keys normalised and rotated."""
+    order = np.arange(block.query_key_value.out_features).reshape(3, block.heads, block.head_width)
+    if block.rotary:
+        # Rotary pairs are neighbours in the model, and half a head apart here, where swapping halves is cheaper.
+        order[:2] = np.concatenate([order[:2, :, 0::2], order[:2, :, 1::2]], axis=2)
+    q, k, v = _heads(graph, _linear(graph, block.query_key_value, x, order.ravel()), block, 3)
+    if block.qk_gain:
+        q, k = (_rms_norm(graph, each, block.qk_gain) for each in (q, k))
+    if block.rotary:
+        positions = graph("Range", first_position, graph("Add", _size(graph, x, axis=1), first_position), 1)
+        column, frequencies = graph("Unsqueeze", positions, [1]), rotary_frequencies(block.head_width)
+        angles = graph("Mul", graph("Cast", column, to=FLOAT), np.concatenate([-frequencies, frequencies]))
+        cosines, sines = graph("Cos", angles), graph("Sin", angles)
+        q, k = (_rotate(graph, each, cosines, sines) for each in (q, k))
+    return [q, k, v]
+
+
+def _rms_norm(graph: Graph, x: str, gain: float) -> str:
+    mean_square = graph("Add", graph("ReduceMean", graph("Mul", x, x), [-1]), QK_NORM_EPSILON)
+    return graph("Mul", x, graph("Div", gain, graph("Sqrt", mean_square)))
+
+
+def _rotate(graph: Graph, x: str, cosines: str, sines: str) -> str:
+    first, second = graph.several(2, "Split", x, axis=3, num_outputs=2)
+    return graph("Add", graph("Mul", x, cosines), graph("Mul", graph("Concat", second, first, axis=3), sines))
 
 
 def _heads(graph: Graph, x: str, block: Any, parts: int) -> list[str]:

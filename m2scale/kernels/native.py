@@ -47,6 +47,28 @@ def relu_dropout(x: Tensor, rate: float) -> Tensor:
     return _Dropout.apply(x, rate, True)
 
 
+class _NormRotate(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, columns: int, head_width: int, gain: float, rotations: Tensor | None) -> Tensor:
+        period = 0 if rotations is None else len(rotations)
+        ctx.arguments = (rotations, period, *x.shape, columns, head_width, float(gain))
+        out = x.new_empty(x.shape)
+        scales = torch.empty(len(x), columns // head_width) if ctx.needs_input_grad[0] else None
+        call("norm_rotate", x, x.stride(0), out, scales, *ctx.arguments)
+        ctx.save_for_backward(out, scales)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad_x = grad.new_empty(grad.shape)
+        call("norm_rotate_backward", grad.contiguous(), *ctx.saved_tensors, grad_x, *ctx.arguments)
+        return grad_x, None, None, None, None
+
+
+def norm_rotate(x: Tensor, columns: int, head_width: int, gain: float, rotations: Tensor | None) -> Tensor:
+    return _NormRotate.apply(x, columns, head_width, gain, rotations)
+
+
 class _AddNorm(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, rate: float) -> Tensor:

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from m2scale.kernels.layout import Groups, Layout
 
+QK_NORM_EPSILON = 1e-5  # that of the layer norms, since CTranslate2 has one value for all norms
+
 
 def draw_seed() -> int:
     """A seed from PyTorch's CPU generator, so that torch.manual_seed governs every kernel."""
@@ -24,6 +26,23 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 def relu_dropout(x: Tensor, rate: float) -> Tensor:
     return dropout(F.relu(x), rate)
+
+
+def norm_rotate(x: Tensor, columns: int, head_width: int, gain: float, rotations: Tensor | None) -> Tensor:
+    """RMS-normalises and then rotates each head in the first `columns` of x. The other columns are unchanged.
+
+    Each head gets a root mean square of `gain`; 0 leaves out the normalisation. `rotations` is [period, head_width] in
+    fp32, with a cosine and a sine for each pair of neighbouring values. Row r takes rotations[r % period].
+    """
+    heads, others = x.split([columns, x.shape[1] - columns], dim=1)
+    heads = heads.float().unflatten(1, (-1, head_width))
+    if gain:
+        heads = heads * (gain * (heads.square().mean(2, keepdim=True) + QK_NORM_EPSILON).rsqrt())
+    if rotations is not None:
+        by_row = rotations.repeat(-(-len(x) // len(rotations)), 1)[: len(x), None]
+        pairs, turns = (torch.view_as_complex(each.contiguous().unflatten(2, (-1, 2))) for each in (heads, by_row))
+        heads = torch.view_as_real(pairs * turns)
+    return torch.cat([heads.flatten(1).to(x.dtype), others], dim=1)
 
 
 def add_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, rate: float) -> Tensor:

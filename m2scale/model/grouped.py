@@ -48,7 +48,8 @@ class _Sublayers:
         return self._finish(x, self._linear("expand", x, self._stream, relu=True))
 
     def self_attention(self, x: Tensor) -> Tensor:
-        q, k, v = self._linear("query_key_value", x, self._stream).chunk(3, dim=1)
+        projected = self._linear("query_key_value", x, self._stream)
+        q, k, v = self._first.norm_rotate(projected, self._stream.layout).chunk(3, dim=1)
         return self._finish(x, self._attend(q, k, v, self._stream, self._first.causal))
 
     def cross_attention(self, x: Tensor, memory: Tensor, keys: _Stream) -> Tensor:

@@ -9,6 +9,9 @@ from m2scale.config import schema
 from m2scale.kernels import kernels_for
 from m2scale.kernels.layout import Layout
 from m2scale.kernels.linear import Linear
+from m2scale.model.rotary import rotations_between, token_rotations
+
+QK_NORM_GAIN = 1.3  # the root mean square of a normalised head; stored models depend on it
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
@@ -45,33 +48,55 @@ class FeedForward(Sublayer):
 
 
 class History(NamedTuple):
-    """What one self-attention has seen so far in a search."""
+    """One self-attention's key-value cache in a search."""
 
     key_values: Tensor  # [capacity, 2 × width]
     ancestry: Tensor  # [hypotheses, steps]: the rows that each has written, the last of them in this step
     first: int  # the first of this step's rows
+    new_tokens: int = 1  # that a step adds to each sentence, in neighbouring rows
 
 
 class SelfAttention(Sublayer):
+    """Multi-head self-attention, optionally with normalised queries and keys and with rotary positions."""
+
     def __init__(self, shape: schema.Model, causal: bool) -> None:
         super().__init__(shape, shape.width)
-        self.causal = causal
+        self.causal, self.rotary, self.head_width = causal, shape.rotary, shape.width // shape.heads
+        self.qk_gain = QK_NORM_GAIN if shape.qk_norm else 0.0
         self.query_key_value = Linear(shape.width, 3 * shape.width)
 
     def forward(self, x: Tensor, seen: Layout | History) -> Tensor:
         """Within whole sentences; or from each hypothesis's newest token, whose key and value join its history."""
         if isinstance(seen, Layout):
-            q, k, v = self.query_key_value(x).chunk(3, dim=1)
+            q, k, v = self.project(x, seen).chunk(3, dim=1)
             return self.finish(x, self.mix(q, k, v, seen))
         attend = kernels_for(x, self.heads).attend_history
         return self.finish(x, attend(self.remember(x, seen), seen.key_values, seen.ancestry, self.heads))
+
+    def project(self, x: Tensor, seen: Layout | History) -> Tensor:
+        """[rows, 3 × width]: the queries, keys and values, ready for attention."""
+        return self.norm_rotate(self.query_key_value(x), seen)
+
+    def norm_rotate(self, projected: Tensor, seen: Layout | History) -> Tensor:
+        """Normalises and rotates the queries and keys in the output of `query_key_value`, as the settings ask."""
+        if not (self.rotary or self.qk_gain):
+            return projected
+        rotations = self._rotations(seen, projected.device) if self.rotary else None
+        kernels, columns = kernels_for(projected, 3 * self.heads), 2 * self.heads * self.head_width
+        return kernels.norm_rotate(projected, columns, self.head_width, self.qk_gain, rotations)
+
+    def _rotations(self, seen: Layout | History, device: torch.device) -> Tensor:
+        if isinstance(seen, Layout):
+            return token_rotations(seen, self.head_width, device)
+        length = seen.ancestry.shape[1]
+        return rotations_between(length - seen.new_tokens, length, self.head_width, device)
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
         return kernels_for(q, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
 
     def remember(self, x: Tensor, seen: History) -> Tensor:
-        """Returns the queries."""
-        q, key_value = self.query_key_value(x).tensor_split([x.shape[1]], dim=1)
+        """Writes the new tokens' keys and values into the cache, and returns their queries."""
+        q, key_value = self.project(x, seen).tensor_split([x.shape[1]], dim=1)
         seen.key_values[seen.first : seen.first + len(seen.ancestry)] = key_value[: len(seen.ancestry)]
         return q
 

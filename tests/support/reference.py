@@ -42,6 +42,33 @@ def _embed(network, language, tokens):
     return table[tokens] * math.sqrt(width) + torch.cat([angles.sin(), angles.cos()], 1)[:, None]
 
 
+def normalised_and_rotated(heads, qk_norm, rotary):
+    """heads is [positions, ..., head width]. Each position's rotation is written out as a matrix."""
+    width = heads.shape[-1]
+    if qk_norm:
+        heads = 1.3 * F.rms_norm(heads, [width], eps=1e-5)
+    if not rotary:
+        return heads
+
+    def matrix(position):
+        angles = [position / 1000 ** (pair / width) for pair in range(0, width, 2)]
+        blocks = ([[math.cos(a), -math.sin(a)], [math.sin(a), math.cos(a)]] for a in angles)
+        return torch.block_diag(*map(torch.tensor, blocks))
+
+    return torch.stack([row @ matrix(position).T for position, row in enumerate(heads)])
+
+
+def _self_attention(config, block, x, padding=None, causal=False):
+    if not (config.rotary or config.qk_norm):
+        return _attention(block, x, x, padding, causal)
+    projected = F.linear(x, block.query_key_value.weight, block.query_key_value.bias)
+    q, k, v = projected.unflatten(2, (3, block.heads, -1)).unbind(2)
+    q, k = (normalised_and_rotated(each, config.qk_norm, config.rotary) for each in (q, k))
+    visible = None if padding is None else ~padding[:, None, None]
+    mixed = F.scaled_dot_product_attention(*(each.permute(1, 2, 0, 3) for each in (q, k, v)), visible, 0.0, causal)
+    return block.norm(x + F.linear(mixed.permute(2, 0, 1, 3).flatten(2), block.output.weight, block.output.bias))
+
+
 def _attention(block, x, memory, padding=None, causal=False):
     parts = [block.query_key_value] if hasattr(block, "query_key_value") else [block.query, block.key_value]
     weight, bias = torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
@@ -72,7 +99,9 @@ def memory_of(network, source, rows):
     bridge = network.modules.get(BRIDGE)
     shared_layers = bridge.layers if network.shape.bridge.kind == "sel" else []
     for layer in [*encoder.layers, *shared_layers]:
-        memory = _feed_forward(layer.feed_forward, _attention(layer.self_attention, memory, memory, padding))
+        memory = _feed_forward(
+            layer.feed_forward, _self_attention(network.shape, layer.self_attention, memory, padding)
+        )
     if hasattr(bridge, "offset"):
         x = memory + bridge.offset
         for layer in bridge.layers:
@@ -91,7 +120,7 @@ def logits(network, source, target, source_rows, target_rows):
     (memory, padding), decoder = memory_of(network, source, source_rows), network.module("decoder", target)
     x, memory = _embed(network, target, _padded([[START, *row] for row in target_rows])), _adapted(decoder, memory)
     for layer in decoder.layers:
-        x = _attention(layer.self_attention, x, x, causal=True)
+        x = _self_attention(network.shape, layer.self_attention, x, causal=True)
         x = _feed_forward(layer.feed_forward, _attention(layer.cross_attention, x, memory, padding))
     return x @ network.voice(target).projection.T
 

@@ -31,7 +31,15 @@ TARGETS = Sentences.of([[5, 5, 6], [7, 8], [9, 10, 11, 4, 6]])
 
 
 def network_of(kind, **settings):
-    sizes = {"preset": "tiny", "width": 32, "heads": 2, "feed_forward": 32, "dropout": 0}
+    sizes = {
+        "preset": "tiny",
+        "width": 32,
+        "heads": 2,
+        "feed_forward": 32,
+        "dropout": 0,
+        "rotary": True,
+        "qk_norm": True,
+    }
     shape = schema.Model.model_validate(sizes | settings | {"pack": {"name": "x", "kind": kind, "base_tokens": SIZES}})
     return Network(shape, {key: build_module(key, shape, SIZES).eval() for key in all_modules(["en"], shape)})
 

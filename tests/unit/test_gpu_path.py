@@ -45,8 +45,9 @@ def run_module(name, *arguments, **environment):
         ["model.tie_output=true", "model.adapters={qaa: 8}", "train.freeze=['*.en']", "loss.consistency=1"],
         ["method=fixed", "model.groups={pair: {languages: [qaa, qab], share: [encoder]}}"],
         ["model.groups={pair: {languages: [qaa, qab]}}"],
+        ["model.rotary=true", "model.qk_norm=true"],
     ],
-    ids=["default", "frozen and adapted", "a shared encoder", "a group"],
+    ids=["default", "frozen and adapted", "a shared encoder", "a group", "rotary and QK norm"],
 )
 def test_the_grouped_path_gives_the_gradients_of_the_plain_one(tmp_path, settings):
     plan = make_plan(make_config(tmp_path, "model.dropout=0", *settings))
@@ -84,6 +85,7 @@ def test_the_triton_kernels_equal_their_twins_in_the_interpreter():
 def test_the_triton_kernels_compile_for_ampere_and_hopper(tmp_path):
     compiled = json.loads(run_module("tests.support.triton_checks", "compile", TRITON_CACHE_DIR=str(tmp_path)))
     names = {"shift", "shift_backward", "add_norm", "add_norm_backward", "cross_entropy", "attend_history"}
+    names |= {"norm_rotate", "norm_rotate_backward"}
     assert {name: sorted(set(targets)) for name, targets in compiled.items()} == {n: ["sm_80", "sm_90a"] for n in names}
 
 

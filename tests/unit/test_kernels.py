@@ -14,6 +14,8 @@ from m2scale.kernels import compiler, int8, native, portable
 from m2scale.kernels.hardware import cpu_flags
 from m2scale.kernels.layout import Layout, filled
 from m2scale.kernels.vocabulary import lookup, projected_loss
+from m2scale.model.rotary import rotations_between
+from tests.support import reference
 
 needs_compiler = pytest.mark.skipif(compiler.library() is None, reason="no C++ compiler")
 each_backend = pytest.mark.parametrize("kernels", [portable, pytest.param(native, marks=needs_compiler)])
@@ -82,6 +84,34 @@ def test_relu_dropout_and_add_norm(kernels, dtype, rate):
     )
 
 
+@each_backend
+@each_dtype
+@pytest.mark.parametrize(("qk_norm", "rotary"), [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize(("head_width", "period"), [(16, 1), (48, 4), (32, 12)])
+def test_norm_rotate(kernels, dtype, qk_norm, rotary, head_width, period):
+    columns, x = 4 * head_width, torch.randn(12, 6 * head_width + 16)
+    x[1, :columns] *= 100 if qk_norm else 1
+    rotations = rotations_between(0, period, head_width, x.device) if rotary else None
+
+    def plain(x):
+        by_position = x[:, :columns].view(-1, period, 4, head_width).transpose(0, 1)
+        changed = reference.normalised_and_rotated(by_position, qk_norm, rotary).transpose(0, 1)
+        return torch.cat([changed.reshape(12, columns), x[:, columns:-16]], 1)
+
+    assert_same_function(
+        lambda x: kernels.norm_rotate(x[:, :-16], columns, head_width, 1.3 * qk_norm, rotations), plain, [x], dtype
+    )
+
+
+@each_backend
+def test_norm_rotate_keeps_a_head_of_zeros_finite(kernels):
+    x = torch.zeros(2, 48, requires_grad=True)
+    out = kernels.norm_rotate(x, 32, 16, 1.3, rotations_between(0, 2, 16, x.device))
+    out.sum().backward()
+    assert not out.any()
+    assert x.grad.isfinite().all()
+
+
 def plain_attention(q, k, v, queries, keys, heads, causal):
     parts = []
     for q_start, q_count, k_start, k_count in zip(
@@ -125,6 +155,7 @@ def test_the_kernels_of_older_cpus(monkeypatch, cpu):
     for dtype in (torch.float32, torch.bfloat16):
         test_relu_dropout_and_add_norm(native, dtype, 0.25)
         test_projected_loss(dtype, 32)
+        test_norm_rotate(native, dtype, True, True, 32, 4)
         assert_same_function(
             lambda q, k, v: native.attend(q, k, v, layout, layout, 2, True, 0.0),
             lambda q, k, v: plain_attention(q, k, v, layout, layout, 2, True),

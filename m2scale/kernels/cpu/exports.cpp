@@ -3,6 +3,7 @@
 
 #include "attention.h"
 #include "int8.h"
+#include "norm_rotate.h"
 #include "rows.h"
 
 #define ATTENTION_PARAMETERS                                                                                   \
@@ -11,6 +12,8 @@
 #define ATTENTION                                                                                              \
     (Attention{q, k, v, q_stride, k_stride, v_stride, q_starts, q_lengths, k_starts, k_lengths, sentences, heads, \
                head_width, causal})
+#define NORM_ROTATE_PARAMETERS float *rotations, Int period, Int rows, Int width, Int columns, Int head_width, double gain
+#define NORM_ROTATE (NormRotate{rotations, period, rows, width, columns, head_width, float(gain)})
 
 extern "C" {
 
@@ -20,6 +23,14 @@ void m2_set_threads(Int threads) { omp_set_num_threads(threads); }
 
 void m2_gated_dropout(Int bf16, void* x, void* gate, void* out, Int count, double rate, Int seed) {
     BY_TYPE(gated_dropout, x, gate, out, count, Dropout(rate, seed));
+}
+
+void m2_norm_rotate(Int bf16, void* x, Int stride, void* out, float* scales, NORM_ROTATE_PARAMETERS) {
+    BY_TYPE(norm_rotate, x, stride, out, scales, NORM_ROTATE);
+}
+
+void m2_norm_rotate_backward(Int bf16, void* grad, void* out, float* scales, void* grad_x, NORM_ROTATE_PARAMETERS) {
+    BY_TYPE(norm_rotate_backward, grad, out, scales, grad_x, NORM_ROTATE);
 }
 
 void m2_add_norm(Int bf16, void* x, void* residual, void* weight, void* bias, void* out, void* unit, float* inverse_std,

@@ -9,7 +9,7 @@ from torch.autograd import Function
 
 from m2scale.kernels.gpu import programs
 from m2scale.kernels.layout import BLOCK_ROWS, Groups
-from m2scale.kernels.portable import draw_seed
+from m2scale.kernels.portable import QK_NORM_EPSILON, draw_seed
 
 _TILE_VALUES = 2048  # that a program holds at once
 _SHIFT_COLUMNS = _TILE_VALUES // BLOCK_ROWS
@@ -101,6 +101,32 @@ def grouped_add_norm(
     x: Tensor, shifts: Tensor, residual: Tensor, weights: Tensor, biases: Tensor, groups: Groups, rate: float
 ) -> Tensor:
     return _AddNorm.apply(x, shifts, residual, weights, biases, groups, rate)
+
+
+class _NormRotate(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, columns: int, head_width: int, gain: float, rotations: Tensor | None) -> Tensor:
+        heads, ctx.grid = columns // head_width, (_blocks(x), x.shape[1] // head_width)
+        ctx.sizes = (*x.shape, heads, head_width, 0 if rotations is None else len(rotations))
+        tile = {"ROWS": BLOCK_ROWS, "COLUMNS": triton.next_power_of_2(head_width)}
+        ctx.constants, ctx.rotations = {"ROTARY": rotations is not None, **tile}, rotations
+        ctx.inverse_square = 1 / (head_width * gain**2) if gain else 0.0
+        out, scales = x.new_empty(x.shape), x.new_empty(len(x), heads, dtype=torch.float32)
+        tensors = x.contiguous(), rotations, out, scales
+        launch(programs.norm_rotate, ctx.grid, *tensors, *ctx.sizes, float(gain), QK_NORM_EPSILON, **ctx.constants)
+        ctx.save_for_backward(out, scales)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad_x = grad.new_empty(grad.shape)
+        tensors = grad.contiguous(), *ctx.saved_tensors, ctx.rotations, grad_x
+        launch(programs.norm_rotate_backward, ctx.grid, *tensors, *ctx.sizes, ctx.inverse_square, **ctx.constants)
+        return grad_x, None, None, None, None
+
+
+def norm_rotate(x: Tensor, columns: int, head_width: int, gain: float, rotations: Tensor | None) -> Tensor:
+    return _NormRotate.apply(x, columns, head_width, gain, rotations)
 
 
 def cross_entropy_(logits: Tensor, labels: Tensor, weights: Tensor, smoothing: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""The Triton source of the fused kernels. A program of the first four takes one block of rows.
+"""The Triton source of the fused kernels. A program takes one block of rows, unless it says otherwise.
 
 They sum in fp32, and use no atomics, so their results repeat. Parameters' gradients leave as a partial sum per block.
 """
@@ -106,10 +106,67 @@ def add_norm_backward(
 
 
 @triton.jit
+def _rotated(
+    values: Pointer, partners: Pointer, rotations: Pointer, row: Pointer, within: Pointer, inside: Pointer,
+    period: tl.int32, head_width: tl.int32, DIRECTION: tl.constexpr,
+) -> Pointer:  # fmt: skip
+    """`partners` holds each value's neighbour in its pair. A DIRECTION of -1 turns the pairs back."""
+    cosines = rotations + (row % period)[:, None] * head_width + (within - within % 2)[None, :]
+    signs = tl.where(within % 2 == 1, DIRECTION, -DIRECTION)[None, :]
+    return values * tl.load(cosines, inside, 0.0) + partners * signs * tl.load(cosines + 1, inside, 0.0)
+
+
+@triton.jit(do_not_specialize=["rows", "period"])
+def norm_rotate(
+    x: Pointer, rotations: Pointer, out: Pointer, scales: Pointer, rows: tl.int32, width: tl.int32, heads: tl.int32,
+    head_width: tl.int32, period: tl.int32, gain: tl.float32, epsilon: tl.float32,
+    ROTARY: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """One block of rows and one head. Only the first `heads` change, and later ones are copied."""
+    row, head = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.program_id(1)
+    within, first = tl.arange(0, COLUMNS), row[:, None] * width + head * head_width
+    at, inside = first + within[None, :], (row < rows)[:, None] & (within < head_width)[None, :]
+    y = tl.load(x + at, inside, 0.0).to(tl.float32)
+    if head < heads:
+        scale = tl.where(gain > 0, gain / tl.sqrt(tl.sum(y * y, 1) / head_width + epsilon), 1.0)
+        tl.store(scales + row * heads + head, scale, row < rows)
+        if ROTARY:
+            partners = tl.load(x + first + (within ^ 1)[None, :], inside, 0.0).to(tl.float32)
+            y = _rotated(y, partners, rotations, row, within, inside, period, head_width, 1)
+        y *= scale[:, None]
+    tl.store(out + at, y, inside)
+
+
+@triton.jit(do_not_specialize=["rows", "period"])
+def norm_rotate_backward(
+    grad: Pointer, out: Pointer, scales: Pointer, rotations: Pointer, grad_x: Pointer, rows: tl.int32, width: tl.int32,
+    heads: tl.int32, head_width: tl.int32, period: tl.int32, inverse_square: tl.float32,
+    ROTARY: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """`inverse_square` is one over the squared length of a normalised head, or 0 without normalisation."""
+    row, head = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.program_id(1)
+    within, first = tl.arange(0, COLUMNS), row[:, None] * width + head * head_width
+    at, inside = first + within[None, :], (row < rows)[:, None] & (within < head_width)[None, :]
+    g = tl.load(grad + at, inside, 0.0).to(tl.float32)
+    if head < heads:
+        y = tl.load(out + at, inside, 0.0).to(tl.float32)
+        slope = (tl.sum(g * y, 1) * inverse_square)[:, None]
+        g -= y * slope
+        if ROTARY:
+            beside = first + (within ^ 1)[None, :]
+            partners = tl.load(grad + beside, inside, 0.0).to(tl.float32)
+            partners -= tl.load(out + beside, inside, 0.0).to(tl.float32) * slope
+            g = _rotated(g, partners, rotations, row, within, inside, period, head_width, -1)
+        g *= tl.load(scales + row * heads + head, row < rows, 0.0)[:, None]
+    tl.store(grad_x + at, g, inside)
+
+
+@triton.jit
 def cross_entropy(
     logits: Pointer, labels: Pointer, weights: Pointer, losses: Pointer, stride: tl.int32, classes: tl.int32,
     smoothing: tl.float32, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
+    """One row of logits."""
     row = tl.program_id(0).to(tl.int64)
     own, label = logits + row * stride, tl.load(labels + row)
     tops = tl.full((COLUMNS,), -1e30, tl.float32)

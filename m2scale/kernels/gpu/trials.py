@@ -12,14 +12,14 @@ from torch import Tensor
 
 from m2scale.errors import brief
 from m2scale.kernels import portable
-from m2scale.kernels.layout import Groups, Layout
+from m2scale.kernels.layout import BLOCK_ROWS, Groups, Layout
 
 log = logging.getLogger(__name__)
 
 HOMES = {
     **dict.fromkeys(("grouped_product", "attend"), "builtin"),
     **dict.fromkeys(("grouped_shift", "relu_dropout", "grouped_add_norm", "add_norm"), "fused"),
-    **dict.fromkeys(("cross_entropy_", "attend_history"), "fused"),
+    **dict.fromkeys(("norm_rotate", "cross_entropy_", "attend_history"), "fused"),
 }
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}  # of a result's norm
 _SIZES, _WIDTH, _HEADS = [64, 32, 96], 96, 3
@@ -110,6 +110,11 @@ def _examples(name: str, kernel: Kernel, draw: Callable[..., Tensor], device: to
             return [kernel(states(), by_group(), states(), by_group(), by_group(), groups, 0.0)]
         case "add_norm":
             return [kernel(draw(rows - 5, _WIDTH), draw(rows - 5, _WIDTH), draw(_WIDTH), draw(_WIDTH), 0.0)]
+        case "norm_rotate":
+            angles = torch.arange(7 * 12, dtype=torch.float32, device=device).view(7, 12)
+            rotations = torch.stack([angles.cos(), angles.sin()], 2).flatten(1)
+            variants = (1.3, rotations), (1.3, None), (0.0, rotations)
+            return [kernel(draw(BLOCK_ROWS + 5, 72), 48, 24, *variant) for variant in variants]
         case "cross_entropy_":
             logits, labels = draw(5, 2504).detach()[:, :2501], torch.tensor([0, 7, 2500, 2048, 7], device=device)
             return [kernel(logits, labels, draw(5).detach().float(), 0.1), logits]

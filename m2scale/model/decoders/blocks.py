@@ -58,7 +58,8 @@ class BlocksDecoder(PackDecoder):
             ancestry = np.column_stack([ancestry, stored + np.arange(blocks.size).reshape(-1, size)])
             rows = to_device(np.repeat(ancestry, size, axis=0), like.device)
             x = self._embed(blocks, np.tile(length + np.arange(size), len(live)), voice)
-            newest, seen = Packed(x, Layout.of(np.full(len(live), size))), [History(h, rows, stored) for h in histories]
+            newest = Packed(x, Layout.of(np.full(len(live), size)))
+            seen = [History(history, rows, stored, new_tokens=size) for history in histories]
             logits = voice.logits(self.stack(newest, seen, key_values, memory.layout.select(live)).states)
             if not length:
                 logits[::size, END] = IMPOSSIBLE

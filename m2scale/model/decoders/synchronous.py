@@ -36,7 +36,7 @@ class _Paired(NamedTuple):
 class _TwoStreamAttention(SelfAttention):
     def forward(self, x: Tensor, seen: _Paired) -> Tensor:  # type: ignore[override]
         if isinstance(seen.own, Layout):
-            q, key_value = self.query_key_value(x).tensor_split([x.shape[1]], dim=1)
+            q, key_value = self.project(x, seen.own).tensor_split([x.shape[1]], dim=1)
             sides = key_value, key_value.index_select(0, seen.other)
             own, other = (self.mix(q, *side.chunk(2, dim=1), layout=seen.own) for side in sides)  # type: ignore[misc]
         else:
