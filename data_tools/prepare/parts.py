@@ -1,6 +1,7 @@
 """Cuts a source into parts of text, which the later stages take in parallel."""
 
-from contextlib import suppress
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
@@ -12,12 +13,13 @@ from data_tools.corpora.sources import Source
 from data_tools.prepare.store import Result, Store
 from m2scale import storage
 from m2scale.errors import UserError
-from m2scale.media.files import attach
+from m2scale.media.files import Attached, TooLargeError, attach
 
 PART_ROWS = 100_000
 FEATURED_PART_ROWS = 500  # a row's features are thousands of times its tokens
 _PART_CHARACTERS = 32_000_000
 _CHUNK_ROWS = 20  # rows between two looks at the part's size
+_STAMPS_AT_ONCE = 16
 
 
 def text_column(language: str) -> str:
@@ -25,11 +27,14 @@ def text_column(language: str) -> str:
 
 
 def split_source(store: Store, source: Source, stamps: list[str], part_rows: int | None = None) -> Result:
-    """`stamps` is not read: as an argument, it makes a changed file a new job."""
-    rows, files = read_rows(source), []
+    """Writes the source's rows in parts, with the content of the recordings or pictures that they name.
+
+    `stamps` is not read: as an argument, it makes a changed file a new job. `media_changed` reads "media".
+    """
+    rows, files, media = read_rows(source), [], _MediaStamps()
     part_rows = FEATURED_PART_ROWS if source.media else part_rows
-    if source.media and not source.voices:
-        rows = map(partial(_with_content, source.languages.index(source.media)), rows)
+    if _names_media(source):
+        rows = map(partial(_with_content, source.languages.index(source.media), media), rows)
     part: list[Row] = []
     characters = 0
     while chunk := list(islice(rows, _CHUNK_ROWS)):
@@ -41,14 +46,70 @@ def split_source(store: Store, source: Source, stamps: list[str], part_rows: int
         if len(part) >= (part_rows or PART_ROWS) or characters >= _PART_CHARACTERS:
             files.append(_write(store, source, part))
             part, characters = [], 0
-    return {"files": [*files, _write(store, source, part)] if part else files}
+    files += [_write(store, source, part)] if part else []
+    return {"files": files, "media": media.digest()} if _names_media(source) else {"files": files}
 
 
-def _with_content(place: int, row: Row) -> Row:
+def media_changed(source: Source, result: Result) -> bool:
+    """Whether `split_source` should read the source's recordings or pictures again.
+
+    It should if any has changed, appeared or could not be read. If all have been removed, their copies are kept.
+    """
+    if not _names_media(source):
+        return False
+    place, media = source.languages.index(source.media), _MediaStamps()
+    names = filter(_is_file_name, (row.texts[place] for row in read_rows(source)))
+    with ThreadPoolExecutor(_STAMPS_AT_ONCE) as pool:  # in an object store, each stamp is a request
+        while some := list(islice(names, FEATURED_PART_ROWS)):
+            for stamp in pool.map(_stamp, some) if storage.is_remote(some[0]) else map(_stamp, some):
+                media.add(stamp)
+    return media.any_exists and media.digest() != result.get("media")
+
+
+class _MediaStamps:
+    """A running hash of the stamps of the files that a source names."""
+
+    def __init__(self) -> None:
+        self._hash, self.any_exists = hashlib.sha256(), False
+
+    def add(self, stamp: str | None) -> None:
+        self._hash.update(f"{stamp}\n".encode())
+        self.any_exists |= stamp is not None
+
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+
+def _names_media(source: Source) -> bool:
+    return bool(source.media and not source.voices)
+
+
+def _is_file_name(cell: str) -> bool:
+    """A cell may also be blank, or bring its own content, as those of a Parquet file do."""
+    return bool(cell.strip()) and not isinstance(cell, Attached)
+
+
+def _stamp(name: str) -> str | None:
+    try:
+        return storage.stamp(name)
+    except (OSError, ValueError, UserError):
+        return None
+
+
+def _with_content(place: int, media: _MediaStamps, row: Row) -> Row:
     """Only this process is sure to see the user's files. One that cannot be read is found damaged later."""
     texts = list(row.texts)
-    with suppress(UserError):
-        texts[place] = attach(texts[place]) if texts[place].strip() else ""
+    if _is_file_name(name := texts[place]):
+        stamp = _stamp(name)
+        try:
+            texts[place] = attach(name)
+        except TooLargeError:
+            pass
+        except UserError:
+            stamp = stamp and "unread"  # no file has this stamp, so the next preparation tries again
+        media.add(stamp)
+    elif not name.strip():
+        texts[place] = ""
     return row._replace(texts=texts)
 
 

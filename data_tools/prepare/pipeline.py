@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from itertools import combinations
 
@@ -10,17 +10,17 @@ from data_tools.corpora.listing import Listed, coverage_of, list_sources, mixed_
 from data_tools.corpora.sources import BLANK_LINES
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
-from data_tools.prepare.features import extract_features
+from data_tools.prepare.features import extract_features, unversioned_features
 from data_tools.prepare.lexicon import induce_lexicon
 from data_tools.prepare.measures import measure
-from data_tools.prepare.parts import FEATURED_PART_ROWS, first_release_split, split_source
+from data_tools.prepare.parts import FEATURED_PART_ROWS, first_release_split, media_changed, split_source
 from data_tools.prepare.progress import Part
 from data_tools.prepare.slips import slip_warnings
 from data_tools.prepare.store import Runner, Store, run_here, run_in_turn
 from data_tools.prepare.vocabulary import Text
 from data_tools.prepare.vocabulary_choice import choose_vocabularies
 from m2scale import storage
-from m2scale.artifacts.checkpoint import Checkpoints
+from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints
 from m2scale.config import Config, schema
 from m2scale.config.pack import PICTURE
 from m2scale.data.prepared import Manifest, Shard, VocabularyEntry, settings_digest, store_of
@@ -63,19 +63,27 @@ class Preparation:
         self._runner, self._feature_runner, self._run = runner, feature_runner, partial(self.store.run, runner)
         checkpoint = Checkpoints(self.config.run_dir).newest()
         with self.store.undone_if_refused() if checkpoint and not self.config.data.prepared else nullcontext():
-            manifest = self._stages()
+            manifest = self._with_stored_media(checkpoint) or self._stages()
             if checkpoint and checkpoint.data != manifest.fingerprints() and any(self._earlier_splits):
-                self.parts, self.warnings = [], []
                 manifest = self._stages(as_first_read=True)
             if checkpoint:
                 checkpoint.require_same_data(self.config, manifest)
         manifest.save(self.config)
         return manifest
 
-    def _stages(self, as_first_read: bool = False) -> Manifest:
+    def _with_stored_media(self, checkpoint: Checkpoint | None) -> Manifest | None:
+        """A run that has begun goes on with the copies of its media, and with their features, if they still fit it."""
+        if checkpoint and self._featured:
+            with suppress(UserError):  # the ordinary preparation follows, and says what is wrong
+                if (manifest := self._stages(stored_media=True)).fingerprints() == checkpoint.data:
+                    return manifest
+        return None
+
+    def _stages(self, as_first_read: bool = False, stored_media: bool = False) -> Manifest:
+        self.parts, self.warnings = [], []
         if (size := self.input_bytes) > _WORTH_ANNOUNCING_BYTES:
             log.info("Reading %s MB of corpora.", f"{size >> 20:,}")
-        self._split(as_first_read)
+        self._split(as_first_read, stored_media)
         self.warnings += mixed_scripts(self.sources)
         log.info("Cleaning the corpora.")
         self._measure()
@@ -86,7 +94,7 @@ class Preparation:
         log.info("Making the vocabularies.")
         vocabularies = self._make_vocabularies()
         log.info("Encoding the text.")
-        self._encode(vocabularies)
+        self._encode(vocabularies, stored_media)
         train, valid = self._index("train"), self._index("valid")
         if view := max(sorted(self._views - set(train)), key=len, default=None):
             raise self._nothing_left(view, sum((Counter(p.indexed["dropped"]) for p in self._with(view)), Counter()))
@@ -122,11 +130,14 @@ class Preparation:
         unpaired = set(languages).difference(*pairs) if is_wanted_alone else set()
         return [view_name(*pair) for pair in pairs] + sorted(unpaired & self._views)
 
-    def _split(self, as_first_read: bool) -> None:
+    def _split(self, as_first_read: bool, stored_media: bool) -> None:
         """Reading happens here and not on the cluster: only this process is sure to see the user's files."""
         calls: list[tuple] = [(listed.source, listed.source.stamps) for listed in self.sources]
         if self._pack and self._pack.kind == "pretrained":
             calls = [(*call, FEATURED_PART_ROWS) if self._featured in call[0].languages else call for call in calls]
+        for call in calls if self._featured and not stored_media else ():
+            if (result := self.store.recall(split_source, call)) and media_changed(call[0], result):
+                self.store.forget(split_source, call)
         results = self.store.run(run_here, split_source, calls)
         self._earlier_splits = [first_release_split(self.store, *call[:2]) for call in calls]
         for listed, now, earlier in zip(self.sources, results, self._earlier_splits, strict=True):
@@ -201,7 +212,7 @@ class Preparation:
         results = self._run(induce_lexicon, calls)
         return {view_name(*pair): result["files"][0] for pair, result in zip(pairs, results, strict=True)}
 
-    def _encode(self, vocabularies: dict[str, VocabularyEntry]) -> None:
+    def _encode(self, vocabularies: dict[str, VocabularyEntry], stored_media: bool) -> None:
         parts = self.of("train") + self.of("valid")
         sides = [(part, code) for part in parts if part.views for code in part.languages if code != self._featured]
         calls = [(part.text, code, vocabularies[code].file) for part, code in sides]
@@ -213,7 +224,9 @@ class Preparation:
                 (part.text, self._featured, FeatureKind.of(self._pack), part.listed.source.voices) for part in parts
             ]
             log.info("Making the features of %s.", self._featured)
-            for part, result in zip(parts, self.store.run(self._feature_runner, extract_features, jobs), strict=True):
+            stored = unversioned_features(self.store, jobs) if stored_media else None
+            results = stored or self.store.run(self._feature_runner, extract_features, jobs)
+            for part, result in zip(parts, results, strict=True):
                 part.encoded[self._featured] = result
 
     def _index(self, split: str) -> dict[str, list[Shard]]:

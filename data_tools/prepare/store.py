@@ -106,6 +106,15 @@ class Store:
         key = _key(stage, arguments)
         return self._noted(key) if storage.exists(storage.join(self.root, key)) else None
 
+    def forget(self, stage: Callable[..., Result], arguments: tuple[Any, ...]) -> None:
+        """Makes the next `run` do this job again."""
+        storage.remove(storage.join(self.root, _key(stage, arguments)))
+
+    def has_files(self, result: Result) -> bool:
+        """Whether all the files of a job's result are still here, and undamaged."""
+        names = result["files"]
+        return all(storage.exists(storage.join(self.root, name)) and self._survives_check(name) for name in names)
+
     def _noted(self, key: str) -> Result | None:
         try:
             return json.loads(self.get(key))

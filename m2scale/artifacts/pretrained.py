@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from m2scale import storage
@@ -11,7 +10,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.codes import nearest_code, plain_language
 from m2scale.languages.direction import Direction
-from m2scale.media.hub import load, quiet_transformers
+from m2scale.media.hub import Snapshot, file_digest, import_transformers
 
 _FAMILIES = {"marian": "Marian", "m2m_100": "M2M-100 and NLLB", "mbart": "mBART", "t5": "T5"}
 _LANGUAGE_TOKEN = re.compile(r"__([a-z]{2,3})__|>>([\w-]+)<<|([a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3})")
@@ -30,29 +29,25 @@ class Pretrained:
     """Reads the config and the tokenizer. The weights load only when they are asked for, and no code of theirs runs."""
 
     def __init__(self, location: str) -> None:
-        transformers = quiet_transformers(location, "teachers")
+        transformers = import_transformers(location, "teachers")
         self.location = storage.model_name(location)
-        self._name = self.location.removeprefix(storage.HUGGING_FACE)
-        self.config = load(transformers.AutoConfig, self.location)
+        self._snapshot = Snapshot.resolve(self.location)
+        self.config = self._snapshot.load(transformers.AutoConfig)
         if self.config.model_type not in _FAMILIES:
             known = ", ".join(_FAMILIES.values())
             raise UserError(f"{location} is a {self.config.model_type:.40} model. These can be used: {known}.")
-        self.tokenizer = load(transformers.AutoTokenizer, self.location)
+        self.tokenizer = self._snapshot.load_tokenizer()
 
     def load_weights(self, dtype: Any) -> Any:
         from transformers import AutoModelForSeq2SeqLM
 
-        return load(AutoModelForSeq2SeqLM, self.location, dtype=dtype).eval()
+        return self._snapshot.load_weights(AutoModelForSeq2SeqLM, dtype)
 
     @property
     def digest(self) -> str:
-        """Of a folder's files, or of the hub's commit."""
-        from transformers.utils import cached_file
-
-        if Path(self._name).is_dir():
-            files = sorted(str(file) for file in Path(self._name).iterdir() if file.is_file())
-            return storage.digest(" ".join(map(storage.file_digest, files)).encode())
-        return storage.digest(Path(cached_file(self._name, "config.json")).parent.name.encode())
+        """A hash of the hub's commit, or of all the files in a folder."""
+        version = self._snapshot.commit or " ".join(map(file_digest, self._snapshot.files()))
+        return storage.digest(version.encode())
 
     def has_direction(self, pair: Direction) -> bool:
         with suppress(UserError):

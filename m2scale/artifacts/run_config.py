@@ -1,11 +1,13 @@
 """A config that resumes a run, or trains on from a model, takes its defaults from what is stored."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, load_config
+from m2scale.config.pack import Pack
 from m2scale.config.schema import flatten
 from m2scale.errors import UserError
 from m2scale.media.features import FeatureKind
@@ -49,10 +51,19 @@ def _against(base: ModelFolder, config: Config) -> Config:
     if pack.transcript:
         base.require_language(pack.transcript)
     sizes = {code: len(base.vocabulary(code)) for code in base.languages}
+    if pack.encoder:
+        pack = pack.model_copy(update={"encoder_revision": _encoder_revision(pack, config.run_dir)})
     pack = pack.model_copy(
         update={"base_tokens": sizes, "features": FeatureKind.of(pack).width() if pack.featured else 0}
     )
     return config.model_copy(update={"model": config.model.model_copy(update={"pack": pack})})
+
+
+def _encoder_revision(pack: Pack, run_dir: str) -> str:
+    """A run that resumes keeps the version of the encoder that it began with."""
+    settings = checkpoint.settings if (checkpoint := Checkpoints(run_dir).newest()) else {}
+    begun = settings.get("model.pack.encoder_revision") if settings.get("model.pack.encoder") == pack.encoder else None
+    return replace(FeatureKind.of(pack), revision=pack.encoder_revision or begun).snapshot().revision()
 
 
 def starting_model(config: Config) -> ModelFolder:

@@ -1,8 +1,8 @@
 """What `extend` trains against a frozen model."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from m2scale.config.values import Count, Language, Layers, Name, Positive, Section, Size, require_code
 
@@ -37,6 +37,7 @@ _KINDS_OF_SETTING = {
     "agreement": ("agreement",),
     "context": _DOCUMENTS,
     "encoder": _PICTURES + _SOURCES,
+    "encoder_revision": _PICTURES + _SOURCES,
     "pixels": _PICTURES,
     "layers": _SOURCES,
     "transcript": ("speech",),
@@ -57,6 +58,8 @@ class Pack(Section):
     agreement: Positive = 0.5
     context: Annotated[int, Field(ge=1, le=8)] = 2
     encoder: Annotated[str | None, Field(pattern=r"^hf:.")] = None
+    # The encoder's hub commit, or its folder's digest. It is filled in as the config loads; older packs have none.
+    encoder_revision: Annotated[str | None, Field(min_length=1, max_length=200)] = None
     pixels: Annotated[int, Field(ge=32, le=1024)] = 224
     layers: Layers = 4
     transcript: Language | None = None
@@ -112,6 +115,11 @@ class Pack(Section):
     def title(self) -> str:
         return f"{'decoder' if self.is_decoder else 'source' if self.is_source else self.kind} {self.name}"
 
+    @model_serializer(mode="wrap")
+    def _without_unknown_revision(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A model's digest covers its packs' settings, and must stay the same for packs that have no revision."""
+        return {key: value for key, value in serialize(self).items() if key != "encoder_revision" or value}
+
     @model_validator(mode="after")
     def _settings_are_the_kinds_own(self) -> Self:
         for name, kinds in _KINDS_OF_SETTING.items():
@@ -121,6 +129,8 @@ class Pack(Section):
             require_code(self.name)
         if self.kind == "pretrained" and not self.encoder:
             raise ValueError("a pack of kind pretrained needs an 'encoder', as in hf:NAME")
+        if self.encoder_revision and not self.encoder:
+            raise ValueError("'encoder_revision' needs an 'encoder', as in hf:NAME")
         if self.kind == "speech" and (self.distil or self.interactive) and not self.transcript:
             raise ValueError("'distil' and 'interactive' need 'transcript', the language that is spoken")
         return self

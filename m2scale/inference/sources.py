@@ -58,16 +58,18 @@ class SourceTranslator:
         return results
 
     def _pieces(self, line: str, split: bool) -> Iterator[Any]:
+        """Sentences of text. For speech it gives each utterance's features, which are smaller than its samples."""
         if isinstance(line, Utterance):
-            yield line.samples
+            yield from self._features.of([line.samples])
         elif self._pack.kind == "speech":
             longest = self._model.folder.index.packs[self._source].max_tokens
-            yield from (each.samples.copy() for each in (utterances_of(line, longest, split) if line.strip() else ()))
+            for utterance in utterances_of(line, longest, split) if line.strip() else ():
+                yield from self._features.of([utterance.samples])
         elif has_letters(line):
             yield from map(self._features.read, sentences_in(clean(line)) if split else [clean(line)])
 
     def _translated(self, items: Sequence[Any], targets: Sequence[str]) -> Found:
-        frames = self._features.of(items)
+        frames = items if self._pack.kind == "speech" else self._features.of(items)
         if not self._via:
             return self._written(frames, targets)
         found = self._written(frames, [self._via])

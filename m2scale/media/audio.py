@@ -1,62 +1,74 @@
-"""From an audio file to samples, to the stretches between its pauses, and to log-mel frames."""
+"""From an audio file to samples, to the utterances between its pauses, and to log-mel frames."""
 
-import io
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
-from m2scale.errors import UserError, require_extra
-from m2scale.media.files import Attached, TooLargeError
+from m2scale.media.decoding import RATE, decode
+from m2scale.media.files import Attached
 
-RATE = 16_000
 FRAME = RATE // 25  # samples in a frame of features
 BANDS, STACKED = 80, 4  # a frame holds this many spectra
 MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS = 30, 2 * 3600
 
-_WINDOW, _BLOCK_VALUES = 400, 1 << 20
+_WINDOW = 400
 _PAUSE_FRAMES, MARGIN_FRAMES = 12, 4
-_QUIET, _SILENT = 0.03, 1e-4  # of the loud frames' amplitude; and of full scale
+_SILENT = 1e-4  # of full scale
+_LOUD = 0.03  # of the loudest frames' amplitude: a frame above this is always speech
+# A fainter stretch is speech if it stands 12 dB above the background for longer than a breath or a click does.
+_FAINT_CONTRAST, _FAINT_FRAMES = 4.0, 15
 
 
 def read_samples(file: Attached, max_seconds: int) -> np.ndarray:
-    """One channel at RATE. The limit counts what is decoded, since a header can say anything."""
-    require_extra("media", "Speech", "soundfile", "soxr")
-    import soundfile
-    import soxr
+    """A whole clip as one channel at RATE. For a long file, `recordings` needs less memory."""
+    return np.concatenate(list(decode(file, max_seconds)))
 
-    parts, seconds = [np.zeros(0, np.float32)], 0.0
-    try:
-        with soundfile.SoundFile(io.BytesIO(file.content)) as sound:
-            resampler = soxr.ResampleStream(sound.samplerate, RATE, 1)
-            size = min(_BLOCK_VALUES // sound.channels, 60 * sound.samplerate)
-            while len(block := sound.read(size, "float32", always_2d=True)):
-                if (seconds := seconds + len(block) / sound.samplerate) > max_seconds:
-                    raise TooLargeError(f"{file:.300} is over {max_seconds:,} seconds long, the limit. Split it.")
-                parts.append(resampler.resample_chunk(block.mean(1)))
-            parts.append(resampler.resample_chunk(parts[0], last=True))
-    except soundfile.LibsndfileError as error:
-        raise UserError(f"{file:.300} is damaged, or is not WAV, FLAC, MP3 or Ogg: {error.error_string}") from None
-    samples = np.concatenate(parts)
-    if not (len(samples) and np.isfinite(samples).all()):
-        raise UserError(f"{file:.300} is damaged: it holds no sound.")
-    return samples
+
+def frame_levels(samples: np.ndarray) -> np.ndarray:
+    """The root mean square of each whole frame."""
+    frames = samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
+    return np.sqrt(np.einsum("ij,ij->i", frames, frames) / FRAME)
 
 
 def utterances(samples: np.ndarray, longest: int, at_pauses: bool = True) -> Iterator[slice]:
-    """The stretches with sound. One of over `longest` frames is cut where it is quietest."""
-    frames = samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
-    levels = np.sqrt(np.einsum("ij,ij->i", frames, frames) / FRAME)
+    """The spans of samples that hold speech. One of over `longest` frames is cut where it is quietest."""
+    return utterance_spans(frame_levels(samples), longest, at_pauses)
+
+
+def utterance_spans(levels: np.ndarray, longest: int, at_pauses: bool = True) -> Iterator[slice]:
+    """The same as `utterances`, from the recording's `frame_levels`."""
     if not (levels > _SILENT).any():
         return
-    loud = np.flatnonzero(levels > _QUIET * np.quantile(levels[levels > _SILENT], 0.95))
-    for run in np.split(loud, np.flatnonzero(np.diff(loud) > _PAUSE_FRAMES) + 1) if at_pauses else [loud]:
+    speech = _speech_frames(levels)
+    for run in _split_at_pauses(speech) if at_pauses else [speech]:
         first, end = max(0, run[0] - MARGIN_FRAMES), min(len(levels), run[-1] + 1 + MARGIN_FRAMES)
         while end - first > longest:
             earliest, latest = first + (longest + 1) // 2, min(first + longest, end - longest // 3)  # no sliver is left
             cut = earliest + int(levels[earliest : latest + 1].argmin())
             yield slice(first * FRAME, (first := cut) * FRAME)
         yield slice(first * FRAME, end * FRAME)
+
+
+def _split_at_pauses(frames: np.ndarray) -> list[np.ndarray]:
+    return np.split(frames, np.flatnonzero(np.diff(frames) > _PAUSE_FRAMES) + 1)
+
+
+def _speech_frames(levels: np.ndarray) -> np.ndarray:
+    """The sorted numbers of the loud frames, and of those between them that hold a fainter speaker."""
+    loud = np.flatnonzero(levels > _LOUD * np.quantile(levels[levels > _SILENT], 0.95))
+    found = [loud]
+    for before, end in pairwise([-1, *loud, len(levels)]):
+        if len(gap := levels[before + 1 : end]) < _FAINT_FRAMES:
+            continue
+        # The background is the higher of the lowest levels on each side. So room noise between digital silence and
+        # speech does not stand out, and nor does an echo that dies away. Beyond the file's ends there is silence.
+        left = np.minimum.accumulate(gap) if before >= 0 else 0
+        right = np.minimum.accumulate(gap[::-1])[::-1] if end < len(levels) else 0
+        faint = np.flatnonzero((gap > _FAINT_CONTRAST * np.maximum(left, right)) & (gap > _SILENT))
+        found += [before + 1 + run for run in _split_at_pauses(faint) if len(run) >= _FAINT_FRAMES]
+    return np.sort(np.concatenate(found))
 
 
 def log_mel(samples: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ AUDIO_EXTENSIONS = ("wav", "flac", "mp3", "ogg", "oga", "opus")
 
 
 class Attached(str):
-    """A name that brings its file's content along."""
+    """A file's name, with the file's bytes in `content`."""
 
     content: bytes
 
@@ -21,10 +21,11 @@ class Attached(str):
 
 
 class TooLargeError(UserError):
-    """A sound file that is past a limit."""
+    """A file or a sentence that is undamaged, but past a limit."""
 
 
 def attach(name: str) -> Attached:
+    """Reads the file, unless the name already has its content."""
     if isinstance(name, Attached):
         return name
     try:

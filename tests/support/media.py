@@ -24,8 +24,8 @@ def chords(text, seed, rate=16000):
     return samples + draw.normal(0, 0.002, len(samples))
 
 
-def audio_bytes(samples, rate=16000, kind="WAV"):
-    soundfile.write(content := io.BytesIO(), samples, rate, format=kind)
+def audio_bytes(samples, rate=16000, kind="WAV", **options):
+    soundfile.write(content := io.BytesIO(), samples, rate, format=kind, **options)
     return content.getvalue()
 
 

@@ -3,8 +3,11 @@
 import io
 import json
 import shutil
+import subprocess
+import sys
 import tracemalloc
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +21,7 @@ from PIL import Image
 from data_tools.prepare import parts
 from data_tools.prepare.pipeline import Preparation
 from data_tools.prepare.report import write_report
-from m2scale import UserError
+from m2scale import UserError, storage
 from m2scale.artifacts.run_config import load_extension_config
 from m2scale.data.stream import Epochs
 from m2scale.media import audio, pictures
@@ -26,6 +29,7 @@ from m2scale.media.features import FeatureKind, Features
 from m2scale.media.files import Attached
 from tests.support.media import audio_bytes, chords, picture_of, save_vision_transformer, write_speech
 from tests.support.packs import pack_config_file
+from tests.support.runs import train_plainly
 
 SPEECH, TEXT = "en-speech", "old dog sees red fox"
 
@@ -100,6 +104,41 @@ def test_a_picture_that_cannot_be_used_is_named(monkeypatch):
         features("picture", content)
 
 
+_PEAK_OF_READING = """
+import sys
+from m2scale.media.files import attach
+from m2scale.media.pictures import read_pixels
+pixels = read_pixels(attach(sys.argv[1]), 32)
+print(pixels[0, 0, 0], pixels[-1, -1, 0], open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+def test_a_huge_picture_is_shrunk_as_it_is_decoded(tmp_path):
+    image = Image.new("1", (8000, 6000), 1)
+    image.paste(0, (0, 0, 4000, 3000))
+    image.save(tmp_path / "huge.png")
+    command = [sys.executable, "-c", _PEAK_OF_READING, tmp_path / "huge.png"]
+    black, white, kilobytes = map(float, subprocess.check_output(command).split())
+    assert (black, white) == (0, 1)
+    assert kilobytes < 300_000  # two copies of it in RGBA take 375,000
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "P", "I;16"])
+def test_shrinking_keeps_colours_transparency_and_orientation(mode, monkeypatch):
+    image, turned = picture_of("dog", np.random.default_rng(0)).resize((480, 400)), Image.Exif()
+    turned[0x0112] = 6
+    deep = Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
+    image = deep if mode == "I;16" else image.convert(mode)
+    if "A" in mode:
+        image.putalpha(100)
+    whole = features("picture", content := saved(image, "PNG", exif=turned))
+    monkeypatch.setattr(pictures, "_WHOLE_PIXELS", 0)
+    monkeypatch.setattr(pictures, "_SHRUNK_SIDE", 96)
+    assert np.abs(features("picture", content) - whole).mean() < 0.03
+    with pytest.raises(UserError, match="the file is damaged"):
+        features("picture", content[: len(content) // 2])
+
+
 def test_a_pretrained_encoder_reads_pictures_and_nothing_else(tmp_path):
     encoder, draw = save_vision_transformer(tmp_path), np.random.default_rng(0)
     dog, king = (features("picture", saved(picture_of(noun, draw), "PNG"), encoder) for noun in ("dog", "king"))
@@ -148,6 +187,51 @@ def test_common_voice_and_parquet_give_the_same_rows_and_count_the_damaged(model
                 model, tmp_path, {"file": "train.tsv", "languages": [SPEECH, "en"], "columns": ["path", "text"]}
             )
         )
+
+
+def test_recordings_are_read_again_when_they_appear_or_change(model, tmp_path):
+    clips = [Path(name) for name in write_speech(tmp_path, "train", 5, seed=3)["en-speech"]]
+    config = speech_config(model, tmp_path, {"file": "train.tsv", "languages": [SPEECH, "en"]})
+    contents = [clip.read_bytes() for clip in clips]
+
+    def kept():
+        return prepared(config)[1]["corpora"][0]["kept"]
+
+    for clip in clips:
+        clip.unlink()
+    with pytest.raises(UserError, match="5 damaged"):
+        kept()
+    for clip, content in zip(clips, [b"half a download", *contents[1:]], strict=True):
+        clip.write_bytes(content)
+    assert kept() == 4
+    clips[0].write_bytes(contents[0])
+    assert kept() == 5
+    for clip in clips:
+        clip.unlink()
+    assert kept() == 5  # the prepared folder has their copies
+
+
+def test_a_read_that_failed_once_is_tried_again(model, tmp_path, monkeypatch):
+    write_speech(tmp_path, "train", 5, seed=3)
+    config = speech_config(model, tmp_path, {"file": "train.tsv", "languages": [SPEECH, "en"]})
+
+    def flaky(location, read=storage.read_bytes):
+        if location.endswith("train-2.wav"):
+            raise OSError("Input/output error")
+        return read(location)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "read_bytes", flaky)
+        assert prepared(config)[1]["corpora"][0]["dropped"] == {"damaged": 1}
+    assert prepared(config)[1]["corpora"][0]["kept"] == 5
+
+
+def test_a_run_that_has_begun_keeps_its_rows_when_a_missing_recording_appears(model, tmp_path):
+    late = Path(write_speech(tmp_path, "train", 5, seed=3)["en-speech"][0]).rename(tmp_path / "late")
+    config = speech_config(model, tmp_path, {"file": "train.tsv", "languages": [SPEECH, "en"]})
+    train_plainly(config)
+    late.rename(tmp_path / "train-0.wav")
+    assert prepared(config)[1]["corpora"][0]["kept"] == 4
 
 
 def test_ten_times_the_audio_takes_no_more_memory(model, tmp_path, monkeypatch):
