@@ -251,7 +251,9 @@ class Translator:
         return self._surviving(work)
 
     def _built(self, glossary: Mapping[str, str] | None) -> Glossary | None:
-        if glossary and glossary != self._glossary.entries:
+        if isinstance(glossary, Glossary):
+            return glossary
+        if glossary and self._glossary != glossary:
             self._glossary = Glossary(glossary)
         return self._glossary if glossary else None
 

@@ -2,6 +2,7 @@
 
 import csv
 import unicodedata
+from collections import ChainMap
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import regex
@@ -17,27 +18,51 @@ _PLAIN = str.maketrans(
 )
 _UNIT = regex.compile(rf"{WORD_CHARACTER}+|\S\p{{M}}*", regex.V1)
 
+Key = tuple[str, ...]
+
 
 def _folded(unit: str) -> str:
     return unicodedata.normalize("NFKC", unit.casefold().translate(_PLAIN))
 
 
-def term_key(term: str) -> tuple[str, ...]:
+def term_key(term: str) -> Key:
     """Equal for all the ways to type a term: in any case, with any spacing, quotes and dashes."""
     return tuple(map(_folded, _UNIT.findall(clean(term).replace("ʼ", "'"))))
 
 
-class Glossary:
-    def __init__(self, entries: Mapping[str, str]) -> None:
-        self.entries = dict(entries)
+class Glossary(Mapping[str, str]):
+    """Source terms and their translations, indexed for matching. Build a large one once, since that is slow."""
+
+    def __init__(self, entries: Mapping[str, str], base: "Glossary | None" = None) -> None:
         for entry in entries.items():
             if not all(0 < len(clean(term)) <= MAX_TERM_CHARACTERS for term in entry):
                 raise UserError(f"Each glossary term needs 1 to {MAX_TERM_CHARACTERS} characters: {entry!r:.80}")
-        self._targets = {term_key(source): normalize(clean(target)) for source, target in entries.items()}
-        self._lengths = sorted(set(map(len, self._targets)), reverse=True)
+        own = {term_key(source): normalize(clean(target)) for source, target in entries.items()}
+        self._own, self._base = dict(entries), base
+        self._entries: Mapping[str, str] = ChainMap(self._own, base._entries) if base else self._own  # type: ignore[arg-type]
+        self._targets: Mapping[Key, str] = ChainMap(own, base._targets) if base else own  # type: ignore[arg-type]
+        self._lengths: list[int] = sorted({*map(len, own), *(base._lengths if base else ())}, reverse=True)
+
+    def overlaid(self, entries: Mapping[str, str]) -> "Glossary":
+        """With these terms too, which win over its own. The cost is that of the new terms alone."""
+        return Glossary(entries, self) if entries else self
+
+    def __getitem__(self, term: str) -> str:
+        return self._entries[term]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def __bool__(self) -> bool:
-        return bool(self.entries)
+        return bool(self._lengths)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Glossary) and self._base is other._base:
+            return self is other or self._own == other._own
+        return not isinstance(other, Glossary) and self._entries == other
 
     def find(self, text: str, no_edge: Container[int] = ()) -> Iterator[tuple[int, int, str]]:
         """The start, end and translation of the longest matches. In a script with spaces, only whole words match."""
@@ -60,7 +85,7 @@ def read_terms(lines: Iterable[str], name: str, direction: Sequence[str] = ()) -
 
     A first row of the direction's two codes is a header, which says the columns' order.
     """
-    entries, seen, order = dict[str, str](), dict[tuple[str, ...], str](), 1
+    entries, seen, order = dict[str, str](), dict[Key, str](), 1
     codes = [code.casefold() for code in direction]
     for number, line in enumerate(lines, start=1):
         try:

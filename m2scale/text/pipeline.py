@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from m2scale.text.draft import Draft
 from m2scale.text.glossary import Glossary
 from m2scale.text.items import clean, is_translatable, items_of
 from m2scale.text.placing import Influences, complete, stretches_to_trace
-from m2scale.text.sentences import join_translations, sentence_cuts, word_cuts
+from m2scale.text.sentences import sentence_cuts, word_cuts
 from m2scale.text.source import Sentence, Shown, cut, outline, sentences_of
 from m2scale.text.spelling import respelt
+from m2scale.text.translation import Translation, best_joined
 
 _MUCH_BETTER = 0.1
 
@@ -46,11 +47,6 @@ class Engine(Protocol):
     def log_probs(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
         """For each pair of rows, that of each target token."""
         ...
-
-
-class Translation(NamedTuple):
-    text: str
-    score: float  # log-probability / length^penalty, summed over the line's sentences
 
 
 @dataclass(frozen=True)
@@ -194,22 +190,3 @@ def _masked(tokens: list[int], vocabulary: Vocabulary, start: int, end: int) -> 
     sizes = vocabulary.ink[tokens]
     starts = sizes.cumsum() - sizes
     return np.where((starts + np.maximum(sizes, 1) > start) & (starts < end), MASK, tokens).tolist()
-
-
-def best_joined(sentences: list[list[Translation]], count: int) -> list[Translation]:
-    """The best ways to choose one translation for each sentence of a line."""
-    if len(sentences) == 1:
-        return sentences[0]
-    scores, choices = [0.0], []  # for each sentence and each of the best ways so far: the way before, and its option
-    for options in sentences:
-        extended = [(score + option.score, way, option.text) for way, score in enumerate(scores) for option in options]
-        choices.append(sorted(extended, key=lambda choice: -choice[0])[:count])
-        scores = [score for score, _, _ in choices[-1]]
-    joined = []
-    for way, score in enumerate(scores):
-        texts = []
-        for kept in reversed(choices):
-            _, way, text = kept[way]
-            texts.append(text)
-        joined.append(Translation(join_translations(reversed(texts)), score))
-    return joined
