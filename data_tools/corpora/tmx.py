@@ -12,8 +12,8 @@ from defusedxml.ElementTree import iterparse
 
 from data_tools.corpora.lines import open_bytes
 from m2scale.errors import UserError
+from m2scale.text.basic_spans import find_basic_spans
 from m2scale.text.lines import MAX_LINE_CHARACTERS
-from m2scale.text.spans import find_spans
 
 MAX_UNIT_BYTES = 8 * MAX_LINE_CHARACTERS
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -116,6 +116,6 @@ def _plain(element: Element, codes: dict[str, int]) -> str:
 def _placeholder(code: Element, codes: dict[str, int], inside_a_word: bool) -> str:
     """Its own text if that reads as a placeholder, and else a numbered one. Inside a word it is only formatting."""
     text = (code.text or "").strip()
-    if [span.text for span in find_spans(text) if span.kind == "placeholder"] == [text]:
+    if [span.text for span in find_basic_spans(text) if span.kind == "placeholder"] == [text]:
         return text
     return "" if inside_a_word else f"{{{codes.setdefault(code.get('x') or text, len(codes))}}}"

@@ -20,8 +20,9 @@ from m2scale.inference.generate import Writer, generate
 from m2scale.languages.direction import Direction
 from m2scale.languages.length import letters
 from m2scale.model.decoders.kinds import abilities_of, require_generation
+from m2scale.text.numbers import lost_spans
 from m2scale.text.pipeline import Translation
-from m2scale.text.spans import has_words, spans_of
+from m2scale.text.spans import has_words
 
 
 class Recipe(schema.Section):
@@ -96,7 +97,7 @@ def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, lang
     keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.written_from(language)
     shards, counts = {}, {}
     for other, made in generate(model, real, keys, language, list(directions), recipe.generation, pivots).items():
-        reasons = [_fault(text, each, recipe.filters) for text, each in zip(real, made, strict=True)]
+        reasons = [_fault(text, each, recipe.filters, language, other) for text, each in zip(real, made, strict=True)]
         if recipe.filters.min_round_trip is not None:
             back = generate(model, [each.text for each in made], keys, other, [language], Generation(method="greedy"))
             for row, returned in enumerate(back[language]):
@@ -125,14 +126,14 @@ def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, lang
     return {"files": list(shards.values()), "shards": shards, "counts": counts}
 
 
-def _fault(real: str, made: Translation, filters: Filters) -> str:
+def _fault(real: str, made: Translation, filters: Filters, *languages: str) -> str:
     lengths = letters(real) + 10, letters(made.text) + 10
     faults = {
         "empty": not made.text,
         "copy": made.text == real,
         "repetition": _repeats(made.text) > max(2, 2 * _repeats(real)),
         "ratio": max(lengths) / min(lengths) > filters.max_ratio,
-        "lost_span": bool(spans_of(real) - spans_of(made.text)),
+        "lost_span": bool(lost_spans(real, made.text, *languages)),
         "score": filters.min_score is not None and made.score < filters.min_score,
     }
     return next((name for name, found in faults.items() if found), "")

@@ -56,8 +56,8 @@ class Translating:
     def _in_documents(self) -> Iterator[bytes]:
         (target,) = self.targets
         lines = (line if line is None or line.strip() else END_OF_DOCUMENT for line in self._lines())
-        for found in self.translator._documents(self.source, target, **self.options).translate(lines):
-            yield written_lines({target: found}, self.as_json)
+        chunks = self.translator._documents(self.source, target, **self.options).translate(lines)
+        yield from written_lines(({target: found} for found in chunks), self.as_json)
 
     def _document(self, file_format: str) -> Document:
         if self.options["wait"] is not None:

@@ -1,29 +1,33 @@
 """The share of the sources' numbers, placeholders, tags and terms that their translations hold."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from m2scale.text.glossary import Glossary, term_key
 from m2scale.text.items import clean, tags_in, without_tags
-from m2scale.text.spans import spans_of
+from m2scale.text.numbers import lost_spans
+from m2scale.text.spans import find_spans
 
 
-def kept_shares(sources: Sequence[str], translations: Sequence[str], glossary: Glossary | None) -> dict[str, float]:
-    """Only for the kinds that the sources have. Addresses and emoji count as placeholders."""
-    outcomes = defaultdict[str, list[bool]](list)
+def kept_shares(
+    sources: Sequence[str], translations: Sequence[str], glossary: Glossary | None, languages: Sequence[str] = ("", "")
+) -> dict[str, float]:
+    """Only for the kinds that the sources have. Addresses and emoji count as placeholders, and numbers by value."""
+    wanted, lost = Counter[str](), Counter[str]()
     for source, translation in zip(map(clean, sources), map(clean, translations), strict=True):
-        wanted, found = _things(source), _things(translation)
-        for (kind, text), count in wanted.items():
-            outcomes[kind] += [n < found[kind, text] for n in range(count)]
-        for _, _, term in glossary.find(without_tags(source)) if glossary else ():
-            outcomes["terms"].append(_spaced(term) in _spaced(without_tags(translation)))
-    return {kind: sum(own) / len(own) for kind, own in sorted(outcomes.items())}
+        text, written, tags = without_tags(source), without_tags(translation), Counter(tags_in(source))
+        terms = [term for _, _, term in glossary.find(text)] if glossary else []
+        wanted.update(
+            [_group(span.kind) for span in find_spans(text, languages[0])], tags=tags.total(), terms=len(terms)
+        )
+        lost.update(_group(kind) for kind, _ in lost_spans(text, written, *languages))
+        lost["tags"] += (tags - Counter(tags_in(translation))).total()
+        lost["terms"] += sum(_spaced(term) not in _spaced(written) for term in terms)
+    return {kind: 1 - lost[kind] / count for kind, count in sorted(wanted.items()) if count}
 
 
-def _things(line: str) -> Counter[tuple[str, str]]:
-    spans = spans_of(without_tags(line)).elements()
-    things = Counter(("numbers" if kind == "number" else "placeholders", text) for kind, text in spans)
-    return things + Counter(("tags", tag) for tag in tags_in(line))
+def _group(kind: str) -> str:
+    return "numbers" if kind == "number" else "placeholders"
 
 
 def _spaced(text: str) -> str:

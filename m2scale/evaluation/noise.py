@@ -6,7 +6,7 @@ import numpy as np
 import regex
 
 from m2scale.data.word_list import WORD
-from m2scale.text.casing import in_capitals
+from m2scale.text.casing import in_capitals, in_lower_case, in_title_case
 from m2scale.text.typos import SHORTEST_WORD, misspelt
 
 _WORDS_TO_A_TYPO = 5
@@ -26,9 +26,9 @@ def with_typos(lines: Sequence[str]) -> list[str]:
     return [WORD.sub(typed, line) for line in lines]
 
 
-NOISES: dict[str, Callable[[Sequence[str]], list[str]]] = {
-    "capitals": lambda lines: list(map(in_capitals, lines)),
-    "title_case": lambda lines: [" ".join(word[:1].upper() + word[1:] for word in line.split()) for line in lines],
-    "lower_case": lambda lines: list(map(str.lower, lines)),
-    "typos": with_typos,
+NOISES: dict[str, Callable[[Sequence[str], str], list[str]]] = {  # from the lines and their language
+    "capitals": lambda lines, language: [in_capitals(line, language) for line in lines],
+    "title_case": lambda lines, language: [in_title_case(line, language) for line in lines],
+    "lower_case": lambda lines, language: [in_lower_case(line, language) for line in lines],
+    "typos": lambda lines, _: with_typos(lines),
 }

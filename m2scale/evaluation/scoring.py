@@ -111,7 +111,8 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
         directions[str(pair)] = scores = _scores(lines, test, pair.target, bleu, scoring)
         if not (view and pair.source in view.spoken):
             scores["by_length"] = _by_length(lines, test, bleu)
-            scores["kept"] = kept_shares(test.sources, lines, Glossary(scoring.manner.glossary or {}))
+            terms = Glossary(scoring.manner.glossary or {})
+            scores["kept"] = kept_shares(test.sources, lines, terms, (pair.source, pair.target))
         if any(test.documents):
             scores["term_consistency"] = term_consistency(lines, test.references, test.documents)
         scores["zero_shot"] = pair not in coverage.directions
@@ -129,7 +130,7 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
 
 
 def _with_noise(tests: Tests, name: str) -> Tests:
-    return {pair: replace(test, sources=tuple(NOISES[name](test.sources))) for pair, test in tests.items()}
+    return {pair: replace(test, sources=tuple(NOISES[name](test.sources, pair.source))) for pair, test in tests.items()}
 
 
 def _scores(lines: list[str], test: TestSet, language: str, bleu: BLEU, scoring: Scoring) -> dict[str, Any]:

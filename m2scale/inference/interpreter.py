@@ -19,7 +19,7 @@ from m2scale.search.stepper import IMPOSSIBLE
 from m2scale.search.waiting import Wait
 from m2scale.text.items import clean
 from m2scale.text.live import ends_sentence, spaced_after, words_of
-from m2scale.text.spans import spans_of
+from m2scale.text.numbers import lost_spans
 
 MAX_WORD_CHARACTERS = 1000
 _AT_ONCE = 128  # speeches
@@ -102,7 +102,8 @@ class Interpreter:
             self._write_words(ready)
         for speech in speeches:
             if (sentence := speech.sentence).is_over:
-                speech.lost += [text for _, text in spans_of(sentence.heard) - spans_of("".join(sentence.said))]
+                lost = lost_spans(sentence.heard, "".join(sentence.said), self._source, self._target)
+                speech.lost += [text for _, text in lost]
                 speech.sentence = _Sentence()
 
     def _may_write(self, sentence: _Sentence, delay: float = 0.0) -> bool:

@@ -28,7 +28,7 @@ class SurroundedPipeline(Pipeline):
 
     def _search(self, shown: list[Shown], targets: Sequence[str]) -> list[list[list[Hypothesis]]]:
         rows = [self.engine.vocabulary(self.source).encode(each.text) for each in shown]
-        sides = [self.surroundings[each.sentence] for each in shown]
+        sides = [self.surroundings.get(each.sentence, {}) for each in shown]
         return self.engine.search(rows, self.source, targets, self.search, sides)
 
 

@@ -9,8 +9,8 @@ import regex
 
 from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
+from m2scale.text.basic_spans import WORD_CHARACTER
 from m2scale.text.items import clean
-from m2scale.text.spans import WORD_CHARACTER
 
 MAX_TERM_CHARACTERS, MAX_LINES = 200, 200_000
 _PLAIN = str.maketrans(
@@ -22,7 +22,7 @@ Key = tuple[str, ...]
 
 
 def _folded(unit: str) -> str:
-    return unicodedata.normalize("NFKC", unit.casefold().translate(_PLAIN))
+    return unicodedata.normalize("NFKC", unit.casefold().replace("i\u0307", "i").translate(_PLAIN))  # İ is a capital i
 
 
 def term_key(term: str) -> Key:

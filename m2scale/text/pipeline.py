@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -11,15 +12,14 @@ from m2scale.errors import UserError
 from m2scale.search.beam import Search
 from m2scale.search.stepper import Hypothesis
 from m2scale.text.draft import Draft
+from m2scale.text.finishing import finished
 from m2scale.text.glossary import Glossary
-from m2scale.text.items import clean, is_translatable, items_of
 from m2scale.text.placing import Influences, complete, stretches_to_trace
-from m2scale.text.sentences import sentence_cuts, word_cuts
-from m2scale.text.source import Sentence, Shown, cut, outline, sentences_of
+from m2scale.text.source import Reader, Sentence, Shown
 from m2scale.text.spelling import respelt
 from m2scale.text.translation import Translation, best_joined
 
-_MUCH_BETTER = 0.1
+_MUCH_BETTER, _MUCH_WORSE = 0.1, 1.0  # in score
 
 Rows = Sequence[Sequence[int]]
 Drafts = dict[Sentence, list[Draft]]  # each sentence's, best first
@@ -47,6 +47,17 @@ class Engine(Protocol):
     def log_probs(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
         """For each pair of rows, that of each target token."""
         ...
+
+
+class Part(str):
+    """One sentence of a line, with all that the line says of it."""
+
+    sentence: Sentence
+
+    def __new__(cls, sentence: Sentence) -> Self:
+        part = super().__new__(cls, "".join(item.text or item.wanted for item in sentence.items))
+        part.sentence = sentence
+        return part
 
 
 @dataclass(frozen=True)
@@ -78,33 +89,32 @@ class Pipeline:
         }
 
     def sentences(self, line: str) -> list[Sentence]:
-        items = items_of(clean(line), self.glossary)
-        if not is_translatable(items):
-            return [Sentence(items)]
-        return sentences_of(items, self.source, self.engine.vocabulary(self.source), self.engine.max_tokens, self.split)
+        return [line.sentence] if isinstance(line, Part) else self._reader.sentences(line)
 
     def parts(self, line: str) -> list[str]:
-        """The line in pieces that can be translated one by one, for a server that takes a few at a time."""
-        items, vocabulary = items_of(clean(line), self.glossary), self.engine.vocabulary(self.source)
-        sentences = cut(items, sentence_cuts(outline(items), self.source), within_pairs=False)
-        pieces = (cut(own, word_cuts(outline(own), vocabulary, self.engine.max_tokens), False) for own in sentences)
-        return ["".join(item.text or item.wanted for item in piece) for own in pieces for piece in own]
+        """The line in pieces that can be translated one by one and joined by `best_joined`, for a server."""
+        return list(map(Part, self.sentences(line)))
 
     def translate_sentences(
         self, sentences: list[Sentence], targets: Sequence[str]
     ) -> dict[str, dict[Sentence, list[Translation]]]:
-        wanted = {each: each.shown(self.engine.stand_ins) for each in sentences if is_translatable(each.items)}
-        unchanged, results = {s: [Translation(s.untranslated(), 0.0)] for s in sentences if s not in wanted}, {}
-        shown = [*wanted.values(), *self._guesses(wanted.values())]
+        sentences = [inner for sentence in sentences for inner in sentence.with_branches()]
+        wanted = [each.shown(self.engine.stand_ins) for each in sentences if each.is_translatable]
+        shown, results = [*wanted, *self._guesses(wanted)], {}
         for target, drafts in zip(targets, self._drafts(shown, targets), strict=True):
-            if self.engine.stand_ins:
-                self._try_again(drafts, target)
+            self._try_again(drafts, target)
             influences = self._influences([draft for own in drafts.values() for draft in own], target)
-            results[target] = unchanged | {
-                sentence: [Translation(complete(draft, influences.get(draft, {})), draft.score) for draft in own]
-                for sentence, own in drafts.items()
-            }
+            found: dict[Sentence, list[Translation]] = {}
+            for each in dict.fromkeys(sentences):
+                done = [(complete(d, influences.get(d, {})), d.score, d.warnings) for d in drafts.get(each, ())]
+                found[each] = [finished(each, *own, target, found) for own in done or [(each.untranslated(), 0.0, [])]]
+            results[target] = found
         return results
+
+    @cached_property
+    def _reader(self) -> Reader:
+        vocabulary = self.engine.vocabulary(self.source)
+        return Reader(self.source, vocabulary, self.engine.max_tokens, self.split, self.glossary)
 
     def _guesses(self, shown: Iterable[Shown]) -> Iterator[Shown]:
         """Those with likely typos, without them."""
@@ -116,26 +126,33 @@ class Pipeline:
                 yield Shown(each.sentence, parts)
 
     def _drafts(self, shown: list[Shown], targets: Sequence[str]) -> list[Drafts]:
-        """Of a beam, those that have lost least. A sentence's second showing counts only if it does much better."""
+        """Of a beam, those with the fewest faults. A sentence's respelt showing counts only if it does much better."""
         results = []
         for target, found in zip(targets, self._search(shown, targets), strict=True):
             decode, drafts = self.engine.vocabulary(target).decode, Drafts()
             for each, hypotheses in zip(shown, found, strict=True):
-                own: list[Draft] = []
+                own, best, flawless = list[Draft](), hypotheses[0].score, 0
                 for tokens, score in hypotheses:
-                    if sum(not draft.lost for draft in own) < self.n_best:
-                        own.append(Draft(each, decode(tokens), score))
-                own.sort(key=lambda draft: draft.lost)
+                    own.append(Draft(each, decode(tokens), score, (self.source, target)))
+                    if (flawless := flawless + (not any(_faults(own[-1], best)))) == self.n_best:
+                        break
+                if len(own) > 1:
+                    own.sort(key=partial(_faults, best=best))
                 if each.sentence not in drafts or own[0].score > drafts[each.sentence][0].score + _MUCH_BETTER:
                     drafts[each.sentence] = own[: self.n_best]
             results.append(drafts)
         return results
 
     def _try_again(self, drafts: Drafts, target: str) -> None:
-        """A number or a term is first shown as it is, for the grammar around it. If it is lost, it gets a stand-in."""
-        again = [(own[0], sentence.shown(True, for_all=True)) for sentence, own in drafts.items() if own[0].lost]
-        (second,) = self._drafts([shown for draft, shown in again if shown.parts != draft.shown.parts], [target])
-        drafts |= {sentence: own for sentence, own in second.items() if own[0].lost < drafts[sentence][0].lost}
+        """An item is first shown as it is, for the grammar around it. If it does not come through, it is hidden."""
+        faulty = [own[0] for own in drafts.values() if own[0].lost or own[0].doubted]
+        again = [(draft, draft.shown.sentence.shown(self.engine.stand_ins, again=True)) for draft in faulty]
+        if not (shown := [second for first, second in again if second.parts != first.shown.parts]):
+            return
+        for sentence, own in self._drafts(shown, [target])[0].items():
+            first, second = drafts[sentence][0], own[0]
+            if _faults(second, first.score) < _faults(first, first.score):
+                drafts[sentence] = own
 
     def _search(self, shown: list[Shown], targets: Sequence[str]) -> list[list[list[Hypothesis]]]:
         texts = [each.text for each in shown]
@@ -179,6 +196,13 @@ class Pipeline:
                 s: np.bincount(owners, whole - next(scored)[1], len(word_ends)).round(2) for s in stretches
             }
         return influences
+
+
+def _faults(draft: Draft, best: float) -> tuple[int, bool, int, bool]:
+    """For ranking. What is only doubted is not worth a translation that the model finds much less likely."""
+    if draft.is_plain:
+        return 0, False, 0, False
+    return draft.lost, draft.score < best - _MUCH_WORSE, len(draft.doubted), draft.is_reordered
 
 
 def _ink(text: str) -> int:

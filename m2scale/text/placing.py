@@ -4,21 +4,21 @@ A stretch of the source has translated into those words whose probability falls 
 no attention map, and so works through any bridge.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from m2scale.text.draft import Draft, Word
-from m2scale.text.items import OPAQUE, Item
+from m2scale.text.items import Item
 
 Stretch = tuple[int, int]  # of the text that the model was shown
 Influences = Mapping[Stretch, np.ndarray]  # for each word that it wrote: the log-probability lost without the stretch
 
-_LEAST_INFLUENCE = 0.7  # below it, a number or a term was left out, and not translated as something else
+_LEAST_INFLUENCE = 0.7  # below it, a term was left out, and not translated as something else
 _FOR_A_TERM, _FOR_A_TAG = 0.5, 0.15  # a word belongs to a stretch from this share of the greatest influence
-_LAST_WORD = re.compile(r"\w+(?=\W*$)")
+_LAST_WORD = regex.compile(r"(?r)\w+")
 
 
 class _Pair(NamedTuple):
@@ -28,9 +28,11 @@ class _Pair(NamedTuple):
 
 
 def stretches_to_trace(draft: Draft) -> list[Stretch]:
+    if draft.is_plain or draft.is_copy:
+        return []
     stretches = [_word_before(draft, number) for number in draft.missing]
-    stretches += [draft.shown.extent(n, n + 1) for n in draft.missing if draft.items[n].role not in OPAQUE]
-    pending = [_pairs(draft.items)] if not draft.is_plain else []
+    stretches += [draft.shown.extent(n, n + 1) for n in draft.missing if draft.items[n].role == "term"]
+    pending = [_pairs(draft.items)]
     while pending:
         outer = pending.pop()
         stretches += [draft.shown.extent(p.open, p.close) for p in outer.inner if not _fills(draft, p, outer)]
@@ -40,6 +42,8 @@ def stretches_to_trace(draft: Draft) -> list[Stretch]:
 
 def complete(draft: Draft, influences: Influences) -> str:
     """The translation, with everything in it."""
+    if draft.is_copy:
+        return draft.shown.sentence.untranslated()
     for number in draft.missing:
         draft.replace(*_place_for(draft, number, influences), number)
     if not draft.is_plain:
@@ -50,14 +54,11 @@ def complete(draft: Draft, influences: Influences) -> str:
 def _place_for(draft: Draft, number: int, influences: Influences) -> tuple[int, int]:
     """The words that a missing item replaces; or the gap that it goes into."""
     item, words = draft.items[number], draft.words
-    wrong = [n for n, word in enumerate(words) if word.is_span and word.item is None and not word.text.isalpha()]
-    if item.role == "number" and wrong:
-        return wrong[0], wrong[0] + 1
-    if item.role not in OPAQUE and draft.shown.parts[number] == item.text:
+    if item.role == "term" and draft.shown.parts[number] == item.text:
         pull = _pull(words, influences.get(draft.shown.extent(number, number + 1)))
         pull[[not word.is_free for word in words]] = -np.inf
         if words and pull.max() > _LEAST_INFLUENCE:
-            return _best_run(pull - _FOR_A_TERM * pull.max(), len(item.text.split()) + (item.role == "term"))
+            return _best_run(pull - _FOR_A_TERM * pull.max(), len(item.text.split()) + 1)
     gap = _gap_for(draft, number, influences)
     return gap, gap
 

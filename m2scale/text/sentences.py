@@ -16,11 +16,25 @@ _DOTTED_ORDINALS = set("bs cs da de et eu fi fo hr hu is lb lv nn no pl sk sl sr
 _INITIAL = regex.compile(r"(?<![\p{L}\p{N}'’°])\p{Lu}\.\s*$")
 _ORDINAL = re.compile(r"(?<![\w.,:])\d{1,3}\.\s*$")
 _LIST_NUMBER = re.compile(r"\s*\d{1,3}\.\s*")
+# A quotation goes on into its sentence with a particle. The Burmese ၏ is a genitive far more often than a stop.
+_GOES_ON = regex.compile(
+    r"(?<=[」』）)”])(?:と(?!ころ[でが]|にかく|ても|もかく|きどき)|って|など|[のをがにもで](?!\p{Hiragana})|は(?!い))"
+    r"|(?<=[？！?!])(?:と(?=[\p{Han}、])|って)"
+    r"|(?<=[\"'”’」』] ?)(?:이?라(?:고|며|면서|는)|하(?:고|며|면서|는)|고|며|면서)(?!\p{Hangul}{2})(?![^\s,도는])"
+    r"|(?<=၏\s*)"
+)
+_MAY_END_A_SENTENCE = regex.compile(r"[^\p{L}\p{M}\p{N} ,-]")
 _CLOSERS = "”’\"')"
+
+
+def has_dotted_ordinals(language: str) -> bool:
+    return plain_language(language) in _DOTTED_ORDINALS
 
 
 def sentence_cuts(text: str, language: str) -> Iterator[int]:
     """Where each sentence but the first starts."""
+    if not _MAY_END_A_SENTENCE.search(text, endpos=len(text) - 1):
+        return
     code, start, end = plain_language(language), 0, 0
     for sentence in sentencex.segment(code, text):
         found = text.find(sentence.strip(), end)
@@ -28,7 +42,7 @@ def sentence_cuts(text: str, language: str) -> Iterator[int]:
             continue
         before = text[max(start, found - 12) : found]
         unfinished = _INITIAL.search(before) or (code in _DOTTED_ORDINALS and _ORDINAL.search(before))
-        if end and not (unfinished or _LIST_NUMBER.fullmatch(text, start, found)):
+        if end and not (unfinished or _GOES_ON.match(text, found) or _LIST_NUMBER.fullmatch(text, start, found)):
             yield (start := found)
         end = found + len(sentence.strip())
 
@@ -46,7 +60,8 @@ def word_cuts(text: str, vocabulary: Vocabulary, limit: int) -> Iterator[int]:
 
 def join_translations(texts: Iterable[str]) -> str:
     """With spaces, except after the full-width stops of Chinese and Japanese."""
-    return "".join(text if _ends_with_wide_stop(text) else f"{text} " for text in texts if text).rstrip()
+    *others, last = [text for text in texts if text] or [""]
+    return "".join(text if _ends_with_wide_stop(text) else f"{text} " for text in others) + last
 
 
 def _ends_with_wide_stop(text: str) -> bool:

@@ -1,82 +1,80 @@
 """What a translation must carry over: placeholders, addresses, code, emoji and numbers."""
 
-from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from functools import cache
 
 import regex
 
-from m2scale.data.vocabulary import UNSPACED
+from m2scale.text.basic_spans import ADDRESS, APART, EMOJI, PLACEHOLDER, URL_REST, WORD_CHARACTER, Kind, Span
+from m2scale.text.locales import conventions_of
+from m2scale.text.printf import LIKELY_DIRECTIVE
 
-# A model sees one of these in place of a span. They are control characters, which no cleaned text holds, and which any
-# vocabulary with byte fallback can spell.
-STAND_INS = "\x01\x02\x03\x04\x05\x06\x07\x08"
+LONGEST_NUMBER = 40  # a longer one is data, such as a key or a list, and is kept like a placeholder
+# A token stands for syntax that a message's grammar has taken out. Its ends are noncharacters, which no text holds.
+TOKEN_START, TOKEN_END = "\ufdd1", "\ufdd2"
 
-WORD_CHARACTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_]--[{UNSPACED}\ufe0f\u20e3]]"  # of a script that parts its words
-_APART = rf"(?<!{WORD_CHARACTER})"
-_IN_URL = r"""[^\s<>"“”„«»()\p{Extended_Pictographic}\u3000-\u303f\uff00-\uffef]"""
-_URL_REST = rf"(?:{_IN_URL}|\({_IN_URL}{{0,200}}\))*(?<![.,;:!?'’\]…])"
-_ENDINGS = "com|org|net|edu|gov|io|txt|pdf|html?|xml|json|ya?ml|csv|docx?|xlsx?|od[tsp]|png|jpe?g|zip|exe|py|js|ini|md"
-_PICTURE = r"\p{Extended_Pictographic}[\ufe0f\p{Emoji_Modifier}\U000e0020-\U000e007f]*"
-
+_LATIN_END = r"(?![A-Za-z\d_])"
 _ADDRESS = [
-    rf"{_APART}(?:[a-zA-Z][a-zA-Z0-9+]{{1,15}}://|www\.|mailto:){_IN_URL}{_URL_REST}",
-    rf"{_APART}(?<![.+-])[a-zA-Z0-9_.+-]{{0,64}}@[a-zA-Z0-9_-]{{1,63}}(?:\.[a-zA-Z0-9-]{{1,63}})*(?<!-)",
-    rf"{_APART}(?<![.-])[a-zA-Z0-9_-]{{1,63}}(?:\.[a-zA-Z0-9_-]{{1,63}}){{0,5}}\.(?:{_ENDINGS})\b(?:/{_URL_REST})?",
-    rf"(?<![^\s(\"“„])(?:[A-Z]:\\|(?:~|\.\.?)?/[\w.-]{{1,63}}/|~/){_URL_REST}",
+    *ADDRESS,
+    rf"{APART}(?<![.-])[a-z0-9-]{{1,63}}(?:\.[a-z0-9-]{{1,63}}){{0,5}}\.[a-z]{{2,6}}/[a-zA-Z0-9]{URL_REST}",
+    rf"(?<![^\s(])#\p{{L}}{WORD_CHARACTER}{{1,100}}",
 ]
 _PLACEHOLDER = [
-    r"\{\{[^{}]{1,100}\}\}|\{%[^{}]{1,100}%\}|[$%#]?\{(?:[^{}\s][^{}]{0,100})?\}",
-    # Not 5%ig or 100% sure.
-    r"(?<!\d)%(?:\d{1,2}\$|\(\w{1,50}\))?[-+#0]?\d{0,2}(?:\.\d{1,2})?(?:ll?|z)?[sdifuxXeEgGcpr@]"
-    r"|%[A-Z_]{2,50}\b%?|(?<!\d)%\d\b",
-    rf"{_APART}\$(?:[A-Za-z_]\w{{0,50}}|\(\w{{1,50}}\))|&(?:[a-zA-Z]{{2,10}}|#\d{{1,7}}|#x[0-9a-fA-F]{{1,6}});",
-    r"`[^`]{1,500}`|\b__[a-z]{1,50}__\b",
-    rf"{_APART}(?:(?:__)?[a-zA-Z0-9]{{1,50}}(?:_{{1,2}}[a-zA-Z0-9]{{1,50}})+_{{0,2}}(?:\(\))?|[a-zA-Z][a-zA-Z0-9.]{{0,50}}\(\))"
-    rf"(?!{WORD_CHARACTER})",
+    rf"{TOKEN_START}\d+{TOKEN_END}",
+    r"%[A-Z_]{3,50}\b%?",
+    LIKELY_DIRECTIVE,
+    r"\$t\((?:[^()]|\([^()]{0,100}\)){1,200}\)|\$[A-Za-z_]\w{0,50}\$",  # i18next's nesting, WebExtensions
+    # Fluent's placeables: a variable, term, message, function or literal.
+    r"""\{ {1,3}(?:[$-]?[A-Za-z][\w.-]{0,80}(?:\([^{}()]{0,200}\))?|"[^"]{0,100}") {0,3}\}""",
+    *PLACEHOLDER,
+    r"(?<![\w\\])\\[nrt]|\\[nt](?![a-z])|\\u[0-9a-fA-F]{4}",  # escapes, as Android's strings have them
+    r"""(?<![^\s(\["'`])--[a-z][a-z0-9-]{1,50}(?<!-)""",  # a command's option
 ]
-_EMOJI = rf"\p{{Regional_Indicator}}{{1,2}}|[0-9#*]\ufe0f?\u20e3|{_PICTURE}(?:\u200d{_PICTURE})*"
-_THOUSANDS = r"[.,'’ \xa0\u202f\u2009]"
-_NUMBER = (
-    rf"(?:(?<![^\s(])[-+−])?{_APART}"
-    rf"(?:\d{{1,3}}(?:{_THOUSANDS}\d{{3}})+(?!\d)|\d+)(?:[.,:]\d+)*(?!\ufe0f?\u20e3)"
-)
-_NAME_WITH_DIGITS = rf"{_APART}[A-Za-z]{{1,50}}\d[A-Za-z\d]*(?:\.\d+)*"
+_EMOTICON = r"(?<!\S)(?:[:;]['-]?(?:\){1,3}|\({1,3}|[DPp])|<3|\^_?\^)(?![^\s.,!?])"
 
-Kind = Literal["address", "placeholder", "emoji", "number"]
+_CURRENCY = r"(?:(?:US|CA|AU|NZ|HK|[ACR])?\$|\p{Sc})"
+_PERCENT = "[%％٪‰]"
+_GAP = r"[ \xa0\u202f\u2009]"
+_FIGURE = rf"(?:\d{{1,3}}(?:{_GAP}\d{{3}})+(?!\d)|\d+)(?:[.,:'’٫٬，．：]\d+)*"
+_TELEPHONE = (
+    r"(?!\d{1,3}(?: \d{3})+(?! ?\d))\d{2,4}(?: \d{2,4}){2,5}(?!\d)|"
+    r"(?:\+\d{1,3}(?: ?\(\d{1,4}\))?|\(\d{3,5}\)(?= ?\d{3})|0\d{2,4})(?:[ /-]?\d{2,8}| \d(?= \d\d)){2,6}(?!\d)"
+)
+_CODE = r"(?:[A-Za-z]+\d|\d+[A-Za-z]+\d)[A-Za-z\d]*(?:\.\d+)*"  # A4, 1v1
+_SIGN = r"(?:(?<![^\s(])[-+−±])?"
+_NUMBER = (
+    rf"{APART}(?:{_CODE}|{_TELEPHONE})"
+    rf"|{_SIGN}(?:{_CURRENCY}{_GAP}?-?|{APART}{_PERCENT}|{APART})(?:(?<![^\s(\p{{Sc}}+−-])\.)?{_FIGURE}"
+    rf"(?:{_PERCENT}?[-–/~]{_CURRENCY}?{_FIGURE})*(?!\ufe0f?\u20e3)"
+    rf"(?:%%|{_GAP}?(?:{_PERCENT}|\p{{Sc}})(?![A-Za-z\d{{(_%])|°(?:[CF]{_LATIN_END})?)?"
+)
+
 _PATTERNS: dict[Kind, str] = {
     "address": "|".join(_ADDRESS),
     "placeholder": "|".join(_PLACEHOLDER),
-    "emoji": _EMOJI,
-    "number": f"{_NUMBER}|{_NAME_WITH_DIGITS}",
+    "emoji": f"{EMOJI}|{_EMOTICON}",
+    "number": _NUMBER,
 }
-_SPAN = regex.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()), regex.V1)
-_MAY_HOLD_A_SPAN = regex.compile(r"[\d@/\\{%$&`_(\p{Extended_Pictographic}\p{Regional_Indicator}\u20e3]|[.:]\S")
-_GROUPING = regex.compile(rf"(?<=\d){_THOUSANDS}(?=\d{{3}}(?!\d))")
+_MAY_HOLD_A_SPAN = regex.compile(
+    r"[\d@#^/\\{%$&`_(\p{Extended_Pictographic}\p{Regional_Indicator}\u20e3]|[.:;]\S|--",
+)
 _LETTER = regex.compile(r"\p{L}")
 
 
-class Span(NamedTuple):
-    start: int
-    end: int
-    text: str
-    kind: Kind
-
-
-def find_spans(text: str) -> Iterator[Span]:
+def find_spans(text: str, language: str = "") -> Iterator[Span]:
+    """A date, a time, a range, a telephone number or an amount with its signs is one span of the kind `number`."""
     if _MAY_HOLD_A_SPAN.search(text):
-        for match in _SPAN.finditer(text):
-            yield Span(match.start(), match.end(), match[0], next(kind for kind in _PATTERNS if match[kind]))
+        for match in _pattern("%" in text and conventions_of(language).percent_comes_first).finditer(text):
+            kind: Kind = next((kind for kind in _PATTERNS if match[kind]), "number")
+            is_data = kind == "number" and len(match[0]) > LONGEST_NUMBER
+            yield Span(match.start(), match.end(), match[0], "placeholder" if is_data else kind)
 
 
-def same_number(text: str) -> str:
-    """Equal for all the ways to separate one number: 1,234.5 and 1 234,5, but not 12345."""
-    return _GROUPING.sub("", text).replace(",", ".").replace("−", "-")
-
-
-def spans_of(text: str) -> Counter[tuple[Kind, str]]:
-    """To compare a translation's with its source's."""
-    return Counter((s.kind, same_number(s.text) if s.kind == "number" else s.text) for s in find_spans(text))
+@cache
+def _pattern(percent_comes_first: bool) -> regex.Pattern[str]:
+    """In Turkish, %8 is a number and no argument."""
+    first = [rf"(?=%\d+(?![\d$A-Za-z]))(?:{_NUMBER})"] * percent_comes_first
+    return regex.compile("|".join([*first, *(f"(?P<{kind}>{own})" for kind, own in _PATTERNS.items())]), regex.V1)
 
 
 def has_letters(text: str) -> bool:

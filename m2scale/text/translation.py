@@ -10,14 +10,23 @@ class _Scored(NamedTuple):
     score: float  # log-probability / length^penalty, summed over the line's sentences
 
 
+class Joint(NamedTuple):
+    """What a sentence's translation needs to be joined with the others of its line."""
+
+    is_closed: bool = False  # it ends with the line's own white space or syntax, so no space is added
+    numbered: str | None = None  # its text with the arguments numbered, as in %2$s
+    is_reordered: bool = False  # so the whole line must number them
+
+
 class Translation(_Scored):
     """A pair of text and score. `warnings` is no part of the pair, so that callers can unpack it."""
 
     warnings: tuple[str, ...] = ()  # what could be neither confirmed nor safely repaired
+    joint = Joint()
 
-    def __new__(cls, text: str, score: float, warnings: tuple[str, ...] = ()) -> Self:
+    def __new__(cls, text: str, score: float, warnings: tuple[str, ...] = (), joint: Joint = joint) -> Self:
         translation = super().__new__(cls, text, score)
-        translation.warnings = warnings
+        translation.warnings, translation.joint = warnings, joint
         return translation
 
 
@@ -36,7 +45,14 @@ def best_joined(sentences: list[list[Translation]], count: int) -> list[Translat
         for kept in reversed(choices):
             _, way, option = kept[way]
             chosen.append(option)
-        chosen.reverse()
-        warnings = tuple(warning for option in chosen for warning in option.warnings)
-        joined.append(Translation(join_translations(option.text for option in chosen), score, warnings))
+        joined.append(_joined(chosen[::-1], score))
     return joined
+
+
+def _joined(sentences: list[Translation], score: float) -> Translation:
+    is_reordered, runs = any(each.joint.is_reordered for each in sentences), [list[str]()]
+    for each in sentences:
+        runs[-1].append((is_reordered and each.joint.numbered) or each.text)
+        runs += [[]] * each.joint.is_closed
+    warnings = tuple(warning for each in sentences for warning in each.warnings)
+    return Translation("".join(map(join_translations, runs)), score, warnings)

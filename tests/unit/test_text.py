@@ -22,14 +22,16 @@ from m2scale.text.items import clean, items_of
 from m2scale.text.pipeline import Translation, best_joined
 from m2scale.text.sentences import join_translations, sentence_cuts
 from m2scale.text.source import sentences_of
-from m2scale.text.spans import find_spans, same_number
+from m2scale.text.spans import find_spans
+from tests.support.engines import translated, writing
 
 OLD_MODEL = Path(__file__).parents[1] / "packaging/format-1-kinds/run/model"
 TEXTS = generate(60, seed=6)
 WORDS = sorted({word for line in TEXTS["qaa"] for word in line.split()})
+NUMBERS = ["4721", "3.5", "12:30", "A4"]
 SPANS = [
     *("{name}", "{{count}}", "%s", "%1$d", "${x}", "%(user)s", "`rm -r`", "max_size", "https://example.org/a?b=1&c=2"),
-    *("www.example.com", "ada@example.org", "notes.txt", "4721", "3.5", "12:30", "A4", "🙂", "👩🏽‍🔬", "🇨🇿"),
+    *("www.example.com", "ada@example.org", "notes.txt", *NUMBERS, "🙂", "👩🏽‍🔬", "🇨🇿"),
 ]
 
 
@@ -44,11 +46,15 @@ def translator(request, model):
     ending=st.sampled_from(["", ".", "?"]),
     way=st.sampled_from([("en", None, 1), ("qab", None, 3), ("qab", "en", 1)]),
 )
-def test_no_span_is_lost_doubled_or_glued_to_a_word(translator, parts, ending, way):
-    (found,) = translator.translate([" ".join(parts) + ending], "qaa", way[0], via=way[1], beam=way[2])
+def test_no_span_is_lost_doubled_or_glued_to_a_word_and_no_number_goes_unreported(translator, parts, ending, way):
+    line = " ".join(parts) + ending
+    (((found, *_),),) = translator.candidates([line], "qaa", way[:1], via=way[1], beam=way[2]).values()
     for span, count in Counter(part for part in parts if part in SPANS).items():
-        assert found.count(span) == count
-        assert len(re.findall(rf"(?<![^\W_]){re.escape(span)}(?![^\W_])", found)) == count
+        if span in NUMBERS:
+            assert found.text.count(span) + sum(span in warning for warning in found.warnings) >= count
+        else:
+            assert found.text.count(span) == count
+            assert len(re.findall(rf"(?<![^\W_]){re.escape(span)}(?![^\W_])", found.text)) == count
 
 
 def unlimited(model):
@@ -90,14 +96,6 @@ def test_a_line_with_nothing_to_translate_comes_back(translator, line):
     assert translator.translate([line], "qaa", "en") == [line]
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "alike"), [("1,234.5", "1 234,5", True), ("1.234", "1234", True), ("1.5", "15", False)]
-)
-def test_a_number_may_change_only_its_separators(first, second, alike):
-    assert [span.text for span in find_spans(f"a {first} b")] == [first]
-    assert (same_number(first) == same_number(second)) == alike
-
-
 @pytest.mark.parametrize("text", ["100% sure", "a 5%ige Lösung", "and/or", "z.B. hier", "it's"])
 def test_ordinary_words_are_no_spans(text):
     assert [span for span in find_spans(text) if span.kind != "number"] == []
@@ -114,6 +112,9 @@ def test_invisible_characters_go_and_joiners_that_a_script_needs_stay():
         ("de", ["Sie wohnt im 2. Stock.", "Er kommt am 17. Mai."]),
         ("fr", ["Voici M. Durand.", "Il attend."]),
         ("en", ["J. R. Smith left.", "He was 17.", "Nobody knew."]),
+        ("ja", ["「もう帰る。」と彼は言った。", "「はい。」", "ところで雨だ。"]),
+        ("ko", ['"집에 간다."라고 그가 말했다.', "“왜?” 하고 물었다.", "고양이가 왔다."]),
+        ("my", ["သူ၏ ခွေးသည် ကြီးသည်။", "သူ လာသည်။"]),
         ("zho_Hans", ["他来了。", "她走了。"]),
     ],
 )
@@ -143,7 +144,9 @@ def test_no_split_gives_the_model_the_whole_line(model, monkeypatch):
 
 @pytest.mark.parametrize("noise", ["capitals", "title_case"])
 def test_case_costs_nothing(translator, noise):
-    usual, cased = (translator.translate(lines, "qaa", "en") for lines in (TEXTS["qaa"], NOISES[noise](TEXTS["qaa"])))
+    usual, cased = (
+        translator.translate(lines, "qaa", "en") for lines in (TEXTS["qaa"], NOISES[noise](TEXTS["qaa"], "qaa"))
+    )
     assert cased == (list(map(str.upper, usual)) if noise == "capitals" else usual)
 
 
@@ -176,8 +179,34 @@ def test_a_path_through_menus_is_not_a_title(text, case):
     assert case_of(text, "en") == case
 
 
+@pytest.mark.parametrize(("language", "line"), [("zh", "她在NASA上班。"), ("hi", "वह UN में है।"), ("ar", "هذا ملف PDF")])
+def test_an_acronym_in_a_script_with_no_case_makes_no_sentence_in_capitals(language, line):
+    assert translated(line, {line: "She is there."}, language, "en").text == "She is there."
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "capitals"),
+    [
+        ("tr", "bir kız", "BİR KIZ"),
+        ("de", "ein Kind", "EIN KIND"),
+        ("el", "ένα παιδί", "ΕΝΑ ΠΑΙΔΙ"),
+        ("ka", "გოგო", "გოგო"),
+    ],
+)
+def test_capitals_are_those_of_the_language(language, written, capitals):
+    assert translated("A GIRL", writing(written), "en", language).text == capitals
+
+
+def test_turkish_capitals_are_read_with_their_dots():
+    lines, model = ["Sarı bir ışık", "bir sarı ışık"] * 20, io.BytesIO()
+    options = {"vocab_size": 100, "hard_vocab_limit": False, "model_type": "bpe", "minloglevel": 2}
+    SentencePieceTrainer.train(sentence_iterator=iter(lines), model_writer=model, **options)
+    (sentence,) = sentences_of(items_of("SARI BİR IŞIK"), "tr", Vocabulary(model.getvalue()), 100, split=True)
+    assert sentence.shown(False).text == "Sarı bir ışık"
+
+
 def test_typos_are_read_as_the_words_that_were_meant(fluent_model):
-    translator, typed = unlimited(fluent_model), NOISES["typos"](TEXTS["en"])
+    translator, typed = unlimited(fluent_model), NOISES["typos"](TEXTS["en"], "en")
     usual = translator.translate(TEXTS["en"], "en", "qaa")
     guessed, literal = (
         sum(map(str.__ne__, usual, translator.translate(typed, "en", "qaa", respell=respell)))

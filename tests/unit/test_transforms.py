@@ -11,7 +11,7 @@ from m2scale.tasks.task import Batch, Task
 from m2scale.tasks.transforms.stand_ins import StandIns
 from m2scale.tasks.transforms.tag import DomainTag
 from m2scale.tasks.transforms.typos import SplitPieces, Typos
-from m2scale.text.spans import STAND_INS
+from m2scale.text.basic_spans import STAND_INS
 from tests.support.runs import make_config, saved_digests, train_plainly
 from tests.unit.test_text import TEXTS
 

@@ -10,7 +10,7 @@ import numpy as np
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.tasks.task import Batch, Transform
-from m2scale.text.spans import STAND_INS, find_spans
+from m2scale.text.basic_spans import STAND_INS, find_basic_spans
 
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _MOST_WORDS = 2  # in a row, besides its placeholders and numbers
@@ -46,7 +46,7 @@ class StandIns(Transform):
 
 def _places(text: str) -> tuple[Places, Places]:
     """Of its protected spans, and of its other words."""
-    spans = [(span.text, (span.start, span.end)) for span in find_spans(text)]
+    spans = [(span.text, (span.start, span.end)) for span in find_basic_spans(text)]
     words = [
         (m[0], m.span()) for m in _WORD.finditer(text) if not any(a < m.end() and m.start() < b for _, (a, b) in spans)
     ]

@@ -31,4 +31,4 @@ def parts_of(line: str) -> Iterator[str | tuple[Kind, int]]:
 def with_margins(original: str, translation: str) -> str:
     """With the white space that the original has at its ends."""
     start, end = len(original) - len(original.lstrip()), len(original.rstrip())
-    return original[:start] + translation + original[end:] if end else original
+    return original[:start] + translation.strip() + original[end:] if end else original
