@@ -29,7 +29,19 @@ _SOURCES = (
     "export/runtime.py languages/codes.py search/batching.py search/beam.py search/stepper.py storage/local_output.py "
     "text/**/*.py"
 )
-_REQUIREMENTS = ("langcodes", "lxml", "numpy", "onnxruntime", "polib", "regex", "sentencepiece", "sentencex", "srt")
+_REQUIREMENTS = (
+    "babel",
+    "unicode-rbnf",
+    "langcodes",
+    "lxml",
+    "numpy",
+    "onnxruntime",
+    "polib",
+    "regex",
+    "sentencepiece",
+    "sentencex",
+    "srt",
+)
 _SCRIPT = '''"""Translates with the model in this folder. See --help."""
 
 from pathlib import Path

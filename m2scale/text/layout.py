@@ -160,11 +160,12 @@ def _with_tokens(
     selections = list(find_selections(text)) if "{" in text and not is_format else []
     if any(selection.kind != "fluent" for selection in selections) or "icu-format" in flags:
         syntax = replace(syntax, is_icu=True)
+    found: list[tuple[int, int, Insert | Choice]]
     found = [(s.start, s.end, _choice(text, s, flags, syntax, language, depth, counts)) for s in selections]
-    inserts = [(d.start, d.end, Insert(text[d.start : d.end], d.numbered)) for d in find_directives(text, flags)]
-    inserts += [(*sign.span(), Insert("#")) for sign in _NUMBER_SIGN.finditer(text) if counts]
+    found += [(d.start, d.end, Insert(text[d.start : d.end], d.numbered)) for d in find_directives(text, flags)]
+    found += [(*sign.span(), Insert("#")) for sign in _NUMBER_SIGN.finditer(text) if counts]
     parts, place = [], 0
-    for start, end, content in sorted([*found, *inserts], key=lambda each: each[0]):
+    for start, end, content in sorted(found, key=lambda each: each[0]):
         if start >= place:
             parts += [text[place:start], syntax.token_for(content)]
             place = end

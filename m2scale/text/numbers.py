@@ -72,7 +72,7 @@ def lost_spans(text: str, translation: str, source: str = "", target: str = "") 
     if not (spans := list(find_spans(text, source))):
         return []
     numbers, theirs = [span for span in spans if span.kind == "number"], list(find_spans(translation, target))
-    lost = Counter((span.kind, span.text) for span in spans if span.kind != "number")
+    lost: Counter[tuple[str, str]] = Counter((span.kind, span.text) for span in spans if span.kind != "number")
     lost -= Counter((span.kind, span.text) for span in theirs)
     findings = check_numbers(text, [(span.start, span.end) for span in numbers], translation, source, target)
     doubted = (span for span, own in zip(numbers, findings, strict=True) if own.repairs or not own.is_confirmed)
