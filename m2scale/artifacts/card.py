@@ -27,6 +27,7 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
         "hubs": index.coverage.hubs,
         "supervised": list(map(str, index.coverage.directions)),
         "synthetic": list(map(str, index.coverage.synthetic)),
+        "routes": {name: route.model_dump() for name, route in index.routes.items()},
         "domains": folder.domains,
         "decoders": folder.decoders,
         "sources": folder.sources,
@@ -61,11 +62,14 @@ def write_card(location: str, sources: Sequence[ModelFolder], section: str = "")
     history = dict.fromkeys(_HISTORY + part for card in earlier for part in card.split(_HISTORY)[1:])
     folder = ModelFolder(location)
     source, target = folder.languages[0], folder.languages[-1]
+    facts = {name: value for name, value in describe(folder).items() if name != "routes"}
     text = (
         "# An m2scale translation model\n\nIt translates between any two of its languages. A direction that is not "
         "listed as supervised was never trained on real pairs, and is usually weaker.\n\n"
-        f"    m2scale translate THIS_FOLDER --from {source} --to {target}\n\n## Model\n\n{_block(describe(folder))}"
+        f"    m2scale translate THIS_FOLDER --from {source} --to {target}\n\n## Model\n\n{_block(facts)}"
     )
+    if routes := "".join(f"    {name}: {route}\n" for name, route in folder.index.routes.items()):
+        text += f"\n## Default routes, chosen on validation text\n\n{routes}"
     storage.write_bytes(storage.join(folder.location, CARD), "".join([text, *history, section]).encode())
     if languages := folder.unfiltered_word_lists():
         log.warning(

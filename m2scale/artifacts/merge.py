@@ -4,9 +4,9 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from m2scale import storage
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, StoredPack
+from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, Route, StoredPack
 from m2scale.data.word_list import words_in
-from m2scale.errors import UserError
+from m2scale.errors import UserError, listing
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import all_modules
@@ -54,7 +54,8 @@ def merge_models(
                 raise UserError(f"The chosen languages share {name}, but have different versions of it.")
     files |= {name: (new_bridge or first, file) for name, file in _common(new_bridge or first).items()}
     vocabularies = {code: (model, model.index.vocabularies[code]) for code, model in owners.items()}
-    packs = _fitting_packs(models, {name: file for name, (_, file) in files.items()}, languages)
+    modules = {name: file for name, (_, file) in files.items()}
+    packs = _fitting_packs(models, modules, languages)
     packed = [(model, file) for model, pack in packs.values() for file in (pack.vocabularies | pack.modules).values()]
     for model, file in (*files.values(), *vocabularies.values(), *packed):
         file.read(model.location)  # damage shows before anything is written
@@ -68,6 +69,7 @@ def merge_models(
     merged = {
         "shape": first.index.shape.model_copy(update={"adapters": adapters}),
         "coverage": coverage,
+        "routes": _fitting_routes(models, modules, languages),
         "packs": {name: pack for name, (_, pack) in packs.items()},
         "vocabularies": {
             code: model.copy_vocabulary(code, file, out, code in unlisted)
@@ -109,6 +111,31 @@ def _list_was_dropped(language: str, models: Sequence[ModelFolder]) -> bool:
     """From one of the models. A pack that was made before must not bring the list back."""
     holders = [model for model in models if language in model.languages]
     return len({bool(words_in(model.vocabulary(language).model)) for model in holders}) > 1
+
+
+def _fitting_routes(
+    models: Sequence[ModelFolder], modules: Mapping[str, StoredFile], languages: Collection[str]
+) -> dict[str, Route]:
+    """The recorded routes that still hold: those whose source, hub and target are kept with the same weights."""
+    routes, lost = dict[str, Route](), set[str]()
+    for model in models:
+        kept = {
+            code
+            for code in model.languages
+            if code in languages and (_modules(model, code) | _common(model)).items() <= modules.items()
+        }
+        for name, route in model.index.routes.items():
+            if {*Direction.parse(name), route.hub} <= kept:
+                routes.setdefault(name, route)
+            elif route.via and set(Direction.parse(name)) <= set(languages):
+                lost.add(name)
+    if lost := lost - set(routes):
+        log.warning(
+            "These directions went through a hub, and are now translated directly, because the hub is left out or "
+            "their weights have changed: %s.",
+            listing(sorted(lost)),
+        )
+    return dict(sorted(routes.items()))
 
 
 def _common(model: ModelFolder) -> dict[str, StoredFile]:

@@ -63,6 +63,21 @@ class StoredPack(BaseModel):
     directions: list[Direction] = []  # those that a source's pack had real pairs for
 
 
+class Route(BaseModel):
+    """How a zero-shot direction scored on validation text, directly and through a hub, and which way it takes."""
+
+    via: schema.Language | None  # the hub if that was significantly better, and otherwise None
+    hub: schema.Language
+    direct_bleu: float
+    pivot_bleu: float
+    p_value: float | None  # of a paired bootstrap, which is run only where the pivot scored higher
+    sentences: int
+
+    def __str__(self) -> str:
+        scores = f"BLEU {self.direct_bleu:.1f} directly, {self.pivot_bleu:.1f} through {self.hub}"
+        return f"{f'through {self.via}' if self.via else 'direct'} ({scores})"
+
+
 class ModelIndex(BaseModel):
     format: int = FORMAT
     method: schema.Method = UNRECORDED_METHOD  # it gives the defaults for training on
@@ -75,6 +90,7 @@ class ModelIndex(BaseModel):
     vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]
     modules: dict[str, StoredFile]
     packs: dict[schema.Name, StoredPack] = {}
+    routes: dict[schema.DirectionName, Route] = {}  # a direction that is not here is translated directly
 
     @property
     def parts(self) -> list["ModelIndex | StoredPack"]:
@@ -178,8 +194,16 @@ class ModelFolder:
             if pack.settings.kind != "domain":  # it reads whatever the model's encoders do, later ones too
                 own = {"stand_ins": pack.stand_ins and index.stand_ins}
             shape = index.shape.model_copy(update={"pack": pack.settings})
+            # A domain takes the model's routes. Another decoder is chosen for its own way of writing, so it is direct.
+            is_domain = pack.settings.kind == "domain"
+            own["routes"] = {name: r for name, r in index.routes.items() if is_domain and r.hub in pack.vocabularies}
             view.index = index.model_copy(update=own | {"shape": shape, "modules": index.modules | pack.modules})
         return view
+
+    def default_pivot(self, source: str, target: str) -> str | None:
+        """The language that `via="auto"` translates through, or None to translate directly."""
+        route = self.index.routes.get(str(Direction(source, target)))
+        return route.via if route else None
 
     def tag(self, vocabulary: Vocabulary) -> list[int]:
         """What comes before each source."""

@@ -16,6 +16,7 @@ from m2scale.cli.options import (
     InDocuments,
     Model,
     Precision,
+    Via,
     Wait,
     Workers,
 )
@@ -38,6 +39,7 @@ def evaluate(
     config: TestConfig = None,
     name: SetName = None,
     directions: Annotated[str | None, Option(help="Only these, as in de:fr,fr:de.")] = None,
+    via: Via = "auto",
     beam: Beam = None,
     out: Annotated[str | None, Option(help="A folder for the hypotheses and the scores.")] = None,
     intervals: Annotated[bool, Option("--intervals", help="Add 95% confidence intervals for BLEU.")] = False,
@@ -73,7 +75,7 @@ def evaluate(
     if contrastive:
         from ray_jobs.workflows.contrastive import contrastive_job
 
-        if files or config or against or terms or wait or noise or intervals:
+        if files or config or against or terms or wait or noise or intervals or via not in ("auto", "none"):
             raise UserError("--contrastive takes only --directions, and what chooses a decoder or a domain.")
         result = contrastive_job(
             Scoring(storage.model_name(model), None, device, precision, manner=manner), contrastive, chosen, out
@@ -81,7 +83,7 @@ def evaluate(
         print(json.dumps(result) if as_json else f"Contrastive accuracy: {result['contrastive_accuracy']:.1%}")
         return
     scoring = Scoring(
-        storage.model_name(model), beam, device, precision, intervals, other, manner, tokenizer, noise, ter
+        storage.model_name(model), beam, device, precision, intervals, other, manner, tokenizer, noise, ter, via
     )
     sources, uri = _test_sources(files or [], config, name)
     result = evaluate_job(

@@ -17,6 +17,12 @@ def _bootstrap_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
     return [name, f"{score['bleu']:.1f}", "{:.1f} to {:.1f}".format(*score["bleu_interval"]), *other]
 
 
+def _route_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
+    name, score = direction
+    pivot = f"{score['pivot_bleu']:.1f}" if "pivot_bleu" in score else ""
+    return [name, f"{score['direct_bleu']:.1f}", pivot, f"via {score['via']}" if score["via"] else "direct"]
+
+
 def print_scores(result: dict[str, Any]) -> None:
     directions = result["directions"]
     languages = sorted({code for name in directions for code in Direction.parse(name)})
@@ -33,12 +39,16 @@ def print_scores(result: dict[str, Any]) -> None:
         for metric, title in titles.items():
             matrix = ([a, *(cell(str(Direction(a, b)), metric) for b in languages)] for a in languages)
             print_table(f"{title} from row to column (* is zero-shot)", ["", *languages], matrix)
+    if both := [item for item in directions.items() if "pivot_bleu" in item[1] or item[1]["via"]]:
+        print_table("BLEU by route", ["", "direct", "through the hub", "scored above"], map(_route_row, both), None)
     if any("bleu_interval" in score for score in directions.values()):
         print_table(
             "Bootstrap", ["", "BLEU", "95% interval", "other model", "p"], map(_bootstrap_row, directions.items()), None
         )
     _print_lengths(list(directions.values()))
     means = {"supervised": "supervised_bleu", "zero-shot": "zero_shot_bleu", "through the hub": "pivot_bleu"}
+    if any(score["via"] for score in directions.values()):
+        means["by the routes above"] = "routed_bleu"
     print(
         "Mean BLEU:", ", ".join(f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None)
     )

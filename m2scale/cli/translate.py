@@ -4,14 +4,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from m2scale.cli.options import AnyModel, Beam, Decoder, Device, Domain, InDocuments, Model, Precision, Wait
+from m2scale.cli.options import AnyModel, Beam, Decoder, Device, Domain, InDocuments, Model, Precision, Via, Wait
 
 
 def translate(
     model: Model,
     source: Annotated[str, Option("--from", help="The input's language.")],
     target: Annotated[str, Option("--to", help="The output's language. Several, as in fr,cs, give one column each.")],
-    via: Annotated[str | None, Option(help="Go through this language.")] = None,
+    via: Via = "auto",
     beam: Beam = None,
     input_file: Annotated[str | None, Option("--input", "-i", help="Read this file instead of stdin.")] = None,
     output: Annotated[str | None, Option("--output", "-o", help="Write this file instead of stdout.")] = None,

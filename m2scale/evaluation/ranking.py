@@ -63,7 +63,11 @@ def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], st
     metrics, prefix = run["metrics"], f"test/{test_set}/" if test_set else "test/"
     tested = {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
     scores = {title: tested.get(key) for title, key in COLUMNS.items()} | {"validation loss": metrics.get("valid_loss")}
-    bleu = {key.removeprefix("bleu/").replace(".", ":"): x for key, x in tested.items() if key.startswith("bleu/")}
+    bleu = {  # of direct translation, as the means are
+        key.removeprefix("bleu/").replace(".", ":"): tested.get(f"direct_{key}", score)
+        for key, score in tested.items()
+        if key.startswith("bleu/")
+    }
     if scores["supervised"] is not None or scores["zero-shot"] is not None:
         return scores, test_set or run["settings"].get("test_set", "test"), bleu
     trained = [

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -13,8 +13,9 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 
 from m2scale.artifacts.model_folder import ModelFolder
-from m2scale.artifacts.pretrained import open_model
+from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.data.vocabulary import UNSPACED
+from m2scale.errors import UserError
 from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.kept import kept_shares
 from m2scale.evaluation.lagging import lagging
@@ -25,6 +26,7 @@ from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.languages.identify import wrong_language_share
 from m2scale.text.glossary import Glossary
+from m2scale.text.pivot import AUTO, named_pivot, pivot_for
 
 _BAND_ENDS, _BANDS = (10, 20, 40), ("1-10", "11-20", "21-40", "41+")
 _UNSPACED_WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}")
@@ -41,11 +43,15 @@ class TestSet:
 
 
 Tests = dict[Direction, TestSet]
-Scored = tuple[dict[str, dict[str, Any]], dict[Direction, list[str]]]  # each direction's scores, and its hypotheses
+Hypotheses = dict[Direction, list[str]]
+Pivots = Mapping[Direction, str]  # the language to translate through, for the directions that are not direct
+Scored = tuple[dict[str, dict[str, Any]], Hypotheses]  # each direction's scores, and the translations that they rate
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """Which model to score, how it translates, and which optional scores to add."""
+
     model: str
     beam: int | None = None
     device: str = "auto"
@@ -56,72 +62,105 @@ class Scoring:
     tokenizer: str | None = None  # sacreBLEU's; by default the one for each target's script
     noise: bool = False
     ter: bool = False  # it takes longer than all the rest
+    via: str | None = AUTO  # as in `translate`
 
 
-def translate_tests(system: System, tests: Tests, beam: int | None) -> dict[Direction, list[str]]:
-    """Directions that share their source text are translated together, so that it is encoded once."""
-    targets = defaultdict(list)
+def translate_tests(system: System, tests: Tests, beam: int | None, pivots: Pivots | None = None) -> Hypotheses:
+    """Translate each direction: through its language in `pivots`, and otherwise directly.
+
+    Directions that share their source text and route are translated together, so that the text is encoded once.
+    """
+    groups, hypotheses = defaultdict(list), Hypotheses()
+    for pair, test in tests.items():
+        context = (test.documents, test.pictures) if isinstance(system, OwnSystem) else ()
+        groups[pair.source, test.sources, context, (pivots or {}).get(pair)].append(pair.target)
+    for (source, lines, context, pivot), targets in groups.items():
+        routed = replace(system, via=pivot) if isinstance(system, OwnSystem) else system
+        found = routed.translate(lines, source, targets, beam, *context)
+        hypotheses |= {Direction(source, target): translations for target, translations in found.items()}
+    return hypotheses
+
+
+def hub_pivots(coverage: Coverage, tests: Tests) -> Pivots:
+    """The hub of each zero-shot direction that has one."""
+    return {pair: hub for pair in tests if (hub := coverage.pivot_hub(pair))}
+
+
+def _through_two_hubs(system: System, coverage: Coverage, tests: Tests, beam: int | None) -> Hypotheses:
+    """The zero-shot directions whose languages are paired with different variants of the hub, as en-US and en-GB."""
+    hypotheses = {}
     for (source, target), test in tests.items():
-        targets[source, test.sources, (test.documents, test.pictures) if isinstance(system, OwnSystem) else ()].append(
-            target
-        )
-    return {
-        Direction(source, target): found
-        for (source, lines, surroundings), wanted in targets.items()
-        for target, found in system.translate(lines, source, wanted, beam, *surroundings).items()
-    }
+        hubs = None if (source, target) in coverage.directions else coverage.pivot(source, target)
+        if hubs and hubs[0] != hubs[1]:
+            in_hub = system.translate(test.sources, source, [hubs[0]], beam)[hubs[0]]
+            hypotheses[Direction(source, target)] = system.translate(in_hub, hubs[1], [target], beam)[target]
+    return hypotheses
 
 
-def _pivot_tests(
-    system: System, coverage: Coverage, tests: Tests, beam: int | None
-) -> Iterator[tuple[Direction, list[str]]]:
-    """The zero-shot directions, through a hub."""
-    in_hub: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
-    for (source, target), test in tests.items():
-        if (source, target) not in coverage.directions and (way := coverage.pivot(source, target)):
-            if (key := (source, way[0], test.sources)) not in in_hub:
-                in_hub[key] = system.translate(test.sources, source, [way[0]], beam)[way[0]]
-            yield Direction(source, target), system.translate(in_hub[key], way[1], [target], beam)[target]
+def _chosen_pivots(model: ModelFolder | Pretrained, via: str | None, tests: Tests) -> Pivots:
+    """The directions that `via` sends through another language, each with that language."""
+    if not isinstance(model, ModelFolder):
+        return {}
+    return {pair: pivot for pair in tests if (pivot := pivot_for(via, *pair, model.default_pivot))}
+
+
+def _can_pivot(view: ModelFolder | Pretrained) -> bool:
+    """Whether the model, with the chosen domain or decoder, can translate into its hubs and on from them."""
+    if not isinstance(view, ModelFolder):
+        return False
+    pack = view.index.shape.pack
+    return not (pack and pack.has_reader) and all(map(view.writes, view.index.coverage.hubs))
 
 
 def score_model(scoring: Scoring, tests: Tests) -> Scored:
-    model, beam, theirs = open_model(scoring.model), scoring.beam, {}
+    """Score each direction by the route that `scoring.via` gives it. Zero-shot ones also get both routes' BLEU."""
+    model, beam, manner, theirs = open_model(scoring.model), scoring.beam, scoring.manner, {}
     coverage = model.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
-    system = load_system(model.location, scoring.device, scoring.precision, scoring.manner)
-    speeches = {}
-    if isinstance(system, OwnSystem) and scoring.manner.wait is not None:
-        system.translate([], min(tests).source, [], beam)  # refuses what waiting cannot have
+    view = model.view(manner.domain, manner.decoder) if isinstance(model, ModelFolder) else model
+    system, speeches = load_system(model.location, scoring.device, scoring.precision, manner), {}
+    if isinstance(system, OwnSystem):  # refuses options that do not go together
+        replace(system, via=scoring.via).translate([], min(tests).source, [min(tests).target], beam)
+    elif named_pivot(scoring.via):
+        raise UserError(f"{model.location} is a teacher, which cannot go through a pivot.")
+    if isinstance(system, OwnSystem) and manner.wait is not None:
         speeches = {pair: system.interpret(test.sources, *pair) for pair, test in tests.items()}
-    hypotheses = {pair: ["".join(each.words) for each in own] for pair, own in speeches.items()}
-    hypotheses = hypotheses or translate_tests(system, tests, beam)
-    view = model.view(decoder=scoring.manner.decoder) if isinstance(model, ModelFolder) else None
-    is_surrounded = view and view.index.shape.pack and view.index.shape.pack.has_reader
-    pivots = (
-        not (scoring.manner.glossary or speeches or is_surrounded) and view and all(map(view.writes, coverage.hubs))
-    )
-    pivoted = dict(_pivot_tests(system, coverage, tests, beam)) if pivots else {}
+    direct = {pair: ["".join(each.words) for each in own] for pair, own in speeches.items()}
+    direct = direct or translate_tests(system, tests, beam)
+
+    chosen = {} if speeches else _chosen_pivots(view, scoring.via, tests)
+    has_pivots = _can_pivot(view) and not speeches
+    hubs = hub_pivots(coverage, tests) if has_pivots else {}
+    pivoted = translate_tests(system, {pair: tests[pair] for pair in hubs}, beam, hubs)
+    if has_pivots and not manner.glossary:
+        pivoted |= _through_two_hubs(system, coverage, tests, beam)
+    elsewhere = {pair: tests[pair] for pair, pivot in chosen.items() if pivot != hubs.get(pair)}
+    routed = pivoted | translate_tests(system, elsewhere, beam, chosen)
+    hypotheses = {pair: routed[pair] if pair in chosen else direct[pair] for pair in tests}
+
     if scoring.against:
         other = open_model(scoring.against)
         shared = {pair: test for pair, test in tests.items() if other.has_direction(pair)}
-        theirs = translate_tests(load_system(other.location, scoring.device, scoring.precision), shared, beam)
-    noisy = {name: translate_tests(system, _with_noise(tests, name), beam) for name in NOISES if scoring.noise}
+        other_system = load_system(other.location, scoring.device, scoring.precision)
+        theirs = translate_tests(other_system, shared, beam, _chosen_pivots(other, scoring.via, shared))
+    noisy = {name: translate_tests(system, _with_noise(tests, name), beam, chosen) for name in NOISES if scoring.noise}
     directions: dict[str, dict[str, Any]] = {}
     for pair, test in tests.items():
         bleu, lines, references = bleu_for(pair.target, scoring.tokenizer), hypotheses[pair], [test.references]
         directions[str(pair)] = scores = _scores(lines, test, pair.target, bleu, scoring)
-        if not (view and pair.source in view.spoken):
+        if not (isinstance(view, ModelFolder) and pair.source in view.spoken):
             scores["by_length"] = _by_length(lines, test, bleu)
-            terms = Glossary(scoring.manner.glossary or {})
+            terms = Glossary(manner.glossary or {})
             scores["kept"] = kept_shares(test.sources, lines, terms, (pair.source, pair.target))
         if any(test.documents):
             scores["term_consistency"] = term_consistency(lines, test.references, test.documents)
-        scores["zero_shot"] = pair not in coverage.directions
+        scores["zero_shot"], scores["via"] = pair not in coverage.directions, chosen.get(pair)
+        scores["direct_bleu"] = bleu.corpus_score(direct[pair], references).score if pair in chosen else scores["bleu"]
+        if pair in pivoted:
+            scores["pivot_bleu"] = bleu.corpus_score(pivoted[pair], references).score
         if scoring.intervals or scoring.against:
             scores |= bootstrap(lines, theirs.get(pair), test.references, bleu)
         if speeches:
             scores |= lagging(speeches[pair], test.sources, test.references)
-        if pair in pivoted:
-            scores["pivot_bleu"] = bleu.corpus_score(pivoted[pair], references).score
         if noisy:
             blind = bleu_for(pair.target, scoring.tokenizer, case_blind=True)
             clean = blind.corpus_score(lines, references).score or math.inf
@@ -148,7 +187,7 @@ def _scores(lines: list[str], test: TestSet, language: str, bleu: BLEU, scoring:
 
 
 def _by_length(lines: list[str], test: TestSet, bleu: BLEU) -> dict[str, dict[str, float]]:
-    """By the source's words. A script with no spaces has one for every two letters."""
+    """BLEU in bands of source length, in words. In a script with no spaces, two letters count as a word."""
     rows = defaultdict(list)
     for row, source in enumerate(test.sources):
         rows[bisect_left(_BAND_ENDS, len(_UNSPACED_WORD.sub(" x ", source).split()))].append(row)
@@ -162,9 +201,11 @@ def _by_length(lines: list[str], test: TestSet, bleu: BLEU) -> dict[str, dict[st
 
 
 def means(scores: list[dict[str, Any]]) -> dict[str, Any]:
+    """Means over the directions. `supervised_bleu` and `zero_shot_bleu` are of direct translation, on any route."""
     groups = {
-        "supervised_bleu": [score["bleu"] for score in scores if not score["zero_shot"]],
-        "zero_shot_bleu": [score["bleu"] for score in scores if score["zero_shot"]],
+        "supervised_bleu": [score["direct_bleu"] for score in scores if not score["zero_shot"]],
+        "zero_shot_bleu": [score["direct_bleu"] for score in scores if score["zero_shot"]],
+        "routed_bleu": [score["bleu"] for score in scores if score["zero_shot"]],
         "pivot_bleu": [score["pivot_bleu"] for score in scores if "pivot_bleu" in score],
         "wrong_language": [score["wrong_language"] for score in scores if score.get("wrong_language") is not None],
     }

@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
     add("--from", dest="source", required=True, help="the input's language")
     add("--to", required=True, help="the output's language; several, as in fr,cs, give one column each")
-    add("--via", help="go through this language")
+    add("--via", default="auto", help="a language to go through, none to go directly, or auto for the better route")
     add("--beam", type=int, default=4, help="the beam's size; 1 is greedy search")
     add("--input", "-i", default="-", help="read this file instead of stdin")
     add("--output", "-o", default="-", help="write this file instead of stdout")

@@ -19,6 +19,7 @@ from m2scale.errors import UserError, listing
 from m2scale.export import modules
 from m2scale.export.runtime import FORMAT, INDEX, LANGUAGE_INDEX
 from m2scale.inference.loaded import load_module
+from m2scale.languages.direction import Direction
 from m2scale.model.decoders.causal import CausalDecoder
 from m2scale.model.keys import BRIDGE, all_modules, key_of
 
@@ -73,6 +74,9 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
         )
     if model.sources:
         log.warning("The export cannot translate from %s.", " or ".join(model.sources))
+    pivots = {Direction.parse(name): route.via for name, route in model.index.routes.items() if route.via}
+    if cut := [str(pair) for pair, hub in pivots.items() if hub not in languages and set(pair) <= set(languages)]:
+        log.warning("The export lacks the hub that these go through, so it translates them directly: %s.", listing(cut))
     shape, base = model.index.shape, _base_digest(model)
     graphs = {"ranking": modules.ranking_graph()}
     if shape.bridge.kind != "none":
@@ -84,7 +88,10 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
         files = {f"{name}.onnx": _encoded(graph, precision) for name, graph in _graphs(model, language)}
         for name, content in (files | {"vocabulary.model": without_unfiltered_list(vocabulary.model)}).items():
             storage.write_bytes(storage.join(folder, name), content)
-        storage.write_json(storage.join(folder, LANGUAGE_INDEX), {"base": base, "tag": model.tag(vocabulary)})
+        own_pivots = {str(pair): hub for pair, hub in pivots.items() if language in pair}
+        storage.write_json(
+            storage.join(folder, LANGUAGE_INDEX), {"base": base, "tag": model.tag(vocabulary), "pivots": own_pivots}
+        )
     for name, content in _program(model):
         storage.write_bytes(storage.join(out, name), content)
     index = {"format": FORMAT, "base": base, "domain": model.domain or None, "precision": precision}

@@ -43,6 +43,15 @@ class ExportedModel:
         if self._language(self._file(language, LANGUAGE_INDEX))["base"] != self._index["base"]:
             raise UserError(f"languages/{language} is from an export with another bridge or domain, and does not fit.")
 
+    def default_pivot(self, source: str, target: str) -> str | None:
+        """Either language's folder may hold the route, since one of them may have been added later."""
+        for code in (source, target):
+            pivot = self._language(self._file(code, LANGUAGE_INDEX)).get("pivots", {}).get(f"{source}:{target}")
+            if pivot in self.languages:
+                self.require_language(pivot)
+                return pivot
+        return None
+
     def vocabulary(self, language: str) -> Vocabulary:
         return self._vocabulary(language)
 

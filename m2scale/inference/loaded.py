@@ -86,6 +86,9 @@ class LoadedModel:
     def require_language(self, language: str) -> None:
         self.folder.require_language(language)
 
+    def default_pivot(self, source: str, target: str) -> str | None:
+        return self.folder.default_pivot(source, target)
+
     def vocabulary(self, language: str) -> Vocabulary:
         return self._vocabulary(language)
 

@@ -28,6 +28,7 @@ class Manner:
 class OwnSystem:
     translator: Translator
     manner: Manner
+    via: str | None = None
 
     def translate(
         self,
@@ -39,7 +40,11 @@ class OwnSystem:
         pictures: Sequence[str] = (),
     ) -> dict[str, list[str]]:
         """Only a line that comes word by word is split, since its end cannot be known in time otherwise."""
-        options: dict[str, Any] = vars(self.manner) | {"beam": beam, "split": self.manner.wait is not None}
+        options: dict[str, Any] = vars(self.manner) | {
+            "via": self.via,
+            "beam": beam,
+            "split": self.manner.wait is not None,
+        }
         if options.pop("documents"):
             runs = groupby(range(len(lines)), lambda row: (documents and documents[row]) or row)
             whole = [[lines[row] for row in rows] for _, rows in runs]

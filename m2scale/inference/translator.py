@@ -19,6 +19,7 @@ from m2scale.search.beam import Search
 from m2scale.search.waiting import Wait
 from m2scale.text.glossary import Glossary
 from m2scale.text.pipeline import Pipeline, Translation
+from m2scale.text.pivot import AUTO, named_pivot
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -60,7 +61,7 @@ class Translator:
         source: str,
         target: str,
         *,
-        via: str | None = None,
+        via: str | None = AUTO,
         beam: int | None = None,
         length_penalty: float = 0.6,
         no_repeat: int = 0,
@@ -97,7 +98,7 @@ class Translator:
         targets: Sequence[str],
         *,
         n_best: int = 1,
-        via: str | None = None,
+        via: str | None = AUTO,
         beam: int | None = None,
         length_penalty: float = 0.6,
         no_repeat: int = 0,
@@ -113,7 +114,7 @@ class Translator:
         _require_lists(lines, targets, pictures)
         terms, lines = self._built(glossary), list(lines)
         if wait is not None:
-            asked = {"a beam": beam not in (None, 1) or n_best != 1, "a glossary": terms, "a pivot": via}
+            asked = {"a beam": beam not in (None, 1) or n_best != 1, "a glossary": terms, "a pivot": named_pivot(via)}
             asked |= {"a length penalty": length_penalty != Search.length_penalty, "a ban on repeats": no_repeat != 0}
             _refuse("Words that are translated as they come", asked | {"pictures": pictures is not None})
             found = {code: self._speeches(lines, source, code, wait, domain, decoder, split) for code in targets}
@@ -122,16 +123,18 @@ class Translator:
         def work() -> dict[str, list[list[Translation]]]:
             name = decoder if pictures is None else self._model.folder.reading_decoder("pictures", decoder)
             model = self._model.view(domain, name)
-            for code in (*targets, *([via] if via and via != source else [])):
+            for code in (*targets, *({named_pivot(via) or source} - {source})):
                 model.folder.require_target(code)
             pack = model.folder.index.shape.pack
             search, reads = search_for(pack, beam, length_penalty, no_repeat), pack and pack.has_reader
             if source in self.sources:
                 _refuse(source, {"a glossary": terms, "a domain": domain, f"the decoder {name}": reads})
-                return SourceTranslator(model, source, search, n_best, via).translate(lines, targets, split)
+                return SourceTranslator(model, source, search, n_best, named_pivot(via)).translate(
+                    lines, targets, split
+                )
             if not (pack and reads):
                 return Pipeline(model, source, search, via, n_best, terms, split, respell).translate(lines, targets)
-            _refuse(f"The {pack.title}", {"a pivot": via})
+            _refuse(f"The {pack.title}", {"a pivot": named_pivot(via)})
             pipeline = SurroundedPipeline(model, source, search, None, n_best, terms, split, respell)
             pipeline.require_fit(targets)
             if pack.reads_pictures:
@@ -197,10 +200,10 @@ class Translator:
         respell: bool = True,
         domain: str | None = None,
         decoder: str | None = None,
-        via: str | None = None,
+        via: str | None = AUTO,
         wait: int | str | None = None,
     ) -> Documents:
-        _refuse("Documents", {"a pivot": via, "a wait": wait is not None})
+        _refuse("Documents", {"a pivot": named_pivot(via), "a wait": wait is not None})
         model = self._model.view(domain, self._model.folder.reading_decoder("documents", decoder))
         model.folder.require_target(target)
         search, terms = (

@@ -45,6 +45,11 @@ class Coverage:
         ways = [(a, b) for a in into for b in out_of if plain_language(a) == plain_language(b)]
         return min(ways, key=lambda way: way[0] != way[1], default=None)
 
+    def pivot_hub(self, pair: Direction) -> str | None:
+        """For a zero-shot direction, the hub that has real pairs with both of its languages, if there is one."""
+        hubs = self.pivot(*pair) if pair not in self.directions else None
+        return hubs[0] if hubs and hubs[0] == hubs[1] else None
+
 
 def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]) -> Coverage:
     """What the settings ask for, given the languages of each training corpus."""

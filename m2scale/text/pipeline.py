@@ -14,6 +14,7 @@ from m2scale.search.stepper import Hypothesis
 from m2scale.text.draft import Draft
 from m2scale.text.finishing import finished
 from m2scale.text.glossary import Glossary
+from m2scale.text.pivot import named_pivot, pivot_for
 from m2scale.text.placing import Influences, complete, stretches_to_trace
 from m2scale.text.source import Reader, Sentence, Shown
 from m2scale.text.spelling import respelt
@@ -37,6 +38,10 @@ class Engine(Protocol):
         ...
 
     def require_language(self, language: str) -> None: ...
+
+    def default_pivot(self, source: str, target: str) -> str | None:
+        """The language that `via="auto"` translates through, or None to translate directly."""
+        ...
 
     def vocabulary(self, language: str) -> Vocabulary: ...
 
@@ -76,7 +81,7 @@ class Pipeline:
             raise UserError(f"The n-best list takes from 1 to {beam} entries, the size of the beam, not {self.n_best}.")
         if self.glossary and len(targets) > 1:
             raise UserError("A glossary is for one target language. Translate into each by itself.")
-        for language in (self.source, *targets, self.via or self.source):
+        for language in (self.source, *targets, named_pivot(self.via) or self.source):
             self.engine.require_language(language)
 
     def translate(self, lines: Iterable[str], targets: Sequence[str]) -> dict[str, list[list[Translation]]]:
@@ -156,13 +161,15 @@ class Pipeline:
 
     def _search(self, shown: list[Shown], targets: Sequence[str]) -> list[list[list[Hypothesis]]]:
         texts = [each.text for each in shown]
-        if self.via in (None, self.source):
-            return self._search_from(self.source, texts, targets)
-        assert self.via is not None
-        (first,), onward = self._search_from(self.source, texts, [self.via]), [t for t in targets if t != self.via]
-        halfway = [self.engine.vocabulary(self.via).decode(best.tokens) for best, *_ in first]
-        found = dict(zip(onward, self._search_from(self.via, halfway, onward), strict=True))
-        return [found.get(target, first) for target in targets]
+        pivots = {code: pivot_for(self.via, self.source, code, self.engine.default_pivot) for code in targets}
+        first_targets = list(dict.fromkeys(pivot or code for code, pivot in pivots.items()))
+        first = dict(zip(first_targets, self._search_from(self.source, texts, first_targets), strict=True))
+        found = dict(first)
+        for pivot in dict.fromkeys(filter(None, pivots.values())):
+            onward = [code for code in pivots if pivots[code] == pivot]
+            halfway = [self.engine.vocabulary(pivot).decode(best.tokens) for best, *_ in first[pivot]]
+            found.update(zip(onward, self._search_from(pivot, halfway, onward), strict=True))
+        return [found[code] for code in targets]
 
     def _search_from(self, source: str, texts: list[str], targets: Sequence[str]) -> list[list[list[Hypothesis]]]:
         distinct = {text: number for number, text in enumerate(dict.fromkeys(texts))}

@@ -13,6 +13,7 @@ from m2scale.errors import listing
 from m2scale.evaluation.scoring import Scoring
 from m2scale.inference.system import Manner
 from m2scale.languages.direction import directions_among
+from m2scale.text.pivot import AUTO, DIRECT
 from ray_jobs.workflows.evaluate import evaluate_job
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def measure_changes(config: Config) -> list[dict[str, Any]]:
             Manner(decoder=pack.name, documents=pack.reads_documents) if pack.is_decoder else Manner(domain=pack.name)
         )
     base, trained = starting_model(config), ModelFolder(config.run_dir).view(manner.domain, manner.decoder)
+    via = DIRECT if manner.decoder else AUTO  # another decoder takes no routes, so neither does its baseline
     listed, changes = list_sources(config, "test") or list_sources(config, "valid"), []
     for number, group in groupby(listed, lambda each: each.corpus):
         sources = [each.source for each in group]
@@ -36,7 +38,7 @@ def measure_changes(config: Config) -> list[dict[str, Any]]:
             log.info("Scoring %s before and after.", name := storage.file_name(sources[0].files[0]))
             before, after = (
                 evaluate_job(scoring, sources, pairs, tracked=False, cluster=config.cluster)["directions"]
-                for scoring in (Scoring(base.location), Scoring(trained.location, manner=manner))
+                for scoring in (Scoring(base.location, via=via), Scoring(trained.location, manner=manner, via=via))
             )
             own = {pair: {"before": before[pair]["bleu"], "after": after[pair]["bleu"]} for pair in before}
             changes.append({"corpus": name, "number": number, "directions": own})

@@ -2,10 +2,10 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from data_tools.corpora.held_out import identify, read_test_sets
 from data_tools.corpora.listing import with_media
@@ -18,15 +18,19 @@ from m2scale.config.pack import PICTURE
 from m2scale.errors import UserError
 from m2scale.evaluation.lagging import LOG
 from m2scale.evaluation.publish import Destination
-from m2scale.evaluation.scoring import Scored, Scoring, Tests, TestSet, means, score_model
+from m2scale.evaluation.scoring import Scoring, Tests, TestSet, means, score_model
 from m2scale.languages.direction import Direction
 from m2scale.model.decoders.kinds import search_for
+from m2scale.text.pivot import AUTO, DIRECT
 from ray_jobs.runtime import runs_on_the_head
 from ray_jobs.runtime.preflight import require_lasting
 from ray_jobs.runtime.resources import device_kind, worker_resources
 from ray_jobs.runtime.session import Session
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_ROUTE_SCORES = ("direct_bleu", "pivot_bleu")
 
 
 def evaluate_job(
@@ -40,7 +44,10 @@ def evaluate_job(
     tracking_uri: str | None = None,
     cluster: schema.Cluster | None = None,
 ) -> dict[str, Any]:
-    """`cluster` is that of a job which scores what it has trained."""
+    """Score the model on `sources`, write the results to `out`, and add them to the model's MLflow run if `tracked`.
+
+    A job that scores what it has just trained passes its own `cluster`.
+    """
     require_lasting({"--out": out})
     model, manner = open_model(scoring.model), scoring.manner
     if manner.documents and isinstance(model, ModelFolder):
@@ -57,7 +64,7 @@ def evaluate_job(
     if scoring.against and not any(map((other := open_model(scoring.against)).has_direction, tests)):
         other.require_direction(min(tests))
     log.info("Translating %d directions.", len(tests))
-    parts = _score(scoring, tests, workers, cluster)
+    parts = run_on_workers(score_model, scoring, tests, workers, cluster)
     scored = {name: score for part, _ in parts for name, score in part.items()}
     logs = {f"{name.replace(':', '.')}/{LOG}": own.pop(LOG).encode() for name, own in scored.items() if LOG in own}
     result = {"directions": scored, **means(list(scored.values())), "beam": beam if manner.wait is None else 1}
@@ -70,6 +77,9 @@ def evaluate_job(
         f"{key}/{name}": own[key] for name, own in scored.items() for key in ("bleu", "chrf", "ter") if key in own
     }
     metrics |= {f"chrf_plus_plus/{name}": score["chrf++"] for name, score in scored.items()}
+    metrics |= {
+        f"{key}/{name}": own[key] for name, own in scored.items() if "pivot_bleu" in own for key in _ROUTE_SCORES
+    }
     if not directions:  # a mean over some directions would not compare with other runs'
         metrics |= {
             name: value
@@ -82,6 +92,7 @@ def evaluate_job(
     waiting = manner.wait and f"wait-{manner.wait.replace(':', '-')}"
     variant = [manner.domain, manner.glossary and "glossary", scoring.tokenizer, manner.decoder, waiting]
     variant.append("documents" if manner.documents else None)
+    variant.append(None if scoring.via == AUTO else f"via-{scoring.via or DIRECT}")
     if any(variant):  # such scores do not compare with the plain ones
         test_set = "-".join([test_set, *(str(part) for part in variant if part)])
         digest = storage.digest(f"{digest} {manner} {scoring.tokenizer}".encode())
@@ -96,17 +107,22 @@ def _in_documents(source: Source) -> Source:
     )
 
 
-def _score(scoring: Scoring, tests: Tests, workers: int, cluster: schema.Cluster | None) -> list[Scored]:
-    """One worker's share is done here, unless this is a cluster's head and its workers have GPUs."""
+def run_on_workers(
+    score: Callable[[Scoring, Tests], T], scoring: Scoring, tests: Tests, workers: int, cluster: schema.Cluster | None
+) -> list[T]:
+    """Call `score` on each worker's share of the directions.
+
+    A single worker's share is scored in this process, unless this is a cluster's head and its workers have GPUs.
+    """
     settings = cluster or schema.Cluster(device=device_kind(scoring.device))
     with Session(settings.model_copy(update={"workers": workers, "min_workers": None})) as session:
         is_head = not session.is_private and (cluster is not None or runs_on_the_head())
         if workers == 1 and not (is_head and "GPU" in worker_resources(session)):
-            return [score_model(scoring, tests)]
+            return [score(scoring, tests)]
         ordered = sorted(tests)  # directions with one source stay together, and share its encoding
         shares = [ordered[n * len(tests) // workers : (n + 1) * len(tests) // workers] for n in range(workers)]
         remote = replace(scoring, device=session.use_device(scoring.device))
-        jobs = [partial(score_model, remote, {pair: tests[pair] for pair in share}) for share in shares if share]
+        jobs = [partial(score, remote, {pair: tests[pair] for pair in share}) for share in shares if share]
         return session.run_tasks(jobs, worker_resources(session))
 
 
