@@ -1,5 +1,5 @@
 # Image captions in English, German, French and Czech (github.com/multi30k/dataset), with the default method.
-# For the published method, add: method=published
+# It trains on the English pairs, and then completes the pairs. For the published method, add: method=published
 # Each third of the training lines serves one English pair, so no two other languages ever share a sentence.
 run_dir: ../runs/multi30k
 data:
@@ -26,5 +26,6 @@ train:
   warmup_steps: 100
   schedule: linear
   checkpoint_every: 500
+complete_pairs: {rounds: 1}
 cluster: {workers: 2}
 tracking: {experiment: multi30k}

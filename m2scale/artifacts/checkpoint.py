@@ -21,7 +21,7 @@ _INDEX = "checkpoint.json"
 _FREE_KEYS = re.compile(
     r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate|distil)\..*|train\.(init_from|steps|keep_languages"
     r"|micro_batch_tokens|precision|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every"
-    r"|patience|average|max_skipped_steps|profile)"
+    r"|patience|average|max_skipped_steps|profile|route_sentences)|complete_pairs\..*"
 )
 _NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|vocab\.models\.")
 _IMPLIED_BY_FORMAT_1 = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from m2scale.cli import backtranslate, check, demo, evaluate, experiments, init, models, serve, train, translate
+from m2scale.cli import backtranslate, check, demo, evaluate, experiments, init, models, routes, serve, train, translate
 from m2scale.cli.messages import messages, say
 from m2scale.errors import RunError, UserError
 
@@ -33,6 +33,7 @@ for command in (
     backtranslate.backtranslate,
     models.add_language,
     train.extend,
+    routes.choose_routes,
     models.merge,
     models.export,
     models.info,

@@ -18,6 +18,7 @@ data:
 {corpora}\
 # Sized for about {tokens:,} tokens a pair of languages.
 {sizes}\
+complete_pairs: {{rounds: 1}}    # a second stage, for the directions that have no pairs
 cluster: {{workers: 1}}    # one for each GPU, if there are any
 """
 

@@ -70,12 +70,16 @@ def export(
 
 
 def info(model: Model, as_json: AsJson = False) -> None:
-    """Describe a model: its languages, directions and size."""
+    """Describe a model: its languages, directions, routes and size."""
     from m2scale.artifacts.card import describe
     from m2scale.artifacts.model_folder import ModelFolder
+    from m2scale.cli.routes import print_routes
 
     facts = describe(ModelFolder(model))
-    lines = (
-        f"{name}: {', '.join(value) or 'none' if isinstance(value, list) else value}" for name, value in facts.items()
-    )
-    print(json.dumps(facts) if as_json else "\n".join(lines))
+    if as_json:
+        print(json.dumps(facts))
+        return
+    routes = facts.pop("routes")
+    for name, value in facts.items():
+        print(f"{name}: {', '.join(value) or 'none' if isinstance(value, list) else value}")
+    print_routes(routes)

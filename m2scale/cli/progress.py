@@ -39,8 +39,8 @@ class TrainingProgress:
             workers, precision = len(event.plan["workers"]), event.plan["precision"]
             verb = f"Resuming at step {event.step}" if event.step else "Training"
             print(f"{verb} on {workers} × {event.device}, in {precision}.", file=sys.stderr)
-            self._first = None
-            self._bar.update(self._task, completed=event.step)
+            self._first, self._steps = None, event.plan["steps"]  # each stage has its own
+            self._bar.update(self._task, completed=event.step, total=self._steps)
             self._bar.start()
         elif isinstance(event, Record):
             self._show_record(event)

@@ -70,10 +70,24 @@ def print_plan(plan: dict[str, Any]) -> None:
     print(f"Replicated: {', '.join(replicated[:12]) or 'nothing'}{' …' if len(replicated) > 12 else ''}")
     print(f"Traffic: {plan['sync_bytes_per_step'] / 1e6:.1f} MB of fp32 gradients reduced per step.")
     print(f"A checkpoint: {plan['checkpoint_bytes'] / 1e6:,.1f} MB.")
+    if stage := plan.get("complete_pairs"):
+        _print_completion(stage)
     for warning in plan["warnings"]:
         print(f"Warning: {warning}")
     if not plan["prepared"]:
         print("The data is not prepared yet, so this assumes full vocabularies and corpora of equal size.")
+
+
+def _print_completion(stage: dict[str, Any]) -> None:
+    rounds = f"{stage['rounds']} rounds of " if stage["rounds"] > 1 else ""
+    sentences = f"Generating {stage['generated_sentences']:,} sentences, and t" if stage["generated_sentences"] else "T"
+    memory = max(worker["memory_bytes"] for worker in stage["workers"])
+    print(
+        f"Then it completes the pairs of {len(stage['directions']):,} directions, in {rounds}{stage['steps']:,} steps "
+        f"of {stage['batches_per_step']:,} batches.\n"
+        f"  Cost: {sentences}raining for {stage['training_cost']:.2f} times the work of the first stage.\n"
+        f"  Traffic: {stage['sync_bytes_per_step'] / 1e6:.1f} MB per step. Memory: {memory / 2**30:.1f} GB a worker."
+    )
 
 
 def print_ranking(runs: Sequence["Ranked"]) -> None:

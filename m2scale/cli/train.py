@@ -9,7 +9,7 @@ from m2scale.cli.options import AsJson, ConfigFile, Model, Overrides
 
 if TYPE_CHECKING:
     from m2scale.config import Config
-    from ray_jobs.workflows.train import Outcome
+    from ray_jobs.workflows.outcome import Outcome
 
 
 def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -60,6 +60,7 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
     from m2scale.kernels.hardware import choose_device, has_fast_bf16
     from m2scale.parallel.plan import Plan
     from m2scale.parallel.presets import choose_precision, deepspeed_settings
+    from ray_jobs.workflows.completion_stage import CompletionStage
 
     coverage = coverage_of(config, list_sources(config, "train", must_exist=False))
     manifest = Manifest.load(config.run_dir)
@@ -67,7 +68,11 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
     here = torch.device("cpu") if config.cluster.device == "cpu" else choose_device("auto")
     fast_bf16 = config.cluster.device == "cuda" or has_fast_bf16(here)
     precision = choose_precision(config, deepspeed_settings(config), fast_bf16)
-    return planned.summary(planned.place([""] * config.cluster.workers), precision)
+    summary, stage = (
+        planned.summary(planned.place([""] * config.cluster.workers), precision),
+        CompletionStage.of(config, coverage),
+    )
+    return summary | {"complete_pairs": stage.summary(planned.manifest, precision) if stage else None}
 
 
 def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -99,16 +104,20 @@ def _print_outcome(outcome: "Outcome", settings: "Config", as_json: bool) -> Non
 
     progress, best = outcome.progress, ""
     if as_json:
-        figures = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}
-        changes = {"changes": outcome.changes} if outcome.changes else {}
-        print(json.dumps({"model": outcome.model, **figures, **changes, "mlflow_run_id": outcome.mlflow_run_id}))
+        figures: dict[str, Any] = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}
+        extras = {"changes": outcome.changes, "complete_pairs": outcome.completion}
+        figures |= {name: value for name, value in extras.items() if value}
+        print(json.dumps({"model": outcome.model, **figures, "mlflow_run_id": outcome.mlflow_run_id}))
         return
     print_changes(outcome.changes)
     if settings.train.average > 1:
         best = f" The model is the mean of its last {settings.train.average} checkpoints."
     elif progress.best_step:
         best = f" Its best validation loss, {progress.best_loss:.3f}, is from step {progress.best_step}."
-    print(f"Trained for {progress.step} steps.{best}\nModel: {outcome.model}\nMLflow run: {outcome.mlflow_run_id}")
+    print(f"Trained for {progress.step} steps.{best}")
+    for each in outcome.completion:
+        print(f"Then completed the pairs, with {each['rows']:,} synthetic rows, and trained for {each['steps']} steps.")
+    print(f"Model: {outcome.model}\nMLflow run: {outcome.mlflow_run_id}")
 
 
 def train_with_progress(config: "Config", compare: bool = False) -> "Outcome":

@@ -275,6 +275,7 @@ class Train(Section):
     average: Count = 1
     max_skipped_steps: Count = 20
     profile: bool = False
+    route_sentences: Annotated[int, Field(ge=0, le=100_000)] = 1000
 
     @model_validator(mode="after")
     def _what_is_needed_is_kept(self) -> Self:
@@ -321,6 +322,16 @@ class Backtranslate(Writing):
     directions: list[DirectionName] = []
     forward: bool = False
     teacher: Location | None = None
+
+
+class CompletePairs(Section):
+    rounds: Annotated[int, Field(ge=0, le=100)] = 0
+    steps: Count | None = None
+    learning_rate: Positive | None = None
+    partners: Languages = []
+    beam: Annotated[int, Field(ge=1, le=MAX_BEAM)] = 3
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+    filters: Filters = Filters()
 
 
 class Distil(Writing):
@@ -374,6 +385,7 @@ class Config(Section):
     model: Model = Model.model_validate({})
     loss: Loss = Loss()
     train: Train = Train()
+    complete_pairs: CompletePairs = CompletePairs()
     backtranslate: Backtranslate = Backtranslate()
     distil: Distil = Distil()
     addition: Addition = Addition()

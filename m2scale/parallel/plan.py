@@ -51,8 +51,7 @@ class Plan:
         assert self.manifest is not None
         weights = [corpus.weight for corpus in self.config.data.train]
         seed = derive_seed(self.config.seed, task.name)
-        size = self.config.tasks.denoise_size if task.kind == "denoising" else 1
-        tokens = round(size * self.config.train.batch_tokens)
+        tokens = round(self._batch_share(task) * self.config.train.batch_tokens)
         return Stream(
             self.manifest.store, self.manifest.train[task.view], weights, tokens, seed, self.config.model.neighbours
         )
@@ -61,6 +60,16 @@ class Plan:
         if limit := self.config.cluster.memory_gb:
             return place(self.schedule, self._slot_work, nodes, lambda held: self.memory(held) <= limit * 2**30)
         return place(self.schedule, self._slot_work, nodes)
+
+    @property
+    def work(self) -> float:
+        """What the whole training costs: its forward multiply-adds or, without a manifest, its full batches."""
+        if self.manifest:
+            return self.config.train.steps * sum(self._slot_work)
+        sizes = {task: self._batch_share(task) for task in self.schedule.tasks}
+        return self.config.train.steps * sum(
+            size * self.schedule.batches_per_step(task) for task, size in sizes.items()
+        )
 
     def bundles(self, placement: Placement) -> list[Bundle]:
         trained = {key: workers for key, workers in placement.holders.items() if key in self.trained}
@@ -106,6 +115,7 @@ class Plan:
             )
         trained = sum(self.parameters[key] for key in self.trained)
         return {
+            "steps": self.config.train.steps,
             "parameters": sum(self.parameters.values()),
             "trained_parameters": trained,
             "checkpoint_bytes": _CHECKPOINT_BYTES * trained + 4 * (sum(self.parameters.values()) - trained),
@@ -118,6 +128,10 @@ class Plan:
             "workers": workers,
             "tasks": {task.name: self._task_summary(task) for task in self.schedule.tasks},
         }
+
+    def _batch_share(self, task: Task) -> float:
+        """The size of the task's batches, as a share of train.batch_tokens."""
+        return self.config.tasks.denoise_size if task.kind == "denoising" else 1
 
     def _traffic_warnings(self, traffic: Mapping[ModuleKey, float], workers: int) -> list[str]:
         """With no more workers than languages, only the bridge and the hubs need be replicated."""

@@ -20,11 +20,13 @@ from ray_jobs.runtime.children import run_children, write_child_config
 from ray_jobs.workflows.addition_configs import addition_configs
 from ray_jobs.workflows.evaluate import evaluate_job
 from ray_jobs.workflows.job import require_no_training_in, run_dir_job
+from ray_jobs.workflows.routes import record_validation_routes
 
 log = logging.getLogger(__name__)
 
 
 def add_languages_job(config: Config) -> dict[str, Any]:
+    """Train each new language as a Ray job, merge them into RUN_DIR/model, and score the new directions."""
     base, out = starting_model(config), storage.join(config.run_dir, "model")
     configs = addition_configs(config, base)
     require_no_training_in(config.run_dir)
@@ -43,6 +45,7 @@ def add_languages_job(config: Config) -> dict[str, Any]:
         merge_models([base, *packs], out, {}, new_bridge=packs[0] if config.addition.train_bridge else None)
         write_card(out, [base, *packs])
         job.session.close()  # scoring starts its own, if it needs one
+        record_validation_routes(config, job, ModelFolder(out), () if config.addition.train_bridge else base.languages)
         log.info("Scoring the new directions.")
         report = _report(config, base, ModelFolder(out))
         storage.write_json(storage.join(config.run_dir, "report.json"), report)

@@ -6,6 +6,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, schema
 from m2scale.data.prepared import store_of
 from m2scale.errors import UserError, suggestion
+from m2scale.languages.coverage import BLOCK_LANGUAGES
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import BRIDGE, all_modules
 
@@ -49,14 +50,31 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
         settings["train"] |= {"freeze": sorted(map(str, frozen)), "keep_languages": False}
         settings["model"]["adapters"] |= {language: addition.adapter} if addition.adapter else {}
         settings["addition"]["related"] = {code: other for code, other in addition.related.items() if code == language}
+        settings["train"]["route_sentences"] = 0  # the routes are compared once all the languages are merged
         settings["backtranslate"]["rounds"] = 0
+        settings["complete_pairs"]["partners"] = _completion_partners(config, base, language, partners)
         settings["cluster"]["address"] = None  # it joins the parent's cluster
         settings["tracking"] |= {"name": language, "registered": None}
         configs[language] = Config.model_validate(settings)
     return configs
 
 
+def _completion_partners(config: Config, base: ModelFolder, language: str, hubs: list[str]) -> list[str]:
+    """The old languages with which a new one's pairs are completed: its relative, and others spread over the model."""
+    for code in (named := config.complete_pairs.partners):
+        base.require_language(code)
+    if named or not config.complete_pairs.rounds:
+        return named
+    supervised = set(base.index.coverage.directions)
+    able = [code for code in base.languages if code not in hubs and any((hub, code) in supervised for hub in hubs)]
+    relative = [code for code in able if code == config.addition.related.get(language)]
+    others = [code for code in able if code not in relative]
+    count = min(len(others), BLOCK_LANGUAGES - 1 - len(relative))
+    return sorted([*relative, *(others[n * len(others) // count] for n in range(count))])
+
+
 def _as_corpus(listed: Listed, config: Config) -> schema.Corpus:
+    """The config's entry, narrowed to the files of this one source."""
     source = listed.source
     entry = getattr(config.data, listed.split)[listed.corpus].model_copy(update={"documents": source.documents or None})
     if source.format == "text":

@@ -1,8 +1,8 @@
-"""Rounds of back-translation: generate, train, evaluate. Each stage resumes by itself, so the whole does too."""
+"""Rounds of back-translation: generate, train, evaluate. Each part resumes by itself, so the whole does too."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,59 +22,79 @@ from m2scale.tracking.address import run_note_of
 from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job
 from ray_jobs.workflows.evaluate import evaluate_job
 from ray_jobs.workflows.job import require_no_training_in, run_dir_job
+from ray_jobs.workflows.outcome import Outcome
 from ray_jobs.workflows.prepare import run_preparation
-from ray_jobs.workflows.train import Outcome
 
 log = logging.getLogger(__name__)
 
+Train = Callable[[Config], Outcome]
 
-def rounds_job(config: Config, train: Callable[[Config], Outcome]) -> Outcome:
+
+def rounds_job(config: Config, train: Train) -> Outcome:
     """With no train.init_from, round 0 trains the first model. The last round's is copied to RUN_DIR/model."""
     preparation, out = Preparation(config), storage.join(config.run_dir, "model")
     require_no_training_in(config.run_dir)
     if config.backtranslate.teacher:
         open_model(config.backtranslate.teacher, config.tracking.uri)  # a wrong name shows before round 0
-    with run_dir_job(config, "model", *(f"round-{n}" for n in range(config.backtranslate.rounds + 1))) as job:
+    last = config.backtranslate.rounds
+    with run_dir_job(config, "model", *(f"round-{n}" for n in range(last + 1))) as job:
         run_preparation(preparation, job)  # its text is what each round translates
-        job.session.close()  # each stage starts its own
+        job.session.close()  # each part of a round starts its own
         tracker, model = job.open_run(config.tracking), config.train.init_from
-        for number in range(1 if model else 0, config.backtranslate.rounds + 1):
+        for number in range(1 if model else 0, last + 1):
             job.require_lock()
-            log.info("Round %d of %d.", number, config.backtranslate.rounds)
-            run_dir, settings = storage.join(config.run_dir, f"round-{number}"), config.model_dump()
-            settings["tracking"]["tags"] |= {"mlflow.parentRunId": tracker.run_id}
+            log.info("Round %d of %d.", number, last)
+            run_dir, settings, origin = storage.join(config.run_dir, f"round-{number}"), config.model_dump(), {}
             settings["data"]["prepared"], settings["train"]["init_from"] = store_of(config), model
             if model:
                 folder = storage.join(run_dir, "synthetic")
-                made = _generate(config, ModelFolder(model, config.tracking.uri), folder)
+                origin = _generate(config, ModelFolder(model, config.tracking.uri), folder)
                 settings["data"]["train"].append({"file": folder})
-                settings["tracking"]["tags"] |= {f"synthetic.{key}": str(value) for key, value in made.items()}
-            settings["tracking"] |= {"name": f"round {number}", "registered": None}
-            settings["backtranslate"]["rounds"] = 0
-            outcome = train(Config.model_validate(settings | {"run_dir": run_dir}))
+                settings["complete_pairs"] = {}  # only round 0 completes the pairs
+            if number < last:
+                settings["train"]["route_sentences"] = 0
+            round_config = Config.model_validate(settings | {"run_dir": run_dir})
+            outcome = train(as_child_run(round_config, tracker.run_id, f"round {number}", origin))
             model = outcome.model
             tracker.log_metrics(_test_scores(config, run_dir), number, time.time())
         job.require_lock()
-        merge_models([ModelFolder(outcome.model)], out, prefer={})
-        write_card(out, [ModelFolder(outcome.model)])
+        publish_round(ModelFolder(outcome.model), out)
         job.log_model(tracker, out)
     return replace(outcome, model=out, mlflow_run_id=tracker.run_id)
 
 
+def as_child_run(config: Config, parent_run: str, name: str, origin: Mapping[str, Any]) -> Config:
+    """The config of one round's training. Its MLflow run gets `origin` as tags: what generated its synthetic data."""
+    tags = {"mlflow.parentRunId": parent_run} | {f"synthetic.{key}": str(value) for key, value in origin.items()}
+    tracking = {"name": name, "registered": None, "tags": config.tracking.tags | tags}
+    return config.model_copy(
+        update={
+            "tracking": config.tracking.model_copy(update=tracking),
+            "backtranslate": config.backtranslate.model_copy(update={"rounds": 0}),
+        }
+    )
+
+
+def publish_round(model: ModelFolder, out: str) -> None:
+    """Replace the model in `out` with this one, and its card."""
+    merge_models([model], out, prefer={})
+    write_card(out, [model])
+
+
 def _generate(config: Config, model: ModelFolder, out: str) -> dict[str, Any]:
-    """Returns what links the data to the model that made it."""
+    """Back-translate the run's training text into `out`. Returns what links that data to the model that made it."""
     settings = config.backtranslate
-    writer = open_model(settings.teacher, config.tracking.uri) if settings.teacher else model
+    generator = open_model(settings.teacher, config.tracking.uri) if settings.teacher else model
     directions = choose_directions(model, list(map(Direction.parse, settings.directions)), set(), settings.forward)
-    recipe = recipe_for(writer, directions, settings.forward, settings)
-    work = Backtranslation(writer.location, recipe, out, config.cluster.device, text_from=config.run_dir)
-    link = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": recipe.model}
-    note = run_note_of(writer.location)
-    return link | ({"model_run": note["mlflow_run_id"]} if note else {})
+    recipe = recipe_for(generator, directions, settings.forward, settings)
+    work = Backtranslation(generator.location, recipe, out, config.cluster.device, text_from=config.run_dir)
+    origin = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": recipe.model}
+    note = run_note_of(generator.location)
+    return origin | ({"model_run": note["mlflow_run_id"]} if note else {})
 
 
 def _test_scores(config: Config, run_dir: str) -> dict[str, float]:
-    """Scored again only if the round's model has changed."""
+    """The mean BLEU scores of a round's model on data.test. They are measured again only if the model has changed."""
     if not config.data.test:
         return {}
     model = ModelFolder(run_dir)

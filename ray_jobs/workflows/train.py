@@ -4,7 +4,6 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from data_tools.prepare.pipeline import Preparation
@@ -12,9 +11,10 @@ from m2scale import storage
 from m2scale.artifacts.base_model import require_unchanged
 from m2scale.artifacts.card import CARD, training_section, write_card
 from m2scale.artifacts.checkpoint import Checkpoints, Progress
-from m2scale.artifacts.model_folder import holds_step
+from m2scale.artifacts.model_folder import ModelFolder, holds_step
 from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
+from m2scale.data.prepared import Manifest
 from m2scale.errors import RunError, UserError
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
@@ -25,8 +25,12 @@ from ray_jobs.runtime.preflight import check_nodes
 from ray_jobs.runtime.resources import Reinforcements, require_local_gpus, wait_for_workers, worker_resources
 from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
-from ray_jobs.workflows.job import run_dir_job
+from ray_jobs.workflows.completion_stage import CompletionStage, why_no_stage
+from ray_jobs.workflows.first_stage import COMPLETION, first_stage_folder, restore_first_stage
+from ray_jobs.workflows.job import Job, run_dir_job
+from ray_jobs.workflows.outcome import Outcome
 from ray_jobs.workflows.prepare import run_preparation
+from ray_jobs.workflows.routes import record_validation_routes
 from ray_jobs.workflows.run_log import RunLog
 
 if TYPE_CHECKING:
@@ -37,24 +41,21 @@ log = logging.getLogger(__name__)
 _SAME_ERRORS = 3
 
 
-@dataclass(frozen=True)
-class Outcome:
-    model: str
-    progress: Progress
-    mlflow_run_id: str
-    tracking_uri: str
-    changes: list[dict[str, Any]]
-
-
 def train_job(config: Config, show: Callable[[Event], None], compare: bool = False) -> Outcome:
-    """Exits if a signal stops the run. With `compare`, the result is scored beside the model that it started from."""
+    """Train, complete the pairs if the config asks for it, and record the best routes. Exits if a signal stops it.
+
+    With `compare`, the result is scored beside the model that it started from.
+    """
     preparation, settings = Preparation(config), deepspeed_settings(config)
     Plan(config, preparation.coverage).place([""] * config.cluster.workers)  # refuses an impossible one at once
+    if stage := CompletionStage.of(config, preparation.coverage):
+        stage.summary(None, "fp32")  # and so for the second stage
     if cluster_address(config.cluster.address) is None:
         require_local_gpus(config.cluster)
     checkpoints, model = Checkpoints(config.run_dir), storage.join(config.run_dir, "model")
+    entries = ["checkpoints", "model", "best", "metrics", "profile", *([COMPLETION] if stage else [])]
 
-    with run_dir_job(config, "checkpoints", "model", "best", "metrics", "profile") as job:
+    with run_dir_job(config, *entries) as job:
         if checkpoint := checkpoints.newest():
             checkpoint.require_fit(config)
             if config.train.init_from:
@@ -69,39 +70,72 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
             check_nodes(job.session, config, run_log.address)
         run_log.begin(manifest, report)
 
-        with StopRequest() as stop:
-            if not _is_complete(checkpoint.progress if checkpoint else Progress(), config, model):
-                plan = Plan(config, manifest.coverage, manifest)
-                _run_attempts(job.session, plan, settings, run_log, lambda: bool(stop.signal_number or job.lease.lost))
-        job.require_lock()
+        progress, tracker, rounds = checkpoint.progress if checkpoint else Progress(), run_log.tracker, []
+        is_in_second_stage = stage and _is_complete(progress, config, first_stage_folder(config.run_dir))
+        if not is_in_second_stage:
+            restore_first_stage(config.run_dir)  # the config may now ask for more steps, or for no second stage
+            progress = _first_stage(config, manifest, settings, job, run_log, progress)
+            records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
+            section = training_section(config, report, records[0].metrics if records else {})
+            write_card(model, [starting_model(config)] if config.train.init_from else [], section)
+        if stage := CompletionStage.of(config, manifest.coverage, progress.step):
+            from ray_jobs.workflows.complete_pairs import complete_pairs  # it loads PyTorch
 
-        progress = newest.progress if (newest := checkpoints.newest()) else Progress()
-        if stop.signal_number and not _is_complete(progress, config, model):
-            log.info("Stopped at step %d. Run the same command to go on.", progress.step)
-            sys.exit(128 + stop.signal_number)
-        records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
-        section = training_section(config, report, records[0].metrics if records else {})
-        write_card(model, [starting_model(config)] if config.train.init_from else [], section)
-        job.log_model(run_log.tracker, model)
-        changes = []
-        if compare:
-            from ray_jobs.workflows.changes import measure_changes  # it loads PyTorch
+            rounds = complete_pairs(stage, manifest, job, tracker.run_id, lambda child: train_job(child, show))
+        elif config.complete_pairs.rounds:
+            log.info("The pairs are not completed: %s.", why_no_stage(config))
+        _choose_routes(config, job)
+        job.log_model(tracker, model)
+        changes = _compare_with_start(config, job, run_log, progress.step) if compare else []
+        return Outcome(model, progress, tracker.run_id, tracker.uri, changes, rounds)
 
-            job.session.close()
-            try:
-                run_log.log_changes(changes := measure_changes(config), progress.step)
-            except UserError as error:  # the model is finished all the same
-                log.warning("The model is not scored beside the one that it started from. %s", error)
-        return Outcome(model, progress, run_log.tracker.run_id, run_log.tracker.uri, changes)
+
+def _first_stage(
+    config: Config, manifest: Manifest, settings: dict[str, Any], job: Job, run_log: RunLog, progress: Progress
+) -> Progress:
+    """Train on the config's own corpora, from `progress` to the end."""
+    model = storage.join(config.run_dir, "model")
+    with StopRequest() as stop:
+        if not _is_complete(progress, config, model):
+            plan = Plan(config, manifest.coverage, manifest)
+            _run_attempts(job.session, plan, settings, run_log, lambda: bool(stop.signal_number or job.lease.lost))
+    job.require_lock()
+    progress = newest.progress if (newest := Checkpoints(config.run_dir).newest()) else Progress()
+    if stop.signal_number and (config.complete_pairs.rounds or not _is_complete(progress, config, model)):
+        log.info("Stopped at step %d. Run the same command to go on.", progress.step)
+        sys.exit(128 + stop.signal_number)
+    return progress
+
+
+def _choose_routes(config: Config, job: Job) -> None:
+    """Compare the routes once for each model. A pack keeps its base's, and one of an earlier format stays direct."""
+    model = ModelFolder(config.run_dir)
+    if not (config.model.pack or model.index.routes) and "routes" in model.index.model_fields_set:
+        record_validation_routes(config, job, model)
+
+
+def _compare_with_start(config: Config, job: Job, run_log: RunLog, step: int) -> list[dict[str, Any]]:
+    """Each direction's BLEU with the finished model, and with the one that the run started from."""
+    from ray_jobs.workflows.changes import measure_changes  # it loads PyTorch
+
+    job.session.close()
+    try:
+        run_log.log_changes(changes := measure_changes(config), step)
+    except UserError as error:  # the model is finished all the same
+        log.warning("The model is not scored beside the one that it started from. %s", error)
+        return []
+    return changes
 
 
 def _is_complete(progress: Progress, config: Config, model: str) -> bool:
+    """Whether the first stage has ended, and the folder `model` holds its result."""
     return progress.is_finished(config) and holds_step(model, progress.model_step(config), config.train.average)
 
 
 def _run_attempts(
     session: Session, plan: Plan, settings: dict[str, Any], run_log: RunLog, stopping: Callable[[], bool]
 ) -> None:
+    """Run the workers until the training ends. After a failure, start them again from the last checkpoint."""
     resources, limit, restarts = worker_resources(session), plan.config.cluster.max_restarts, 0
     errors = Counter[tuple[str, int]]()  # by text and by the checkpoint that the attempt had reached
     while (workers := wait_for_workers(session, resources, stopping)) and not stopping():
@@ -134,7 +168,7 @@ def _attempt(
     stopping: Callable[[], bool],
     missing: Reinforcements,
 ) -> "Fault | None":
-    """It also ends, with a checkpoint, when the missing workers could join."""
+    """Run one group of workers, and return why it failed, if it did. It also stops once missing workers could join."""
     from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
 
     def on_event(event: Event) -> None:

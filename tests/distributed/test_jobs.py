@@ -6,9 +6,11 @@ from pathlib import Path
 import mlflow
 import pytest
 
+from data_tools.corpora import synthetic
 from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.data.prepared import read_hashed_table
 from tests.support.jobs import last_json, ray_head
 from tests.support.runs import small_config_file, write_config
 
@@ -95,3 +97,23 @@ def test_check_tries_two_workers_and_leaves_nothing_behind(submit, tmp_path):
 def test_extend_is_a_job_too(submit, model, tmp_path):
     result = submit("extend", model, small_config_file(tmp_path), "model.pack.name=new", "data.test.0.lines=:10")
     assert (Translator.load(result["model"]).domains, len(result["changes"][0]["directions"])) == (["new"], 6)
+
+
+def test_a_training_completes_the_pairs_and_records_its_routes(submit, model, tmp_path):
+    settings = ["complete_pairs={rounds: 1, steps: 4, beam: 1}", "train={route_sentences: 20, keep_languages: false}"]
+    result = submit("train", small_config_file(tmp_path, pairs=100), f"train.init_from={model}", *settings)
+    (run,), (stage,) = children_of(tmp_path, result), result["complete_pairs"]
+    first, final = ModelFolder(str(tmp_path / "run/completion/first-stage")), ModelFolder(result["model"])
+    assert (run.info.run_id, run.data.tags["synthetic.model"]) == (stage["mlflow_run_id"], first.digest)
+    assert {"loss/translation", "loss/synthetic"} < set(run.data.metrics)
+    assert "loss/denoising" not in run.data.metrics
+    assert final.digest == ModelFolder(stage["run_dir"]).digest != first.digest
+    assert {name: route.sentences for name, route in final.index.routes.items()} == {"qaa:qab": 20, "qab:qaa": 20}
+
+    # Each real qaa sentence is paired with what the first stage's model makes of its real English.
+    real, english = ((tmp_path / f"train.en-qaa.{code}").read_text().splitlines() for code in ("qaa", "en"))
+    expected = set(zip(real, Translator.load(first.location).translate(english, "en", "qab", beam=1), strict=True))
+    files = synthetic.read_index(run.data.tags["synthetic.data"])["qaa", "qab"]
+    rows = [(row["source"], row["target"]) for file in files for row in read_hashed_table(file).to_pylist()]
+    forward = {row for row in rows if row[0] in real}
+    assert (len(forward) > 50, forward <= expected, 2 * len(rows)) == (True, True, stage["rows"])

@@ -30,6 +30,7 @@ SMALL = {
         "precision": "fp32",
         "log_every": 1,
         "bleu_sentences": 0,
+        "route_sentences": 0,
     },
     "cluster": {"device": "cpu", "cpus_per_worker": 1},
     "tracking": {"uri": "sqlite:///mlflow.db"},

@@ -68,6 +68,7 @@ def test_more_text_gets_a_larger_vocabulary_and_more_steps(cli, tmp_path):
 
     small, large = sized(1), sized(100_000)
     assert (small.vocab.size, small.train.steps, small.model.encoder_layers) == (1000, 1000, 1)
+    assert small.complete_pairs.rounds == large.complete_pairs.rounds == 1
     assert (large.vocab.size, large.model.encoder_layers) == (6000, 2)
     assert large.train.steps > 10_000
 

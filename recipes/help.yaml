@@ -1,0 +1,16 @@
+# LibreOffice's help pages, with the default method. It trains on the English pairs, and then completes the pairs.
+run_dir: ../runs/help
+data:
+  root: ../../shared/data/help
+  train:
+    - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
+  valid:
+    - {file: valid.jsonl.gz, languages: [en, de, fr, cs]}
+  test:
+    - {file: test.jsonl.gz, languages: [en, de, fr, cs]}
+vocab: {size: 2000}
+tasks: {hub: en}
+model: {preset: small, encoder_layers: 1, bridge: {layers: 1}, tie_output: true, dropout: 0}
+train: {steps: 3500, batch_tokens: 800, learning_rate: 0.005, warmup_steps: 100, schedule: linear, checkpoint_every: 500}
+complete_pairs: {rounds: 1}
+tracking: {experiment: help}
