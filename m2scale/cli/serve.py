@@ -3,13 +3,16 @@
 import re
 import socket
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from m2scale.cli.options import Beam, Decoder, Device, Domain, Model, Precision
 from m2scale.errors import UserError
 from m2scale.languages.direction import Direction
+
+if TYPE_CHECKING:
+    from m2scale.text.glossary import Glossary
 
 
 def serve(
@@ -37,12 +40,22 @@ def serve(
     from m2scale.serving.app import build_app
     from m2scale.serving.service import Settings
 
-    limits, glossaries = (max_request_bytes, max_waiting, max_file_bytes), dict(map(_glossary, glossary or []))
-    settings = Settings(beam, api_key, *limits, cors or [], glossaries, domain, decoder)
+    glossaries = dict(map(_read_glossary, glossary or []))
+    settings = Settings(
+        beam=beam,
+        api_key=api_key,
+        max_request_bytes=max_request_bytes,
+        max_waiting=max_waiting,
+        max_file_bytes=max_file_bytes,
+        origins=cors or [],
+        glossaries=glossaries,
+        domain=domain,
+        decoder=decoder,
+    )
     view = (folder := ModelFolder(model)).view(domain, decoder)
     folder.verify()  # now, and not at some client's first request for a language
     translator = Translator.load(folder.location, device, precision, max_languages)
-    for direction, terms in (glossaries or {None: {}}).items():  # a mistake in these shows now
+    for direction, terms in [(None, None), *glossaries.items()]:  # so that a mistake in the options shows now
         source, target = direction or [next(filter(view.writes, view.languages))] * 2
         translator.translate([], source, target, beam=beam, glossary=terms, domain=domain, decoder=decoder)
     app = build_app(translator, settings)
@@ -55,9 +68,11 @@ def serve(
     uvicorn.Server(uvicorn.Config(app, log_level="warning", ws_max_size=max_request_bytes)).run([listener])
 
 
-def _glossary(argument: str) -> tuple[Direction | None, dict[str, str]]:
+def _read_glossary(argument: str) -> tuple[Direction | None, "Glossary"]:
+    """From FILE, which is for every direction, or from de:fr=FILE."""
     from m2scale.cli.streams import read_glossary
+    from m2scale.text.glossary import Glossary
 
     named = re.fullmatch(r"([\w-]+:[\w-]+)=(.+)", argument)
     direction = Direction.parse(named[1]) if named else None
-    return direction, read_glossary(named[2] if named else argument, "utf-8", direction or ())
+    return direction, Glossary(read_glossary(named[2] if named else argument, "utf-8", direction or ()))

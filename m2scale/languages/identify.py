@@ -1,5 +1,6 @@
 """Tells which language a text is in."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from statistics import fmean
@@ -12,6 +13,9 @@ from m2scale.languages.length import letters
 _MIN_IDENTIFIED_LENGTH = 20  # shorter text says too little about its language
 _MIN_CONFIDENCE = 0.9
 _MIN_JUDGED_LENGTH, _MIN_PLAUSIBLE = 10, 0.01
+_MIN_NAMED = 0.5
+_OTHER_PRIOR = 0.01  # before a text is seen, how likely any other language is, beside one that is asked about
+_BYTE_PIECES = 1.8  # pieces for each letter: an unknown letter takes at least two
 
 
 @cache
@@ -41,18 +45,29 @@ def is_foreign(text: str, language: str) -> bool:
     return bool(plain_language(found) != plain_language(language) and confidence >= _MIN_CONFIDENCE)
 
 
-def likely_languages(text: str, languages: list[str], pieces: Callable[[str, str], int]) -> list[tuple[str, float]]:
-    """Each with its probability, the likeliest first.
+def likeliest_language(text: str) -> str | None:
+    """Of all that the identifier knows; None if it is in doubt."""
+    found, confidence = _identifier().classify(text)
+    return found if confidence >= _MIN_NAMED else None
 
-    If the identifier does not know them all, the language is the one whose vocabulary needs the fewest `pieces`.
+
+def likely_languages(text: str, languages: list[str], pieces: Callable[[str, str], int]) -> list[tuple[str, float]]:
+    """Each with its probability, the likeliest first. What they lack of 1 is the chance of some other language.
+
+    If the identifier does not know them all, the language is the one whose vocabulary needs the fewest `pieces`, and
+    it is another only if every vocabulary has to spell the text's letters out in bytes.
     """
     if all(map(_identifiable, languages)):
         ranked = {plain_language(code): chance for code, chance in reversed(_identifier().rank(text))}
         weights = [float(ranked[plain_language(code)]) + 1e-30 for code in languages]
+        total = sum(weights) + _OTHER_PRIOR * max(0.0, 1 - sum(weights))
     else:
         counts = [pieces(text, code) for code in languages]
         weights = [2.0 ** (min(counts) - count) for count in counts]
-    return sorted(zip(languages, (weight / sum(weights) for weight in weights), strict=True), key=lambda x: -x[1])
+        best, bare = languages[counts.index(min(counts))], "".join(filter(str.isalpha, text))
+        total = math.inf if pieces(bare, best) > _BYTE_PIECES * len(bare) + 1 else sum(weights)
+    ranking = sorted(zip(languages, weights, strict=True), key=lambda pair: -pair[1])
+    return [(code, weight / total) for code, weight in ranking]
 
 
 def wrong_language_share(outputs: Sequence[str], references: Sequence[str], language: str) -> float | None:

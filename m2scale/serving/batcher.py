@@ -1,95 +1,106 @@
-"""One thread translates, in turns. A turn takes a little of every waiting request, so a long one delays no other."""
+"""The queue of requests, and the one thread that runs the model for them.
+
+The thread works in turns. A turn takes a little of a long request, and short requests are served between turns.
+"""
 
 import queue
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from m2scale.inference.translator import Translator
-from m2scale.text.pipeline import Translation, best_joined
+from m2scale.text.pipeline import Translation
 
 TURN_CHARACTERS = 2000
+_TEXT_OVERHEAD = 16  # in characters: even one letter takes a search
 
-Answer = list[list[str]]  # each line's translations, best first
+Candidates = list[list[Translation]]  # for each text, its translations, best first
 
 
 @dataclass(eq=False)
-class _Request:
-    source: str
-    target: str
-    options: dict[str, Any]  # of Translator.candidates
-    pending: deque[tuple[int, str, bool]]  # a line's number, all or part of its text, and whether it has been cut
-    translated: list[list[list[Translation]]]  # by line and part
-    answer: Future[Answer] = field(default_factory=Future)
+class _Job:
+    """A request in the queue."""
 
-    def goes_with(self, other: "_Request") -> bool:
-        return (self.source, self.target, self.options) == (other.source, other.target, other.options)
+    key: Any  # how to translate it; jobs with equal keys can share a batch
+    turns: deque[list[str]]  # the texts that remain, one turn's worth in each list
+    translated: Candidates = field(default_factory=list)
+    result: Future[Candidates] = field(default_factory=Future)
+
+
+def split_into_turns(texts: list[str], size: Callable[[str], float] = len, weight: float = 1) -> list[list[str]]:
+    """Groups of about TURN_CHARACTERS, in order. `weight` is above 1 for a search that is slower than usual."""
+    turns, room = [list[str]()], float(TURN_CHARACTERS)
+    for text in texts:
+        cost = (size(text) + _TEXT_OVERHEAD) * weight
+        if cost > room and turns[-1]:
+            turns.append([])
+            room = TURN_CHARACTERS
+        turns[-1].append(text)
+        room -= cost
+    return turns
 
 
 class Batcher:
-    def __init__(self, translator: Translator, beam: int | None, max_waiting: int) -> None:
-        self._translator, self._beam, self._max_waiting = translator, beam, max_waiting
-        self._waiting, self._arrival = deque[_Request](), threading.Condition()
+    """Calls `translate(texts, key)` on its own thread, with the texts of all waiting requests that share a key."""
+
+    def __init__(self, translate: Callable[[list[str], Any], Candidates], max_waiting: int) -> None:
+        self._translate, self._max_waiting = translate, max_waiting
+        self._waiting, self._arrival = list[_Job](), threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def submit(self, lines: list[str], source: str, target: str, **options: Any) -> Future[Answer]:
+    def submit(self, turns: list[list[str]], key: Any) -> Future[Candidates]:
         """Raises queue.Full when too many requests are waiting. Cancelling the future stops the work."""
-        pending = deque((number, line, False) for number, line in enumerate(lines))
-        request = _Request(source, target, {"beam": self._beam} | options, pending, [[] for _ in lines])
+        job = _Job(key, deque(turns))
         with self._arrival:
-            if len(self._waiting) >= self._max_waiting:
+            if sum(not other.result.cancelled() for other in self._waiting) >= self._max_waiting:
                 raise queue.Full
-            self._waiting.append(request)
+            self._waiting.append(job)
             self._arrival.notify()
-        return request.answer
+        return job.result
 
     def _work(self) -> None:
+        """Alternates between all the jobs that need one more turn and one batch of the others, so that none starves."""
         while True:
             with self._arrival:
                 self._arrival.wait_for(lambda: self._waiting)
-                requests = [request for request in self._waiting if not request.answer.cancelled()]
-                self._waiting.clear()
-            while requests:
-                together = [request for request in requests if request.goes_with(requests[0])]
-                requests = [request for request in requests if request not in together]
-                self._take_turn(together)
+                short = self._remove([job for job in self._waiting if len(job.turns) == 1])
+            while short:
+                batch = [job for job in short if job.key == short[0].key]
+                short = [job for job in short if job not in batch]
+                self._take_turn(batch)
+            with self._arrival:
+                long = [job for job in self._waiting if len(job.turns) > 1]
+                batch = self._remove([job for job in long if job.key == long[0].key])
+            self._take_turn(batch)
 
-    def _take_turn(self, requests: list[_Request]) -> None:
-        first = requests[0]
-        try:
-            parts = [(request, *part) for request in requests for part in self._share_of(request)]
-            texts = [text for _, _, text in parts]
-            found = self._translator.candidates(texts, first.source, [first.target], **first.options)[first.target]
-        except Exception as error:  # it belongs to these requests, and the server goes on
-            for request in requests:
-                with suppress(InvalidStateError):  # cancelled meanwhile
-                    request.answer.set_exception(error)
+    def _remove(self, jobs: list[_Job]) -> list[_Job]:
+        self._waiting = [job for job in self._waiting if job not in jobs]
+        return jobs
+
+    def _take_turn(self, jobs: list[_Job]) -> None:
+        if not (jobs := [job for job in jobs if not job.result.cancelled()]):
             return
-        for (request, number, _), options in zip(parts, found, strict=True):
-            request.translated[number].append(options)
-        for request in requests:
-            if request.pending:
+        try:
+            found = iter(self._translate([text for job in jobs for text in job.turns[0]], jobs[0].key))
+        except Exception as error:
+            if len(jobs) == 1:
+                with suppress(InvalidStateError):  # cancelled meanwhile
+                    jobs[0].result.set_exception(error)
+            else:  # one client's text must not fail the others' requests
+                for job in jobs:
+                    self._take_turn([job])
+            return
+        for job in jobs:
+            job.translated += [next(found) for _ in job.turns.popleft()]
+            if job.turns:
                 with self._arrival:
-                    self._waiting.append(request)
+                    self._waiting.append(job)
             else:
-                lines = (best_joined(line, first.options.get("n_best", 1)) for line in request.translated)
                 with suppress(InvalidStateError):
-                    request.answer.set_result([[each.text for each in line] for line in lines])
-
-    def _share_of(self, request: _Request) -> list[tuple[int, str]]:
-        share, room = [], TURN_CHARACTERS
-        while request.pending and room > 0:
-            number, text, is_cut = request.pending.popleft()
-            if len(text) > TURN_CHARACTERS and not is_cut:
-                parts = self._translator._parts(text, request.source, request.options.get("glossary"))
-                request.pending.extendleft((number, part, True) for part in reversed(parts))
-            else:
-                share.append((number, text))
-                room -= len(text) + 1
-        return share
+                    job.result.set_result(job.translated)

@@ -1,104 +1,193 @@
-"""What the routes do."""
+"""The model behind the routes: it admits requests, detects languages and queues translations."""
 
 import asyncio
 import queue
 import secrets
-from collections.abc import Mapping
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
 from fastapi import HTTPException, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from m2scale.errors import DamagedFileError, UserError
+from m2scale.errors import UserError
 from m2scale.inference.translator import Translator
+from m2scale.languages.codes import is_language, nearest_code
 from m2scale.languages.direction import Direction
-from m2scale.languages.identify import likely_languages
 from m2scale.search.beam import Search
-from m2scale.serving.batcher import Answer, Batcher
+from m2scale.serving.batcher import TURN_CHARACTERS, Batcher, Candidates, split_into_turns
+from m2scale.serving.bodies import R, format_size, is_multipart, read_body
+from m2scale.serving.detection import Detection, detect
 from m2scale.serving.metrics import Metrics
-from m2scale.serving.queries import FileWish, Keyed, Q, Wish, read_query
+from m2scale.serving.schemas import AUTO, BaseRequest, FileRequest, TranslationRequest
+from m2scale.text.glossary import Glossary
+from m2scale.text.pipeline import best_joined
 
-_DETECTED_CHARACTERS = 2000
+MAX_LINES = 200_000
+_SMALL_BYTES = 32 << 10
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `m2scale serve`."""
+
     beam: int | None
     api_key: str | None
     max_request_bytes: int
     max_waiting: int
     max_file_bytes: int = 5 << 20
     origins: list[str] = field(default_factory=list)  # whose pages may call the server
-    glossaries: Mapping[Direction | None, Mapping[str, str]] = field(default_factory=dict)  # None: for any direction
+    glossaries: Mapping[Direction | None, Glossary] = field(default_factory=dict)  # None: for any direction
     domain: str | None = None  # unless a request names its own
     decoder: str | None = None  # likewise
+
+    @property
+    def file_limit_message(self) -> str:
+        return f"The file is too large: this server takes up to {format_size(self.max_file_bytes)}. Split it."
+
+
+class _Decoding(NamedTuple):
+    """How a request is translated. Requests that agree on it can share a batch."""
+
+    source: str
+    target: str
+    options: dict[str, Any]  # of Translator.candidates
 
 
 class Service:
     def __init__(self, translator: Translator, settings: Settings) -> None:
         self.translator, self.settings = translator, settings
-        self._batcher = Batcher(translator, settings.beam, settings.max_waiting)
+        self._batcher = Batcher(self._translate_batch, settings.max_waiting)
+        self._large_work = ThreadPoolExecutor(1)
         self.metrics = Metrics(waiting=self._batcher.__len__)
 
-    async def query(self, request: Request, kind: type[Q], limit: int | None = None) -> Q:
-        query = await read_query(request, kind, limit or self.settings.max_request_bytes)
-        self.admit(query)
-        return query
+    @property
+    def speech_sources(self) -> list[str]:
+        """The sources that take recordings."""
+        return self.translator._model.folder.spoken
 
-    def admit(self, query: Keyed) -> None:
-        key = self.settings.api_key
-        if key and not secrets.compare_digest((query.api_key or "").encode(), key.encode()):
-            raise HTTPException(403, "The api_key is missing or wrong.")
-        named = {query.target, *({query.source} - {"auto"})} if isinstance(query, Wish) else set()
-        spoken = self.translator._model.folder.spoken
-        if isinstance(query, Wish) and query.source in spoken and not isinstance(query, FileWish):
-            raise HTTPException(400, f"{query.source} takes a recording. Upload it to /translate_file.")
-        readable = set(self.translator.sources) - {query.target} if isinstance(query, Wish) else set()
-        if unknown := named - {*self.translator.languages, *readable}:
-            raise HTTPException(400, f"{min(unknown)!r:.40} is not supported. /languages lists those that are.")
+    async def read(self, request: Request, schema: type[R]) -> R:
+        """The fields of an HTTP request, once it is within the size limits and has been admitted."""
+        limit = self.settings.max_request_bytes
+        too_large = f"The text is too long: this server takes up to {format_size(limit)}. Send less at once, or a file."
+        if schema is FileRequest and is_multipart(request):
+            limit, too_large = limit + self.settings.max_file_bytes, self.settings.file_limit_message
+        return self.admit(await read_body(request, schema, limit, too_large))
 
-    def glossary(self, source: str, target: str) -> Mapping[str, str] | None:
+    def admit(self, fields: R) -> R:
+        """Checks the API key and the languages, and replaces each language code with the model's own."""
+        self._check_key(fields)
+        if isinstance(fields, TranslationRequest):
+            fields.target = self._model_code(fields.target, [])
+            fields.source = self._model_code(fields.source, [AUTO, *self.translator.sources])
+            if fields.source in self.speech_sources and not isinstance(fields, FileRequest):
+                raise HTTPException(400, f"{fields.source} takes a recording. Upload it to /translate_file.")
+        return fields
+
+    def _check_key(self, fields: BaseRequest) -> None:
+        # Clients such as Dialect recognise these two messages by their exact words.
+        if (key := self.settings.api_key) and not fields.api_key:
+            raise HTTPException(403, "Please contact the server operator to obtain an API key")
+        if key and not secrets.compare_digest((fields.api_key or "").encode(), key.encode()):
+            raise HTTPException(403, "Invalid API key")
+
+    def _model_code(self, code: str, others: list[str]) -> str:
+        """The model's name for a language: de for DE or de-AT, and deu_Latn for de."""
+        languages = self.translator.languages
+        if code in (known := [*languages, *others]):
+            return code
+        found = next((name for name in known if name.lower() == code.lower()), None)
+        if found := found or (nearest_code(code, languages) if is_language(code) else None):
+            return found
+        raise HTTPException(400, f"{code!r:.40} is not supported. /languages lists those that are.")
+
+    async def run(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+        """Does work on `size` bytes off the event loop. Large inputs share one thread, so they cannot fill the pool."""
+        if size <= _SMALL_BYTES:
+            return await run_in_threadpool(work, *arguments)
+        return await asyncio.wrap_future(self._large_work.submit(work, *arguments))
+
+    def detect(self, sample: str) -> Detection:
+        return detect(sample, self.translator.languages, self.translator._pieces)
+
+    def glossary(self, source: str, target: str) -> Glossary | None:
+        """The server's own glossary for a direction."""
         return self.settings.glossaries.get(Direction(source, target), self.settings.glossaries.get(None))
 
-    async def detect(self, text: str) -> list[dict[str, Any]]:
-        """The model's languages, the likeliest first."""
-        arguments = text[:_DETECTED_CHARACTERS], self.translator.languages, self.translator._pieces
-        ranked = await run_in_threadpool(likely_languages, *arguments)
-        return [{"confidence": round(100 * chance, 1), "language": code} for code, chance in ranked]
+    def packs(self, domain: str | None, decoder: str | None) -> tuple[str | None, str | None]:
+        """The domain and the decoder to use: a request's own, or else the server's."""
+        return domain or self.settings.domain, decoder or self.settings.decoder
+
+    def supports(self, source: str, target: str, domain: str | None, decoder: str | None) -> bool:
+        """Whether the domain and the decoder go together, and have the direction."""
+        domain, decoder = self.packs(domain, decoder)
+        try:
+            view = self.translator._model.folder.view(domain, decoder)
+        except UserError:
+            return False
+        if domain and source in self.translator.sources:
+            return False
+        return view.writes(target) if source == AUTO else view.has_direction(Direction(source, target))
 
     async def translate(
-        self, request: Request, wish: Wish, lines: list[str], alternatives: int = 0
-    ) -> tuple[Answer, dict[str, Any] | None]:
-        """With the language that was detected, if the wish left it open."""
-        detected = (await self.detect(" ".join(lines)))[0] if wish.source == "auto" else None
-        source, beam = detected["language"] if detected else wish.source, self.settings.beam
-        if detected and source == wish.target:
-            return [[line] for line in lines], detected
-        own = self.glossary(source, wish.target)
-        options = {
-            "n_best": alternatives + 1,
-            "beam": max(beam or Search.beam, alternatives + 1) if alternatives else beam,
-            "glossary": {**(own or {}), **wish.glossary} if wish.glossary else own,
-            "domain": wish.domain or self.settings.domain,
-            "decoder": wish.decoder or self.settings.decoder,
-        }
-        self.metrics.characters.labels(source, wish.target).inc(sum(map(len, lines)))
+        self,
+        fields: TranslationRequest,
+        source: str,
+        lines: list[str],
+        alternatives: int = 0,
+        size: Callable[[str], float] = len,
+    ) -> Candidates:
+        """Each line's translations from `source`, which is the request's source or the detected one.
+
+        `size` measures a line's work in characters, for lines that stand for something other than text.
+        """
+        if len(lines) > MAX_LINES:
+            raise HTTPException(413, f"The text has over {MAX_LINES:,} lines, the limit for a request. Split it.")
+        glossary, beam = self.glossary(source, fields.target), self.settings.beam
+        if alternatives:
+            beam = max(beam or Search.beam, alternatives + 1)
+        if fields.glossary:
+            glossary = await run_in_threadpool(glossary.overlaid if glossary else Glossary, fields.glossary)
+        domain, decoder = self.packs(fields.domain, fields.decoder)
+        options = {"n_best": alternatives + 1, "beam": beam, "glossary": glossary, "domain": domain, "decoder": decoder}
+        characters = sum(map(len, lines))
+        self.metrics.characters.labels(source, fields.target).inc(characters)
+
+        def cut() -> tuple[list[int], list[list[str]]]:
+            by_line = [self._parts(line, source, glossary) for line in lines]
+            parts, weight = list(chain.from_iterable(by_line)), max(1, (beam or 0) / Search.beam)
+            return list(map(len, by_line)), split_into_turns(parts, size, weight)
+
+        counts, turns = await self.run(characters + len(lines), cut)
+        found = iter(await self._queue(turns, _Decoding(source, fields.target, options)))
+        joined = (best_joined(list(islice(found, count)), alternatives + 1) for count in counts)
+        return await self.run(characters + len(lines), list, joined)
+
+    def _parts(self, line: str, source: str, glossary: Glossary | None) -> list[str]:
+        """The line itself if it fits a turn, and otherwise pieces of it that can be translated separately."""
+        return (len(line) > TURN_CHARACTERS and self.translator._parts(line, source, glossary)) or [line]
+
+    async def _queue(self, turns: list[list[str]], decoding: _Decoding) -> Candidates:
         try:
-            answer = self._batcher.submit(lines, source, wish.target, **options)
-            return await _unless_client_leaves(request, answer), detected
+            result = self._batcher.submit(turns, decoding)
         except queue.Full:
-            raise HTTPException(
-                429, f"{self.settings.max_waiting} requests are waiting.", {"Retry-After": "1"}
-            ) from None
-        except UserError as error:
-            raise HTTPException(500 if isinstance(error, DamagedFileError) else 400, str(error)) from None
+            busy = f"The server is busy: {self.settings.max_waiting} requests are waiting. Try again in a moment."
+            raise HTTPException(429, busy, {"Retry-After": "1"}) from None
+        return await asyncio.wrap_future(result)
+
+    def _translate_batch(self, texts: list[str], decoding: _Decoding) -> Candidates:
+        source, target, options = decoding
+        return self.translator.candidates(texts, source, [target], **options)[target]
 
 
-async def _unless_client_leaves(request: Request, answer: Future[Answer]) -> Answer:
-    working = asyncio.wrap_future(answer)
+async def until_disconnect(request: Request, work: Awaitable[T]) -> T:
+    """The result of `work`, which is cancelled if the client leaves. The request's body must have been read."""
+    working = asyncio.ensure_future(work)
     leaving: asyncio.Future[Any] = asyncio.ensure_future(request.receive())  # all that can come after the body
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
