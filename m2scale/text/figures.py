@@ -1,5 +1,6 @@
 """Reads the numbers that a text writes in digits, in any script, by the conventions of its language."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -46,6 +47,12 @@ class Figure:
     value: Decimal | None
     magnitude: int = 1  # of the word that goes with it, such as million
     guesses: set[Decimal] = field(default_factory=set)  # what it may also stand for: 19 for 7 pm, or 80 for the 1980s
+    in_metric_units: list[tuple[float, float]] = field(default_factory=list)  # with the rounding that is allowed
+
+    def converts_to(self, other: "Figure") -> bool:
+        """As 10 inches does to 25 cm, and 80 °F to 27 °C."""
+        amount = math.nan if other.in_metric_units or other.amount is None else float(other.amount)
+        return any(abs(amount - metric) <= rounding for metric, rounding in self.in_metric_units)
 
     @property
     def amount(self) -> Decimal | None:
@@ -70,6 +77,7 @@ def figures_in(text: str, conventions: Conventions) -> list[Figure]:
     for figure in figures:
         _read_magnitude(figure, text, conventions)
         _guess_time(figure, text, conventions)
+        figure.in_metric_units = _in_metric_units(figure, text, conventions)
     for first, second in pairwise(figures):
         if first.value and second.value and second.start - first.end < 8:
             first.guesses.add(first.value * second.magnitude)  # 2 to 3 million
@@ -99,24 +107,6 @@ def is_measured(figure: Figure, text: str, conventions: Conventions) -> bool:
     return word in conventions.units or any(
         len(own) > 3 and own in conventions.units for own in (stem(word), word[:-1])
     )
-
-
-def is_imperial(figure: Figure, text: str, conventions: Conventions) -> bool:
-    unit = _UNIT.match(text, figure.end)
-    return bool(unit and (folded(unit[1]) in conventions.imperial_units or _FAHRENHEIT.match(text, unit.start(1))))
-
-
-def is_converted(imperial: Figure, text: str, conventions: Conventions, metric: Figure) -> bool:
-    """Whether the second is the first, roughly, in metric units: 25 for 10 inches, or 27 for 80 °F."""
-    if not (imperial.amount and metric.amount and (unit := _UNIT.match(text, imperial.end))):
-        return False
-    amount, factors = (
-        float(imperial.amount),
-        IN_METRIC_UNITS.get(conventions.imperial_units.get(folded(unit[1]), ""), ()),
-    )
-    if _FAHRENHEIT.match(text, unit.start(1)):
-        return abs((amount - 32) / 1.8 - float(metric.amount)) <= 1
-    return any(abs(float(metric.amount) / (amount * factor) - 1) <= _ROUNDING for factor in factors)
 
 
 def rewritten(number: str, source: Conventions, target: Conventions) -> str:
@@ -149,6 +139,16 @@ def _read_magnitude(figure: Figure, text: str, conventions: Conventions) -> None
     if figure.magnitude == 1:
         short = conventions.abbreviated_magnitudes
         figure.guesses |= {figure.value * size for word, size in short.items() if after.startswith(word)}
+
+
+def _in_metric_units(figure: Figure, text: str, conventions: Conventions) -> list[tuple[float, float]]:
+    if not (figure.amount and (unit := _UNIT.match(text, figure.end))):
+        return []
+    amount = float(figure.amount)
+    if _FAHRENHEIT.match(text, unit.start(1)):
+        return [((amount - 32) / 1.8, 1.0)]
+    factors = IN_METRIC_UNITS.get(conventions.imperial_units.get(folded(unit[1]), ""), ())
+    return [(amount * factor, amount * factor * _ROUNDING) for factor in factors]
 
 
 def _guess_time(figure: Figure, text: str, conventions: Conventions) -> None:

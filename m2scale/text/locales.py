@@ -145,9 +145,8 @@ class Conventions:
         return {value for table in (self._small_numbers, self._months) for value in _looked_up(text, table)}
 
     def spells(self, text: str, number: int) -> bool:
-        """Whether a folded text has this large number in words."""
-        joined = text.replace(" ", "")
-        return number > _TABULATED and any(stem(own.replace(" ", "")) in joined for own in self.spellings(number))
+        """Whether a folded text, with its spaces removed, has this large number in words."""
+        return number > _TABULATED and any(stem(own.replace(" ", "")) in text for own in self.spellings(number))
 
     @property
     def can_spell(self) -> bool:

@@ -1,6 +1,7 @@
 """Finds a source's numbers in its translation, by their values, however the two languages write them."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,8 +14,6 @@ from m2scale.text.figures import (
     Figure,
     figures_in,
     in_parts,
-    is_converted,
-    is_imperial,
     is_measured,
     plain_digits,
     rewritten,
@@ -27,11 +26,12 @@ Extent = tuple[int, int]
 _DIGIT = re.compile("[0-9]")
 _NEGATIVE = re.compile(r"\D?-")
 _NAME = re.compile(r"[A-Za-z]+[0-9]")
-_SEPARATORS = re.compile(r"[ -]")
+_SEPARATOR = re.compile("[.,]")
 _QUANTITY = re.compile(r"[0-9.,]*[0-9]")
 _ROMAN_UNITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 _ROMAN = re.compile(r"(?<![A-Za-z])(X{0,3})(IX|IV|V?I{0,3})(?<=[IVX])(?![A-Z])(?![a-z]{2})")
 _TELEPHONE_DIGITS = 7
+_REACH = 12  # how many other numbers a number may have moved past, so that a long list costs linear time
 
 
 @dataclass
@@ -54,8 +54,10 @@ def localised(text: str, number: Extent, source: str, target: str) -> str:
     ours, theirs, written = conventions_of(source), conventions_of(target), text[slice(*number)]
     if not (ours.decimal and theirs.decimal) or ours.decimal == theirs.decimal or _NAME.match(written):
         return written
+    if not _SEPARATOR.search(written):
+        return written
     plain = plain_digits(text)
-    figures = [figure for figure in figures_in(plain, ours) if number[0] <= figure.start < number[1]]
+    figures = [own for own in figures_in(plain, ours) if number[0] <= own.start and own.end <= number[1]]
     is_quantity = bool(SIGN.search(written)) or any(is_measured(figure, plain, ours) for figure in figures)
     for figure in reversed(figures):
         if figure.value is None or not _QUANTITY.fullmatch(figure.text) or figure.text.count(".") == 3:
@@ -101,6 +103,10 @@ class _Side:
         self.text, self.conventions = plain_digits(text), conventions
         self.figures = figures_in(self.text, conventions)
 
+    def figures_at(self, start: int, end: int) -> list[Figure]:
+        first = bisect_right(self.figures, start, key=lambda figure: figure.end)
+        return self.figures[first : bisect_left(self.figures, end, key=lambda figure: figure.start)]
+
     def in_parts(self, figures: list[Figure]) -> list[Figure]:
         return in_parts(figures, self.text, self.conventions)
 
@@ -112,6 +118,10 @@ class _Side:
     def folded(self) -> str:
         return folded(self.text)
 
+    @cached_property
+    def joined(self) -> str:
+        return self.folded.replace(" ", "")
+
     def says(self, figure: Figure) -> bool:
         """Whether it has the other side's figure in words, as a month's name, or in Roman numerals."""
         values = {
@@ -119,7 +129,7 @@ class _Side:
         }
         if figure.magnitude > 1 and not self.has_magnitude(figure.magnitude):
             values = {int(figure.amount or 0)}
-        if values & self._small_numbers or any(self.conventions.spells(self.folded, value) for value in values):
+        if values & self._small_numbers or any(self.conventions.spells(self.joined, value) for value in values):
             return True
         return any(word in self.folded for word, size in self.conventions.magnitudes.items() if size in values)
 
@@ -140,10 +150,11 @@ class _Comparison:
     def __init__(self, text: str, translation: str, source: Conventions, target: Conventions) -> None:
         self._source, self._target = _Side(text, source), _Side(translation, target)
         self._used = bytearray(len(translation))  # the characters that stand for some number of the source
+        self._ends = [figure.end for figure in self._source.figures]
 
     def findings(self, numbers: Sequence[Extent]) -> list[Finding]:
         source, target = self._source, self._target
-        figures = [[own for own in source.figures if own.start < end and start < own.end] for start, end in numbers]
+        figures = [source.figures_at(*extent) for extent in numbers]
         found: dict[tuple[Figure, ...], Finding] = {}  # a sum such as 1万6700 is two numbers, but one figure
         pending = sorted(dict.fromkeys(map(tuple, filter(None, figures))), key=len, reverse=True)
         for search in (self._exactly, self._nearly):
@@ -213,7 +224,8 @@ class _Comparison:
 
     def _run(self, figures: list[Figure], among: list[Figure], exactly: bool) -> list[Figure]:
         """The first unused figures of the translation that are these, in their order. They are then used."""
-        for first in range(len(among) - len(figures) + 1):
+        expected = bisect_left(self._ends, figures[0].end) * len(among) // len(self._ends)
+        for first in range(max(0, expected - _REACH), min(expected + _REACH, len(among) - len(figures)) + 1):
             run = among[first : first + len(figures)]
             if all(self._is_free(b) and self._agree(a, b, exactly) for a, b in zip(figures, run, strict=True)):
                 self._use(run[0].start, run[-1].end)
@@ -231,15 +243,9 @@ class _Comparison:
             return ours.magnitude == theirs.magnitude and ours.text == theirs.text
         if ours.value == theirs.value or ours.text == theirs.text or self._is_english(ours, theirs):
             return True
-        source, target = self._source, self._target
-        if is_converted(ours, source.text, source.conventions, theirs):
-            return not self._has_same_unit(ours, theirs)
-        return is_converted(theirs, target.text, target.conventions, ours) and not self._has_same_unit(ours, theirs)
-
-    def _has_same_unit(self, ours: Figure, theirs: Figure) -> bool:
-        """Then 100 miles and 160 miles are no conversion."""
-        source, target = self._source, self._target
-        return all(is_imperial(own, side.text, side.conventions) for own, side in ((ours, source), (theirs, target)))
+        return bool(ours.in_metric_units or theirs.in_metric_units) and (
+            ours.converts_to(theirs) or theirs.converts_to(ours)
+        )
 
     def _is_english(self, ours: Figure, theirs: Figure) -> bool:
         """Whether the translation has read a doubtful 16,700 as English does."""
@@ -254,15 +260,12 @@ class _Comparison:
         target = self._target
         before = target.text[max(0, (place or 0) - 2) : place or 0]
         if _NAME.match(number) and before[-1:].isascii():
-            return number.lower() in _SEPARATORS.sub("", target.text.lower()) or not before.isascii()
+            return number.lower() in target.joined or not before.isascii()
         lacks_minus = _NEGATIVE.match(number) and "-" not in before
         if lacks_minus and not any(word in target.folded for word in target.conventions.minus):
             return False
         lacking = (sign for sign in SIGN.findall(number) if sign not in target.text)
-        return all(
-            any(name in target.folded.replace(" ", "") for name in target.conventions.names_of(sign))
-            for sign in lacking
-        )
+        return all(any(name in target.joined for name in target.conventions.names_of(sign)) for sign in lacking)
 
     def _is_never_spelt(self, figures: list[Figure]) -> bool:
         """Whether it is too exact to be paraphrased, and would have been recognised in words."""

@@ -24,6 +24,7 @@ _GOES_ON = regex.compile(
     r"|(?<=၏\s*)"
 )
 _MAY_END_A_SENTENCE = regex.compile(r"[^\p{L}\p{M}\p{N} ,-]")
+_WINDOW = 4000  # characters
 _CLOSERS = "”’\"')"
 
 
@@ -35,16 +36,28 @@ def sentence_cuts(text: str, language: str) -> Iterator[int]:
     """Where each sentence but the first starts."""
     if not _MAY_END_A_SENTENCE.search(text, endpos=len(text) - 1):
         return
-    code, start, end = plain_language(language), 0, 0
-    for sentence in sentencex.segment(code, text):
-        found = text.find(sentence.strip(), end)
-        if found < 0 or not sentence.strip():
-            continue
+    code, start = plain_language(language), 0
+    for found in _likely_starts(text, code):
         before = text[max(start, found - 12) : found]
         unfinished = _INITIAL.search(before) or (code in _DOTTED_ORDINALS and _ORDINAL.search(before))
-        if end and not (unfinished or _GOES_ON.match(text, found) or _LIST_NUMBER.fullmatch(text, start, found)):
+        if not (unfinished or _GOES_ON.match(text, found) or _LIST_NUMBER.fullmatch(text, start, found)):
             yield (start := found)
-        end = found + len(sentence.strip())
+
+
+def _likely_starts(text: str, code: str) -> Iterator[int]:
+    """By sentencex, a window at a time, since its cost grows faster than the text."""
+    first = 0
+    while first < len(text):
+        window, starts, end = text[first : first + _WINDOW], [], 0
+        for sentence in filter(None, map(str.strip, sentencex.segment(code, window))):
+            if (found := window.find(sentence, end)) >= 0:
+                starts += [first + found] * bool(end)
+                end = found + len(sentence)
+        is_last = first + _WINDOW >= len(text)
+        # Near the window's end a quotation may be cut short, so the next window reads that part again.
+        starts = [start for start in starts if is_last or start <= first + _WINDOW * 3 // 4]
+        yield from starts
+        first = len(text) if is_last else starts[-1] if starts else first + _WINDOW // 2
 
 
 def word_cuts(text: str, vocabulary: Vocabulary, limit: int) -> Iterator[int]:

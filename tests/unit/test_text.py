@@ -123,6 +123,11 @@ def test_a_line_is_cut_only_between_sentences(language, sentences):
     assert list(sentence_cuts(line, language)) == [line.index(each) for each in sentences[1:]]
 
 
+def test_a_very_long_line_is_cut_at_every_sentence_and_at_no_quoted_stop():
+    sentence = 'He said "Stop. Now." and left. '
+    assert list(sentence_cuts(sentence * 500, "en")) == [len(sentence) * n for n in range(1, 500)]
+
+
 def test_chinese_sentences_join_with_no_space():
     assert join_translations(["他说：“好。”", "她走了。"]) == "他说：“好。”她走了。"
 
