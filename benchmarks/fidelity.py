@@ -46,6 +46,9 @@ class ReferenceEngine:
     def require_language(self, language: str) -> None:
         pass
 
+    def default_pivot(self, source: str, target: str) -> str | None:
+        return None
+
     def vocabulary(self, language: str) -> Vocabulary:
         return _byte_vocabulary()
 
