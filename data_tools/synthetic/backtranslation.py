@@ -11,12 +11,14 @@ from data_tools.corpora.synthetic import SCHEMA
 from data_tools.prepare.measures import normalized_text
 from data_tools.prepare.parts import text_column
 from data_tools.prepare.store import Result, Store
+from data_tools.synthetic.omissions import rows_that_lost_a_sentence
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained
 from m2scale.config import schema
 from m2scale.config.schema import Filters, Generation
 from m2scale.errors import UserError
 from m2scale.inference.generate import Writer, generate
+from m2scale.inference.teacher import Rejected, Teacher
 from m2scale.languages.direction import Direction
 from m2scale.languages.length import letters
 from m2scale.model.decoders.kinds import abilities_of, require_generation
@@ -26,9 +28,9 @@ from m2scale.text.spans import has_words
 
 
 class Recipe(schema.Section):
-    """All that decides the rows, besides the input."""
+    """The settings that decide a job's rows, besides its input. A job resumes only with the same ones."""
 
-    model: str  # its hash
+    model: str  # its digest
     precision: str
     directions: list[Direction]
     forward: bool
@@ -44,7 +46,7 @@ class Recipe(schema.Section):
 def recipe_for(
     model: ModelFolder | Pretrained, directions: list[Direction], forward: bool, settings: schema.Writing
 ) -> Recipe:
-    """Refuses a model that cannot write all that the settings need."""
+    """Builds a job's recipe. Raises UserError if the model lacks a direction or a method that the settings need."""
     how, via = settings.generation, settings.generation.via
     if how.decoder:
         if not isinstance(model, ModelFolder):
@@ -63,7 +65,7 @@ def recipe_for(
 def choose_directions(
     model: ModelFolder | Pretrained, given: list[Direction], real: set[str], forward: bool
 ) -> list[Direction]:
-    """`real` has the languages of the input files, if there are any."""
+    """The directions to train: those given, or the zero-shot ones. `real` has the input files' languages, if any."""
     (side, role), pairs = (0, "source") if forward else (1, "target"), given
     if isinstance(model, ModelFolder):
         pairs = given or [
@@ -83,7 +85,11 @@ def choose_directions(
 
 
 def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, language: str, origin: str) -> Result:
-    """Every input line is counted once for each direction: as kept, or under a reason."""
+    """Translates and filters one part of the input. For each direction, a line counts as kept or under a filter."""
+    if isinstance(model, Teacher) and model.digest != recipe.model:  # each worker loads it by name, and at its own time
+        raise UserError(
+            "A worker found other files for the teacher than the job began with. Put the earlier ones back."
+        )
     table, via = store.table(part), recipe.generation.via
     texts, lines = normalized_text(store, part, language), table["line"].to_pylist()
     pivots = normalized_text(store, part, via) if via and text_column(via) in table.column_names else [""] * len(texts)
@@ -97,15 +103,7 @@ def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, lang
     keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.written_from(language)
     shards, counts = {}, {}
     for other, made in generate(model, real, keys, language, list(directions), recipe.generation, pivots).items():
-        reasons = [_fault(text, each, recipe.filters, language, other) for text, each in zip(real, made, strict=True)]
-        if recipe.filters.min_round_trip is not None:
-            back = generate(model, [each.text for each in made], keys, other, [language], Generation(method="greedy"))
-            for row, returned in enumerate(back[language]):
-                if (
-                    not reasons[row]
-                    and CHRF().sentence_score(returned.text, [real[row]]).score < recipe.filters.min_round_trip
-                ):
-                    reasons[row] = "round_trip"
+        reasons = _drop_reasons(model, recipe, Direction(language, other), real, made, keys)
         sides = ("source", "target") if recipe.forward else ("target", "source")
         kept = [
             {
@@ -126,14 +124,40 @@ def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, lang
     return {"files": list(shards.values()), "shards": shards, "counts": counts}
 
 
-def _fault(real: str, made: Translation, filters: Filters, *languages: str) -> str:
+def _drop_reasons(
+    model: Writer, recipe: Recipe, pair: Direction, real: list[str], made: list[Translation], keys: list[str]
+) -> list[str]:
+    """For each row, the name of the first filter that drops it, or an empty string."""
+    reasons = [_failed_filter(text, each, pair, recipe.filters) for text, each in zip(real, made, strict=True)]
+    greedy = Generation(method="greedy", via=recipe.generation.via, decoder=recipe.generation.decoder)
+
+    def translate(texts: list[str]) -> list[str]:
+        return [each.text for each in generate(model, texts, texts, pair.source, [pair.target], greedy)[pair.target]]
+
+    passed = ["" if reason else each.text for reason, each in zip(reasons, made, strict=True)]
+    for row in rows_that_lost_a_sentence(real, passed, pair, translate):
+        reasons[row] = "lost_sentence"
+    if (min_chrf := recipe.filters.min_round_trip) is not None:
+        back = generate(
+            model, [each.text for each in made], keys, pair.target, [pair.source], Generation(method="greedy")
+        )
+        for row, returned in enumerate(back[pair.source]):
+            if not reasons[row] and CHRF().sentence_score(returned.text, [real[row]]).score < min_chrf:
+                reasons[row] = "round_trip"
+    return reasons
+
+
+def _failed_filter(real: str, made: Translation, pair: Direction, filters: Filters) -> str:
+    """Of the filters that need no model, the first that drops this translation of `real`, or an empty string."""
+    if isinstance(made.text, Rejected):
+        return made.text.reason
     lengths = letters(real) + 10, letters(made.text) + 10
     faults = {
         "empty": not made.text,
         "copy": made.text == real,
         "repetition": _repeats(made.text) > max(2, 2 * _repeats(real)),
         "ratio": max(lengths) / min(lengths) > filters.max_ratio,
-        "lost_span": bool(lost_spans(real, made.text, *languages)),
+        "lost_span": bool(lost_spans(real, made.text, *pair)),
         "score": filters.min_score is not None and made.score < filters.min_score,
     }
     return next((name for name, found in faults.items() if found), "")

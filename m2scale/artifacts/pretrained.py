@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from m2scale import storage
@@ -10,27 +11,39 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.codes import nearest_code, plain_language
 from m2scale.languages.direction import Direction
+from m2scale.languages.families import is_one_language, may_cover
 from m2scale.media.hub import Snapshot, file_digest, import_transformers
 
 _FAMILIES = {"marian": "Marian", "m2m_100": "M2M-100 and NLLB", "mbart": "mBART", "t5": "T5"}
 _LANGUAGE_TOKEN = re.compile(r"__([a-z]{2,3})__|>>([\w-]+)<<|([a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3})")
 _T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
+_MEANINGS = {"pob": "pt_BR", "zh_CN": "zh_Hans"}  # of OPUS's and mBART's codes
+_MBART_REGION = re.compile(r"_[A-Z]{2}$")  # it names no variety, as in ar_AR and en_XX
+# Every mBART has the codes of all its languages, so only its name tells which directions it was trained on.
+_MBART_DIRECTIONS = {
+    "many-to-one": ("", "en"),
+    "one-to-many": ("en", ""),
+    "mbart-large-en-ro": ("en", "ro"),
+}
+_MBART_DENOISERS = ("hf:facebook/mbart-large-50", "hf:facebook/mbart-large-cc25")
 
 
 class Prompt(NamedTuple):
-    """How a model is told the direction."""
+    """What tells a model the direction to translate in."""
 
-    prefix: str = ""  # before each source
-    codes: tuple[str, str] | None = None  # for its tokenizer
-    token: int | None = None  # the target's, where its decoder writes that first
+    prefix: str = ""  # text that goes before each source
+    codes: tuple[str, str] | None = None  # the tokenizer's src_lang and tgt_lang
+    token: int | None = None  # the target's language token, if the decoder starts with it
 
 
 class Pretrained:
-    """Reads the config and the tokenizer. The weights load only when they are asked for, and no code of theirs runs."""
+    """A translation model's config and tokenizer. Its weights are read only by `load_weights`."""
 
     def __init__(self, location: str) -> None:
         transformers = import_transformers(location, "teachers")
         self.location = storage.model_name(location)
+        if self.location in _MBART_DENOISERS:
+            raise UserError(f"{location} was only trained to denoise. Choose an mBART that is fine-tuned to translate.")
         self._snapshot = Snapshot.resolve(self.location)
         self.config = self._snapshot.load(transformers.AutoConfig)
         if self.config.model_type not in _FAMILIES:
@@ -58,34 +71,52 @@ class Pretrained:
         self.prompt(pair)
 
     def prompt(self, pair: Direction) -> Prompt:
+        """Raises UserError if the model lacks the direction."""
         match self.config.model_type:
             case "t5":
-                return self._task_prompt(pair)
+                return self._t5_prompt(pair)
             case "marian":
                 return self._marian_prompt(pair)
+            case "mbart":
+                name = Path(self._snapshot.path).name.lower().replace("_", "-")
+                self._require_sides(pair, next((v for k, v in _MBART_DIRECTIONS.items() if k in name), ("", "")))
         source, target = map(self._code, pair)
         return Prompt(codes=(source, target), token=self._language_tokens[target])
 
-    def _task_prompt(self, pair: Direction) -> Prompt:
+    def _t5_prompt(self, pair: Direction) -> Prompt:
         tasks = getattr(self.config, "task_specific_params", None) or {}
         prefixes = {
-            ":".join(m.groups()): own["prefix"] for name, own in tasks.items() if (m := _T5_TASK.fullmatch(name))
+            match.groups(): task["prefix"] for name, task in tasks.items() if (match := _T5_TASK.fullmatch(name))
         }
-        if (name := ":".join(map(plain_language, pair))) not in prefixes:
-            raise UserError(f"{self.location} does not translate {pair}. It has: {', '.join(prefixes) or 'none'}.")
-        return Prompt(prefixes[name])
+        for (source, target), prefix in prefixes.items():
+            if plain_language(source) == plain_language(pair.source) and nearest_code(pair.target, [target]):
+                return Prompt(prefix)
+        raise self._lacks(pair, ", ".join(map(":".join, prefixes)) or "none")
 
     def _marian_prompt(self, pair: Direction) -> Prompt:
-        """A side that it names by two letters is one language. Any other, such as ROMANCE or mul, may be many."""
-        sides = self.tokenizer.source_lang or "", self.tokenizer.target_lang or ""
-        for language, side in zip(pair, map(plain_language, sides), strict=True):
-            if len(side) == 2 and side != plain_language(language):
-                raise UserError(f"{self.location} does not translate {pair}. It has: {':'.join(sides)}.")
-        return Prompt(f">>{self._code(pair.target)}<< " if self._language_tokens else "")
+        """Its tokenizer names each side: a language, several such as ces_slk, or a group such as gmw or ROMANCE."""
+        source, target = self.tokenizer.source_lang or "", self.tokenizer.target_lang or ""
+        self._require_sides(pair, (source, target))
+        if self._language_tokens:
+            return Prompt(f">>{self._code(pair.target)}<< ")
+        if is_one_language(target) and not nearest_code(pair.target, [target]):  # no token can ask for that variety
+            raise self._lacks(pair, f"{source}:{target}")
+        return Prompt()
+
+    def _require_sides(self, pair: Direction, sides: tuple[str, str]) -> None:
+        if not all(map(may_cover, sides, pair)):
+            raise self._lacks(pair, ":".join(side or "any" for side in sides))
+
+    def _lacks(self, pair: Direction, directions: str) -> UserError:
+        return UserError(f"{self.location} does not translate {pair}. It has: {directions}.")
 
     def _code(self, language: str) -> str:
-        if code := nearest_code(language, self._language_tokens):
-            return code
+        """The model's own code for one of ours."""
+        codes = {_MEANINGS.get(code, code): code for code in self._language_tokens}
+        if self.config.model_type == "mbart":
+            codes = {_MBART_REGION.sub("", meaning): code for meaning, code in codes.items()}
+        if code := nearest_code(language, codes):
+            return codes[code]
         raise UserError(f"{self.location} has no language '{language}'. {suggestion(language, self._language_tokens)}")
 
     @cached_property
@@ -96,5 +127,5 @@ class Pretrained:
 
 
 def open_model(name: str, tracking_uri: str | None = None) -> ModelFolder | Pretrained:
-    """For work that only writes or scores text."""
+    """Opens one of our models or a Hugging Face one, for work that only translates or scores text."""
     return Pretrained(name) if name.startswith(storage.HUGGING_FACE) else ModelFolder(name, tracking_uri)

@@ -1,4 +1,4 @@
-"""What a language code means. Everything that needs to know asks here."""
+"""Parses, compares and matches language codes, in any of their usual spellings: de, deu, de-AT or deu_Latn."""
 
 import re
 from collections import defaultdict
@@ -11,6 +11,8 @@ _SHAPE = re.compile(r"([a-z]{2,3}|[A-Z]{2,3})([-_][A-Za-z0-9]{2,8}){0,3}")
 # ISO 639-3 has given most of these to some language, but in a column's or a file's name they never mean it.
 _ORDINARY_WORDS = re.compile("all|dev|doc|ids|idx|key|new|num|old|raw|ref|src|tag|tgt|tok|trg|tst|txt|uid|url|val")
 _KNOWN_TO_LIBRARIES_AS = {"nb": "no"}
+# Macrolanguages for which FLORES-200 or OPUS has another member than the one that CLDR prefers.
+_USUAL_MEMBERS = {"az": "azb", "ff": "fuv", "ms": "zlm", "ps": "pbt", "qu": "quy"}
 
 
 @lru_cache(maxsize=4096)
@@ -40,13 +42,13 @@ def plain_language(code: str) -> str:
 
 
 def script_of(code: str) -> str | None:
-    """As the code says, or else the usual one there: Hant for zh_TW."""
+    """The script that the code names, or else the usual one for its language and region: Hant for zh_TW."""
     tag = _parse(code) or _parse(plain_language(code))
     return tag.maximize().script if tag else None
 
 
 def language_name(code: str) -> str:
-    """In English; the code itself if it names no known language."""
+    """The language's English name, or the code itself if it names no known language."""
     tag = _parse(code)
     name = tag.display_name() if tag and tag.is_valid() else code
     return code if name.startswith("Unknown") else name
@@ -67,9 +69,38 @@ def find_code(language: str, codes: Iterable[str]) -> str | None:
 
 
 def nearest_code(language: str, codes: Iterable[str]) -> str | None:
-    """A model's code for `language`. A wider one will do, if it has the same script: por_Latn serves pt-BR."""
-    alike = [code for code in codes if plain_language(code) == plain_language(language)]
-    return find_code(language, alike) or next((c for c in alike if script_of(c) in (script_of(language), None)), None)
+    """The one of a model's codes that best serves `language`, or None if the model lacks that variety.
+
+    A wider code serves, as por_Latn does for pt-BR. Another script or region does not: zh_CN for zh_TW, pt_BR for
+    pt-PT, or prs_Arab (Dari) for fa.
+    """
+    codes, wanted = list(codes), _parse(language) or _parse(plain_language(language))
+    if exact := [code for code in codes if _spelling(code) == _spelling(language)]:
+        return exact[0]
+    if wanted is None:
+        return None
+    plain, usual = plain_language(language), wanted.maximize()
+    ranked = []
+    for code in codes:
+        if not (tag := _parse(code)) or plain_language(code) not in (plain, _USUAL_MEMBERS.get(plain)):
+            continue
+        is_member, other_script = plain_language(code) != plain, script_of(code) not in (usual.script, None)
+        if other_script and (wanted.script or wanted.territory or is_member):
+            continue
+        if tag.territory == wanted.territory or _region_serves(code, language):
+            region = tag.territory != wanted.territory, tag.territory != usual.territory
+            ranked.append(((other_script, is_member, *region, tag.language != wanted.language), code))
+    return min(ranked, key=lambda entry: entry[0])[1] if ranked else None
+
+
+def _region_serves(code: str, language: str) -> bool:
+    """For two codes of different regions: whether one has none, and the other's is a mere suffix.
+
+    langcodes reads a few languages as a region of another, such as prs as fa-AF. These are not interchangeable.
+    """
+    tags = [_parse(each) for each in (code, language)]
+    languages = [_parse(re.split("[-_]", each)[0]) for each in (code, language)]
+    return not all(tag and tag.territory for tag in tags) and not any(tag and tag.territory for tag in languages)
 
 
 def _narrows(code: str, language: str) -> bool:

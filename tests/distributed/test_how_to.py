@@ -14,7 +14,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import load_config
 from tests.support.jobs import BIN
 from tests.support.runs import SMALL, train_plainly, write_config
-from tests.support.teachers import write_teacher
+from tests.support.teachers import write_trained_teacher
 
 DOCS = Path(__file__).parents[2] / "docs"
 QUICK = "train.steps=4 train.batch_tokens=100 vocab.size=400 cluster.cpus_per_worker=1"
@@ -45,9 +45,9 @@ def general(tmp_path_factory):
 
 
 def test_distilling(tmp_path):
-    test, _ = write_texts(tmp_path, "test", 5, seed=1), write_texts(tmp_path, "mono", 100, seed=2)
-    settings = f"{QUICK} distil.filters.max_ratio=100 data.clean.max_ratio=null"  # a random teacher rambles
-    output = follow("distilling.md", tmp_path, TEACHER=write_teacher("t5", tmp_path / "teacher"), SETTINGS=settings)
+    test, mono = write_texts(tmp_path, "test", 5, seed=1), write_texts(tmp_path, "mono", 100, seed=2)
+    teacher = write_trained_teacher(tmp_path / "teacher", list(zip(mono["en"][:30], mono["de"], strict=False)), 60)
+    output = follow("distilling.md", tmp_path, TEACHER=teacher)
     student = ModelFolder(str(tmp_path / "runs/student"))
     assert list(map(str, student.index.coverage.directions)) == ["de:en", "en:de", "en:fr", "fr:en"]
     assert output.splitlines()[-5:] == Translator.load(student.location).translate(test["de"], "de", "fr")

@@ -1,4 +1,4 @@
-"""Tiny random checkpoints, in the layout of each family of Hugging Face models."""
+"""Tiny checkpoints, in the layout of each family of Hugging Face models."""
 
 import io
 import json
@@ -18,8 +18,8 @@ _SIZES = {"d_model": 32, "max_position_embeddings": 128, "init_std": 0.3} | {
 _FAIRSEQ_IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
 
 
-def _pieces(file, kind="unigram", **ids):
-    model, lines = io.BytesIO(), [line for own in generate(200, seed=0).values() for line in own]
+def _pieces(file, kind="unigram", lines=(), **ids):
+    model, lines = io.BytesIO(), lines or [line for own in generate(200, seed=0).values() for line in own]
     train = sentencepiece.SentencePieceTrainer.train
     train(sentence_iterator=iter(lines), model_writer=model, vocab_size=70, model_type=kind, minloglevel=2, **ids)
     file.write_bytes(model.getvalue())
@@ -32,9 +32,11 @@ def _numbered(folder, pieces):
     return str(folder / "vocab.json")
 
 
-def _marian(folder, target, codes=()):
+def _marian(folder, target, codes=(), source="en"):
     vocabulary = _numbered(folder, ["</s>", "<unk>", *_pieces(folder / "pieces.spm"), *codes, "<pad>"])
-    tokenizer = hf.MarianTokenizer(*[str(folder / "pieces.spm")] * 2, vocabulary, source_lang="en", target_lang=target)
+    tokenizer = hf.MarianTokenizer(
+        *[str(folder / "pieces.spm")] * 2, vocabulary, source_lang=source, target_lang=target
+    )
     pad = len(tokenizer) - 1
     ids = {"pad_token_id": pad, "decoder_start_token_id": pad, "eos_token_id": 0, "forced_eos_token_id": 0}
     return tokenizer, hf.MarianConfig(vocab_size=len(tokenizer), **ids, **_SIZES)
@@ -66,10 +68,14 @@ def _tokenizer_and_config(family, folder):
             return tokenizer, hf.MBartConfig(
                 vocab_size=len(tokenizer), decoder_start_token_id=2, **_FAIRSEQ_IDS, **_SIZES
             )
-    _pieces(folder / "spiece.model", pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+    return _t5(folder, initializer_factor=3.0)
+
+
+def _t5(folder, lines=(), **options):
+    _pieces(folder / "spiece.model", lines=lines, pad_id=0, eos_id=1, unk_id=2, bos_id=-1, hard_vocab_limit=False)
     tokenizer = hf.T5Tokenizer.from_pretrained(folder, extra_ids=0)
     tasks = {f"translation_en_to_{code}": {"prefix": f"to {code}: "} for code in ("de", "fr")}
-    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 1, "num_heads": 2, "initializer_factor": 3.0}
+    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 1, "num_heads": 2} | options
     return tokenizer, hf.T5Config(
         vocab_size=len(tokenizer), decoder_start_token_id=0, task_specific_params=tasks, **sizes
     )
@@ -84,3 +90,36 @@ def write_teacher(family, folder):
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return f"hf:{folder}"
+
+
+def write_trained_teacher(folder, pairs, steps, unknown=""):
+    """A T5 that trains on (source, target) pairs, as German and French alike, until it knows them or `steps` are over.
+
+    Its vocabulary lacks the `unknown` characters.
+    """
+    (scratch := folder / "scratch").mkdir(parents=True)
+    known = [text.translate(dict.fromkeys(map(ord, unknown))) for pair in pairs for text in pair]
+    tokenizer, config = _t5(scratch, known, dropout_rate=0.0)
+    torch.manual_seed(0)
+    network = hf.AutoModelForSeq2SeqLM.from_config(config)
+    sources = [f"to {code}: {source}" for code in ("de", "fr") for source, _ in pairs]
+    batch = tokenizer(sources, text_target=[target for _, target in pairs] * 2, padding=True, return_tensors="pt")
+    batch["labels"][batch["labels"] == tokenizer.pad_token_id] = -100
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(steps):
+        if (loss := network(**batch).loss) < 0.01:
+            break
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+def write_marian_without_weights(folder, source, target, codes=()):
+    """`source` and `target` are the names of its sides, and `codes` those of its target tokens."""
+    tokenizer, config = _marian(folder, target, [f">>{code}<<" for code in codes], source)
+    tokenizer.save_pretrained(folder / "model")
+    config.save_pretrained(folder / "model")
+    return f"hf:{folder}/model"

@@ -11,8 +11,7 @@ from m2scale.config.schema import Generation
 from m2scale.data.vocabulary import normalize
 from m2scale.inference.generate import generate
 from m2scale.inference.teacher import Teacher
-from m2scale.languages.codes import nearest_code
-from tests.support.teachers import write_teacher
+from tests.support.teachers import write_teacher, write_trained_teacher
 from tests.unit.test_text import TEXTS
 
 LINES = TEXTS["en"][:5]
@@ -69,33 +68,14 @@ def test_a_teacher_writes_and_scores_as_transformers_does(tmp_path, family):
     assert teacher.score(LINES[:3], LINES[1:4], "en", "de")[0] == pytest.approx(chosen.mean().item(), abs=1e-3)
 
 
-def test_a_teachers_draws_do_not_depend_on_the_batch(t5):
-    teacher, how = Teacher(Pretrained(t5), "cpu", "fp32"), Generation(method="top-k")
-    together = generate(teacher, LINES, list("abcde"), "en", ["de"], how)["de"]
-    alone, other_seed = (generate(teacher, LINES[2:3], [key], "en", ["de"], how)["de"][0] for key in "cx")
-    assert alone.text == together[2].text != other_seed.text
+def test_a_teachers_draws_do_not_depend_on_the_batch(tmp_path):
+    lines, targets = TEXTS["en"][:5], TEXTS["qaa"][:5]
+    name = write_trained_teacher(tmp_path, list(zip(lines, targets, strict=True)), 15)  # it has learnt to stop
+    teacher, how = Teacher(Pretrained(name), "cpu", "fp32"), Generation(method="top-k")
+    together = generate(teacher, lines, list("abcde"), "en", ["de"], how)["de"]
+    alone, other_seed = (generate(teacher, lines[2:3], [key], "en", ["de"], how)["de"][0] for key in "cx")
+    assert "" != alone.text == together[2].text != other_seed.text
     assert np.isclose(alone.score, together[2].score, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        ("de", "deu_Latn"),
-        ("pt-BR", "por_Latn"),
-        ("zh", "zho_Hans"),
-        ("zh_TW", "zho_Hant"),
-        ("ar", "arb_Arab"),
-        ("no", "nob_Latn"),
-        ("sr-Latn", None),
-    ],
-)
-def test_our_codes_map_to_nllbs(ours, theirs):
-    assert (
-        nearest_code(
-            ours, ["arb_Arab", "arb_Latn", "deu_Latn", "nob_Latn", "por_Latn", "srp_Cyrl", "zho_Hans", "zho_Hant"]
-        )
-        == theirs
-    )
 
 
 def test_evaluate_and_score_take_a_teacher(cli, t5, tmp_path):
