@@ -16,9 +16,10 @@ from m2scale.model.keys import decoding_modules
 from m2scale.search.beam import Search
 from m2scale.search.stepper import Hypothesis
 from m2scale.text.items import clean
+from m2scale.text.numbers import lost_spans
 from m2scale.text.pipeline import Pipeline, Translation, best_joined
 from m2scale.text.sentences import sentence_cuts
-from m2scale.text.spans import find_spans, has_letters
+from m2scale.text.spans import has_letters
 
 log = logging.getLogger(__name__)
 
@@ -120,5 +121,5 @@ def sentences_in(text: str) -> list[str]:
 
 def _warn_of_lost_spans(lines: Sequence[str], results: Iterable[list[list[Translation]]]) -> None:
     pairs = (pair for own in results for pair in zip(lines, own, strict=True))
-    if lost := [span.text for line, (best, *_) in pairs for span in find_spans(line) if span.text not in best.text]:
+    if lost := [text for line, own in pairs for _, text in lost_spans(line, own[0].text)]:
         log.warning("A pretrained encoder cannot protect spans, so these were not kept: %s.", listing(lost))

@@ -271,7 +271,9 @@ class _Comparison:
         """Whether it is too exact to be paraphrased, and would have been recognised in words."""
         digits = "".join(_DIGIT.findall("".join(figure.text for figure in figures))).strip("0")
         is_aside = "(" in self._source.text[max(0, figures[0].start - 2) : figures[0].start]  # a converted unit
-        return len(digits) >= 3 and self._target.conventions.can_spell and not is_aside
+        is_decade = figures[0].text.endswith("0") and len(figures[0].text) == 4
+        is_exact = len(digits) >= (3 if len(figures) == 1 else 5) and not is_decade  # and no "quarter past ten"
+        return is_exact and self._target.conventions.can_spell and not is_aside
 
     def _is_free(self, figure: Figure) -> bool:
         return not self._used[figure.start]

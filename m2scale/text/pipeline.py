@@ -14,6 +14,7 @@ from m2scale.search.stepper import Hypothesis
 from m2scale.text.draft import Draft
 from m2scale.text.finishing import finished
 from m2scale.text.glossary import Glossary
+from m2scale.text.numbers import lost_spans
 from m2scale.text.pivot import named_pivot, pivot_for
 from m2scale.text.placing import Influences, complete, stretches_to_trace
 from m2scale.text.source import Reader, Sentence, Shown
@@ -112,7 +113,8 @@ class Pipeline:
             found: dict[Sentence, list[Translation]] = {}
             for each in dict.fromkeys(sentences):
                 done = [(complete(d, influences.get(d, {})), d.score, d.warnings) for d in drafts.get(each, ())]
-                found[each] = [finished(each, *own, target, found) for own in done or [(each.untranslated(), 0.0, [])]]
+                done = done or [(each.untranslated(), 0.0, self._misread(each, target))]
+                found[each] = [finished(each, *own, target, found) for own in done]
             results[target] = found
         return results
 
@@ -120,6 +122,12 @@ class Pipeline:
     def _reader(self) -> Reader:
         vocabulary = self.engine.vocabulary(self.source)
         return Reader(self.source, vocabulary, self.engine.max_tokens, self.split, self.glossary)
+
+    def _misread(self, sentence: Sentence, target: str) -> list[str]:
+        """A sentence with no words comes back as it is, though the target may read its 1,500 differently."""
+        text = " ".join(item.text for item in sentence.items if item.role == "number")
+        lost = lost_spans(text, text, self.source, target) if "," in text or "." in text else []
+        return [f"The number '{number}' was copied, but has another value in {target}." for _, number in lost]
 
     def _guesses(self, shown: Iterable[Shown]) -> Iterator[Shown]:
         """Those with likely typos, without them."""

@@ -42,9 +42,11 @@ _TELEPHONE = (
 )
 _CODE = r"(?:[A-Za-z]+\d|\d+[A-Za-z]+\d)[A-Za-z\d]*(?:\.\d+)*"  # A4, 1v1
 _SIGN = r"(?:(?<![^\s(])[-+−±])?"
+# Burmese is often typed with digits in place of the letters and marks that they look like.
+_NO_LETTER = r"(?!(?<=[\p{Myanmar}--\d])[\u1090-\u1099]|(?<!\d)(?:၀(?![\d.,:])|၄င))"
 _NUMBER = (
     rf"{APART}(?:{_CODE}|{_TELEPHONE})"
-    rf"|{_SIGN}(?:{_CURRENCY}{_GAP}?-?|{APART}{_PERCENT}|{APART})(?:(?<![^\s(\p{{Sc}}+−-])\.)?{_FIGURE}"
+    rf"|{_NO_LETTER}{_SIGN}(?:{_CURRENCY}{_GAP}?-?|{APART}{_PERCENT}|{APART})(?:(?<![^\s(\p{{Sc}}+−-])\.)?{_FIGURE}"
     rf"(?:{_PERCENT}?[-–/~]{_CURRENCY}?{_FIGURE})*(?!\ufe0f?\u20e3)"
     rf"(?:%%|{_GAP}?(?:{_PERCENT}|\p{{Sc}})(?![A-Za-z\d{{(_%])|°(?:[CF]{_LATIN_END})?)?"
 )

@@ -1,7 +1,5 @@
 """Guesses what a mistyped word was meant to be. The pipeline takes a guess only if the model finds it much clearer."""
 
-from collections.abc import Iterator
-
 import regex
 
 from m2scale.data.vocabulary import UNSPACED, Vocabulary
@@ -21,9 +19,12 @@ def respelt(text: str, language: str, vocabulary: Vocabulary) -> str:
         if word in ranks or word.lower() in ranks or word.capitalize() in ranks or not _may_be_a_slip(word, language):
             return word
         guess = min(ranks.keys() & _neighbours(word, vocabulary.alphabet), key=ranks.__getitem__, default=word)
+        if guess == word[:-1] and word[-1] != word[-2]:  # more likely an inflection, and each guess costs a search
+            return word
         return guess if len(vocabulary.encode(guess)) < len(vocabulary.encode(word)) else word
 
-    return WORD.sub(meant, text) if ranks else text
+    is_known = all(word in ranks or len(word) < SHORTEST_WORD for word in text.rstrip(".").split())
+    return WORD.sub(meant, text) if ranks and not is_known else text
 
 
 def _may_be_a_slip(word: str, language: str) -> bool:
@@ -33,9 +34,13 @@ def _may_be_a_slip(word: str, language: str) -> bool:
     return word == word.lower() or (word.istitle() and capitalises_nouns(language))
 
 
-def _neighbours(word: str, alphabet: str) -> Iterator[str]:
-    for place in range(len(word) + 1):
-        start, rest = word[:place], word[place:]
-        yield from (start + rest[1:], start + rest[1:2] + rest[:1] + rest[2:])
-        for letter in alphabet.upper() if place == 0 and word.istitle() else alphabet:
-            yield from (start + letter + rest, start + letter + rest[1:])
+def _neighbours(word: str, alphabet: str) -> list[str]:
+    cuts = [(word[:place], word[place:]) for place in range(len(word) + 1)]
+    gaps = [*cuts[1:], *((start, rest[1:]) for start, rest in cuts[1:-1])]  # for a letter to be added, or replaced
+    initials = alphabet.upper() if word.istitle() else alphabet
+    return [
+        *(start + rest[1:] for start, rest in cuts),
+        *(start + rest[1:2] + rest[:1] + rest[2:] for start, rest in cuts),
+        *[letter + rest for rest in (word, word[1:]) for letter in initials],
+        *[f"{start}{letter}{rest}" for start, rest in gaps for letter in alphabet],
+    ]

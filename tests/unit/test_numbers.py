@@ -26,6 +26,7 @@ RIGHT = [
     ("en", "de", "It is worth £2.8bn.", "Es ist 2,8 Milliarden Pfund wert."),
     ("en", "de", "We expect 2-3 million guests.", "Wir erwarten 2 bis 3 Millionen Gäste."),
     ("en", "bn", "The school has 312 pupils.", "স্কুলে ৩১২ জন ছাত্র আছে।"),
+    ("en", "my", "She buys 3 cats.", "သူ ကြောင် ၃ကောင် ၀ယ်သည်။"),
     ("en", "fa", "It weighs 2.5 kilos.", "وزن آن ۲٫۵ کیلو است."),
     ("en", "fr", "The train leaves at 7:20 pm.", "Le train part à 19 h 20."),
     ("en", "de", "We open at 9:00.", "Wir öffnen um 9 Uhr."),
@@ -98,6 +99,12 @@ def test_what_cannot_be_confirmed_is_left_and_reported(target, line, wrong, stan
 def test_copied_separators_that_change_the_value_are_mended(source, target, line, copied, right):
     found = translated(line, {line: copied}, source, target)
     assert (found.text, found.warnings) == (right, ())
+
+
+@pytest.mark.parametrize(("line", "warnings"), [("2,400", 1), ("2,400.5", 0), ("$2.50", 0), ("1.2.3 - 4.5", 0)])
+def test_a_number_alone_comes_back_and_is_reported_if_the_target_misreads_it(line, warnings):
+    found = translated(line, {})
+    assert (found.text, len(found.warnings)) == (line, warnings)
 
 
 def test_a_source_that_may_have_english_thousands_is_reported_and_not_mended():
