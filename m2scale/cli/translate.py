@@ -19,7 +19,7 @@ def translate(
     no_repeat: Annotated[int, Option(help="Never repeat an n-gram of this many pieces.")] = 0,
     glossary: Annotated[str | None, Option(help="A file of source terms and, after a tab, their translations.")] = None,
     file_format: Annotated[
-        str | None, Option("--format", help="text, html, xliff, srt or po; else by -i's extension.")
+        str | None, Option("--format", help="text, html, xliff, srt, vtt, po or markdown; else by -i's extension.")
     ] = None,
     split: Annotated[bool, Option(help="Translate a line sentence by sentence.")] = True,
     respell: Annotated[bool, Option(help="Read a likely typo as the word that was meant.")] = True,

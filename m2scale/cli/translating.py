@@ -11,7 +11,7 @@ from m2scale.errors import UserError
 from m2scale.inference.documents import END_OF_DOCUMENT
 from m2scale.media.files import is_audio
 from m2scale.media.recordings import as_subtitles
-from m2scale.text.formats import Document, format_of, read_document
+from m2scale.text.formats import Document, format_of, read_document, require_plain_text
 from m2scale.text.output import Candidates, translated_document, translated_lines, written_lines
 from m2scale.text.pipeline import Translation
 
@@ -28,7 +28,7 @@ class Translating:
 
     def output(self, file_format: str | None, in_documents: bool, pictures: str | None) -> Iterator[bytes]:
         """A wrong language or option shows before any input is awaited."""
-        file_format = file_format or format_of(self.input_file or "") or "text"
+        is_named, file_format = bool(file_format), file_format or format_of(self.input_file or "") or "text"
         if in_documents and (pictures or len(self.targets) > 1):
             raise UserError("--documents takes one target language, and no pictures.")
         if pictures and file_format != "text":
@@ -41,7 +41,8 @@ class Translating:
             return self._whole(candidates, self._document(file_format))
         if pictures:
             return self._with_pictures(storage.absolute(pictures))
-        return self._in_documents() if in_documents else translated_lines(candidates, self._lines(), self.as_json)
+        lines = self._lines() if is_named else require_plain_text(self._lines(), self.input_file or "The input")
+        return self._in_documents(lines) if in_documents else translated_lines(candidates, lines, self.as_json)
 
     def _lines(self) -> Iterator[str | None]:
         return input_lines(self.input_file, self.encoding)
@@ -53,9 +54,9 @@ class Translating:
         (target,) = self.targets
         return {target: self.translator._documents(self.source, target, **self.options).translate_whole([lines])}
 
-    def _in_documents(self) -> Iterator[bytes]:
+    def _in_documents(self, given: Iterator[str | None]) -> Iterator[bytes]:
         (target,) = self.targets
-        lines = (line if line is None or line.strip() else END_OF_DOCUMENT for line in self._lines())
+        lines = (line if line is None or line.strip() else END_OF_DOCUMENT for line in given)
         chunks = self.translator._documents(self.source, target, **self.options).translate(lines)
         yield from written_lines(({target: found} for found in chunks), self.as_json)
 
@@ -64,7 +65,8 @@ class Translating:
             raise UserError(f"Words that are translated as they come cannot keep the markup of {file_format}.")
         if self.source in self.translator.sources:
             raise UserError(f"A pretrained encoder cannot keep the markup of {file_format}.")
-        return read_document(input_bytes(self.input_file), file_format, self.input_file or "The input", self.encoding)
+        name = self.input_file or "The input"
+        return read_document(input_bytes(self.input_file), file_format, name, self.encoding, self.targets[0])
 
     def _whole(self, candidates: Candidates, document: Document) -> Iterator[bytes]:
         return iter([translated_document(candidates, document, self.targets, self.as_json)])

@@ -11,7 +11,7 @@ from m2scale.errors import UserError
 from m2scale.export.runtime import ExportedModel
 from m2scale.search.beam import Search
 from m2scale.storage.local_output import open_local_output
-from m2scale.text.formats import MAX_FILE_BYTES, format_of, read_document
+from m2scale.text.formats import MAX_FILE_BYTES, format_of, read_document, require_plain_text
 from m2scale.text.glossary import Glossary, read_terms
 from m2scale.text.lines import ENCODING_ADVICE, split_lines, stdin_lines
 from m2scale.text.output import translated_document, translated_lines
@@ -39,13 +39,15 @@ def _translated(folder: Path, given: argparse.Namespace) -> Iterator[bytes]:
     pipeline = Pipeline(model, given.source, search, given.via, n_best, terms, given.split, given.respell)
     candidates, is_piped = partial(pipeline.translate, targets=targets), given.input == "-"
     candidates([])  # a wrong language or option shows before any input is awaited
+    name = "The input" if is_piped else given.input
     if (file_format := given.format or format_of(given.input) or "text") == "text":
         lines = stdin_lines(given.encoding) if is_piped else _lines(given.input, given.encoding)
+        lines = lines if given.format else require_plain_text(lines, name)
         yield from translated_lines(candidates, lines, given.n_best is not None)
         return
     with sys.stdin.buffer if is_piped else open(given.input, "rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)
-    document = read_document(content, file_format, "The input" if is_piped else given.input, given.encoding)
+    document = read_document(content, file_format, name, given.encoding, targets[0])
     yield translated_document(candidates, document, targets, given.n_best is not None)
 
 
@@ -66,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--n-best", type=int, help="print this many translations with scores, as JSON per line")
     add("--no-repeat", type=int, default=0, help="never repeat an n-gram of this many pieces")
     add("--glossary", help="a file of source terms and, after a tab, their translations")
-    add("--format", help="text, html, xliff, srt or po; else by -i's extension")
+    add("--format", help="text, html, xliff, srt, vtt, po or markdown; else by -i's extension")
     add("--split", action=switch, default=True, help="translate a line sentence by sentence")
     add("--respell", action=switch, default=True, help="read a likely typo as the word that was meant")
     add("--length-penalty", type=float, default=0.6, help="higher values favour longer translations")

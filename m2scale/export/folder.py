@@ -30,19 +30,8 @@ _SOURCES = (
     "export/runtime.py languages/codes.py search/batching.py search/beam.py search/stepper.py storage/local_output.py "
     "text/**/*.py"
 )
-_REQUIREMENTS = (
-    "babel",
-    "unicode-rbnf",
-    "langcodes",
-    "lxml",
-    "numpy",
-    "onnxruntime",
-    "polib",
-    "regex",
-    "sentencepiece",
-    "sentencex",
-    "srt",
-)
+_REQUIREMENTS = ("babel", "langcodes", "numpy", "onnxruntime", "regex", "sentencepiece", "sentencex", "unicode-rbnf")
+_FILE_REQUIREMENTS = ("pyromark", "turbohtml")  # for Markdown and HTML
 _SCRIPT = '''"""Translates with the model in this folder. See --help."""
 
 from pathlib import Path
@@ -151,7 +140,8 @@ def _program(model: ModelFolder) -> Iterator[tuple[str, bytes]]:
     yield from ((f"m2scale/{part}__init__.py", b"") for part in ("", "data/", "languages/", "search/", "storage/"))
     yield "translate.py", _SCRIPT.encode()
     declared = [line.partition(";")[0].replace("[data]", "").strip() for line in requires("m2scale") or []]
-    wanted = sorted({line for line in declared if line.partition(">")[0] in _REQUIREMENTS})
-    yield "requirements.txt", "".join(f"{line}\n" for line in wanted).encode()
+    for name, packages in (("requirements.txt", _REQUIREMENTS), ("requirements-files.txt", _FILE_REQUIREMENTS)):
+        wanted = sorted({line for line in declared if line.partition(">")[0] in packages})
+        yield name, "".join(f"{line}\n" for line in wanted).encode()
     if storage.exists(card := storage.join(model.location, CARD)):
         yield "MODEL.md", storage.read_bytes(card)

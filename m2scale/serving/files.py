@@ -88,7 +88,7 @@ def _read_file(service: Service, name: str, content: bytes) -> Document:
         sources = " or ".join(service.speech_sources)
         advice = f"Choose {sources} as its source language." if sources else "This model has no speech pack."
         raise UserError(f"{name} is a recording. {advice}")
-    if name.lower().endswith(".gz"):
+    if name.lower().endswith((".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip")):
         raise UserError(f"{name} is compressed. Unpack it first.")
     if not (file_format := format_of(name)):
         raise UserError(f"{name} cannot be translated. A file's name must end with one of: .{', .'.join(FORMATS)}")

@@ -1,143 +1,117 @@
-"""HTML. A run of text and inline elements is one line; all else is copied as it stands."""
+"""HTML. A run of text and phrasing elements is translated as one line, and everything else is copied."""
 
 import codecs
 import re
-from dataclasses import dataclass, field
-from html import escape, unescape
-from html.parser import HTMLParser
-from itertools import accumulate
+from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
 
 from m2scale.text.formats import Document
-from m2scale.text.formats.inline import MAX_DEPTH, Kind, as_text, parts_of, tag, with_margins
-from m2scale.text.items import VERBATIM
+from m2scale.text.formats.html_scanner import Scanner
+from m2scale.text.formats.locales import bcp47, declared_language, is_right_to_left, is_same_language
+from m2scale.text.formats.markup import attributes_of, escaped, marked_encoding, with_attributes
+from m2scale.text.formats.segments import Part, Piece, Segment, has_words, joined, lines_of, parts_of
+from m2scale.text.formats.text import decoded
 
-_MARKING = "a abbr b bdi bdo big cite data del dfn em font i ins mark q s small span strike strong sub sup time u"
-_INLINE = set(_MARKING.split())
-_EMPTY = set("area base br col embed hr img input link meta param source track wbr".split())  # noqa: SIM905
-_WITHIN_A_SENTENCE = {"br", "img", "wbr", "input", *VERBATIM} - {"script", "style"}
-_UNTRANSLATED = {"pre", "textarea", "svg", "math", *VERBATIM}
-_CLOSED_BY_OTHERS = set("p li dt dd tr td th option thead tbody tfoot rt rp colgroup".split())  # noqa: SIM905
-
-
-@dataclass
-class _Event:
-    start: int
-    kind: str  # text, open, close, single, or block for anything that ends a line
-    value: str = ""  # the text, or the tag's name
-
-
-class _Parser(HTMLParser):
-    """An element that is not to be translated becomes one event."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.events, self.charset, self._open = list[_Event](), "utf-8", list[str]()
-        self._line_starts, self._skipping = [0, *accumulate(len(line) + 1 for line in text.split("\n"))], 0
-        self.feed(text)
-        self.close()
-        self.events.append(_Event(len(text), "block"))
-
-    def _note(self, kind: str, value: str = "") -> None:
-        if not self._skipping:
-            line, column = self.getpos()
-            self.events.append(_Event(self._line_starts[line - 1] + column, kind, value))
-
-    def handle_starttag(self, name: str, attributes: list[tuple[str, str | None]]) -> None:
-        given = {key: (value or "").lower() for key, value in attributes}
-        if name == "meta" and (
-            found := re.search(r"charset=([\w-]+)", f"charset={given.get('charset', '')} {given.get('content')}")
-        ):
-            self.charset = found[1]
-        if name in _EMPTY:
-            return self.handle_startendtag(name, attributes)
-        skipped = (
-            name in _UNTRANSLATED or given.get("translate") == "no" or "notranslate" in given.get("class", "").split()
-        )
-        inline = name in _INLINE or name in _WITHIN_A_SENTENCE
-        self._note("block" if not inline else "single" if skipped else "open", name)
-        if name in _CLOSED_BY_OTHERS and name in self._open[-2:]:
-            self._pop(name)
-        self._open.append(name)
-        self._skipping = self._skipping or (len(self._open) if skipped else 0)
-        if len(self._open) > MAX_DEPTH:
-            raise ValueError(f"its elements are nested over {MAX_DEPTH} deep")
-
-    def handle_startendtag(self, name: str, attributes: list[tuple[str, str | None]]) -> None:
-        self._note("single" if name in _WITHIN_A_SENTENCE or name in _INLINE else "block")
-
-    def handle_endtag(self, name: str) -> None:
-        self._note("close" if name in _INLINE else "block", name)
-        if name in self._open:
-            self._pop(name)
-
-    def _pop(self, name: str) -> None:
-        while self._open.pop() != name:
-            pass
-        self._skipping *= len(self._open) >= self._skipping
-
-    def handle_data(self, data: str) -> None:
-        self._note("text" if self._open else "bare text", data)
-
-    def handle_comment(self, data: str) -> None:
-        self._note("single")
-
-    def handle_decl(self, decl: str) -> None:
-        if "ENTITY" in decl.upper():
-            raise ValueError("it declares entities, which are never read")
-        self._note("block")
-
-    handle_pi = unknown_decl = handle_decl  # type: ignore[assignment]
-
-
-@dataclass
-class _Run:
-    raw: str = ""
-    line: str = ""
-    tags: dict[tuple[Kind, int], str] = field(default_factory=dict)
-    opened: list[tuple[str, int]] = field(default_factory=list)
-
-    def add_tag(self, event: _Event, raw: str) -> None:
-        kind: Kind = "single"
-        number = len(self.tags)
-        if event.kind == "open":
-            kind = "open"
-            self.opened.append((event.value, number))
-        elif event.kind == "close" and self.opened and self.opened[-1][0] == event.value:
-            kind, number = "close", self.opened.pop()[1]
-        self.tags[kind, number], self.raw, self.line = raw, self.raw + raw, self.line + tag(kind, number)
-
-    def add_text(self, text: str, raw: str) -> None:
-        self.raw, self.line = self.raw + raw, self.line + as_text(text)
-
-    def written(self, translation: str) -> str:
-        if translation == self.line.strip():
-            return self.raw
-        parts = (escape(p, quote=False) if isinstance(p, str) else self.tags[p] for p in parts_of(translation))
-        return with_margins(self.raw, "".join(parts))
+_CHARSET = re.compile(rb"""<(?:meta\s[^<>]*?charset|\?xml\s[^<>]*?encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+_DECLARED_WITHIN = 4096  # bytes
+_CONTROLS = ("a", "button", "label")
+_SENTENCE_ENDS = tuple(".!?:…。！？：।؟")
 
 
 def read(content: bytes, encoding: str) -> Document:
-    text = content.decode(encoding)
-    parser, runs = _Parser(text), [_Run()]
-    for event, following in zip(parser.events, parser.events[1:], strict=False):
-        raw = text[event.start : following.start]
-        if event.kind == "block":
-            runs += [_Run(raw), _Run()]
-        elif event.kind == "text":
-            runs[-1].add_text(event.value, raw)
-        elif event.kind == "bare text":  # outside all elements, as in a file of fragments, a line is a line
-            for number, own in enumerate(raw.split("\n")):
-                runs += [_Run("\n"), _Run()] * bool(number)
-                runs[-1].add_text(unescape(own), own)
-        else:
-            runs[-1].add_tag(event, raw)
-    worded = [run for run in runs if run.line.strip()]
+    encoding, for_new_text = _encodings(content, encoding)
+    mark, text = decoded(content, encoding)
+    parts = html_parts(Scanner().pieces(text))
+
+    def escape(text: str) -> str:
+        return escaped(text).encode(for_new_text, "xmlcharrefreplace").decode(for_new_text)
 
     def write(translations: list[str], language: str) -> bytes:
-        written = {id(run): run.written(translation) for run, translation in zip(worded, translations, strict=True)}
-        charset = (
-            encoding if codecs.lookup(encoding).name != "utf-8" else "utf-8" if "utf" in parser.charset else "ascii"
-        )
-        return "".join(written.get(id(run), run.raw) for run in runs).encode(charset, "xmlcharrefreplace")
+        def spell(piece: Piece) -> str:
+            return _relabelled(piece, language)
 
-    return Document([run.line for run in worded], write)
+        def written(segment: Segment, translation: str) -> str:
+            return segment.written(translation, escape, spell)
+
+        return (mark + joined(parts, iter(translations), written, spell)).encode(encoding)
+
+    return Document(lines_of(parts), write)
+
+
+def html_parts(pieces: Iterable[Piece]) -> list[Part]:
+    """The pieces as segments, which also end between the links of a menu and at a <br> between sentences."""
+    runs = (list(run) for _, run in groupby(pieces, lambda piece: piece.kind == "block"))
+    return parts_of(piece for run in runs for piece in _cut(run))
+
+
+def _cut(run: list[Piece]) -> Iterator[Piece]:
+    cuts = {*_between_controls(run), *_between_lines(run)} if len(run) > 2 else set()
+    return (piece._replace(kind="block") if number in cuts else piece for number, piece in enumerate(run))
+
+
+def _between_controls(run: list[Piece]) -> Iterator[int]:
+    """The tags of links and buttons that stand in a row, and not in a sentence."""
+    controls, outside = list[tuple[int, int]](), list[str]()  # where each starts and ends, and the text before each
+    start, worded, between = None, False, list[str]()
+    for number, piece in enumerate(run):
+        if start is None and piece.kind == "open" and (piece.value in _CONTROLS or "-" in piece.value):
+            start, worded = number, False
+        elif start is not None and piece.kind == "close" and piece.value == run[start].value:
+            if worded:
+                controls.append((start, number))
+                outside.append("".join(between))
+                between = []
+            start = None
+        elif start is not None:
+            worded = worded or has_words(piece)
+        elif piece.kind == "text":
+            between.append(piece.value)
+    is_all = not any(map(str.isalpha, "".join([*outside, *between])))
+    in_a_row = [is_all or not any(c.isalpha() or c in ",;、，" for c in gap) for gap in outside[1:]]
+    if is_all or sum(in_a_row) > 1:
+        for pair, is_cut in zip(pairwise(controls), in_a_row, strict=True):
+            yield from (*pair[0], *pair[1]) if is_cut else ()
+
+
+def _between_lines(run: list[Piece]) -> Iterator[int]:
+    """Each <br> that follows the end of a sentence or another <br>, or comes before a capital."""
+    before, pending = "", None
+    for number, piece in enumerate(run):
+        if piece.kind == "mark" and piece.value == "br":
+            if pending is not None or before.endswith(_SENTENCE_ENDS):
+                yield number
+            pending = number
+        elif piece.kind == "text" and (words := piece.value.strip()):
+            if pending is not None and words[0].isupper():
+                yield pending
+            before, pending = words, None
+
+
+def _relabelled(piece: Piece, language: str) -> str:
+    """A start tag that names a language gets the new one, and the page gets that language's direction."""
+    if piece.kind not in ("block", "open") or not piece.value or piece.raw.startswith("</"):
+        return piece.raw
+    if piece.value != "html" and "lang" not in piece.raw.lower():
+        return piece.raw
+    given = {name: (found[2] or "").strip("\"'") for name, found in attributes_of(piece.raw).items()}
+    codes = {name: declared_language(given.get(name)) for name in ("lang", "xml:lang")}
+    values = {name: bcp47(language) for name, code in codes.items() if code and not is_same_language(code, language)}
+    direction = "rtl" if is_right_to_left(language) else "ltr"
+    if (values or piece.value == "html") and given.get("dir", "ltr").lower() not in (direction, "auto"):
+        values["dir"] = direction
+    return with_attributes(piece.raw, values)
+
+
+def _encodings(content: bytes, given: str) -> tuple[str, str]:
+    """The page's encoding, and the one outside which new text is written as character references."""
+    if marked := marked_encoding(content):
+        return marked, marked
+    declared = _CHARSET.search(content, 0, _DECLARED_WITHIN)
+    if codecs.lookup(given).name != "utf-8" or not declared or declared[1].lower().startswith(b"utf"):
+        return given, given
+    # A page that was saved again as UTF-8 often keeps its old declaration. References are right under either.
+    if content.decode(errors="ignore").encode() == content:
+        return "utf-8", "ascii"
+    name = codecs.lookup(declared[1].decode()).name
+    name = "cp1252" if name in ("iso8859-1", "ascii") else name  # as browsers read these labels
+    return name, name

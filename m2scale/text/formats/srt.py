@@ -1,45 +1,46 @@
-"""SubRip subtitles. A cue is one line, or one for each speaker, and keeps its number of rows."""
+"""SubRip subtitles. Only the cues' text changes: numbers, times and line ends are copied."""
 
 import re
-from itertools import accumulate
-
-import srt
+from collections.abc import Iterator
+from itertools import groupby
 
 from m2scale.text.formats import Document
+from m2scale.text.formats.cues import cue_pieces, written_cue
+from m2scale.text.formats.segments import Piece, Segment, joined, lines_of, parts_of
+from m2scale.text.formats.text import decoded, rows_of
 
-_SPEAKER = re.compile(r"[-–—]\s*")
-_SPACE_OUTSIDE_TAGS = re.compile(r" (?![^<>]*>)")
+_TIMES = re.compile(r"\s*+-?\d++[:.,][\d:.,，．：]++\s*+-[- ]?>\s*+-?\d")
+_NUMBER = re.compile(r"[\s\ufeff]*+\d++\s*+")
 
 
 def read(content: bytes, encoding: str) -> Document:
-    text = content.decode(encoding).removeprefix("\ufeff")
-    try:
-        cues = list(srt.parse(text))
-    except srt.SRTParseError as error:
-        raise ValueError(f"this is no cue: {error.unmatched_content.strip()!r:.80}") from None
-    turns = [_turns(cue.content) for cue in cues]
+    mark, text = decoded(content, encoding)
+    parts = parts_of(_pieces(rows_of(text)))
 
     def write(translations: list[str], language: str) -> bytes:
-        pending = iter(translations)
-        for cue, own in zip(cues, turns, strict=True):
-            cue.content = "\n".join(dash + _wrapped(next(pending), len(rows)) for dash, rows in own)
-        return srt.compose(cues, reindex=False, eol="\r\n" if "\r\n" in text else "\n").encode()
+        return (mark + joined(parts, iter(translations), _written)).encode()
 
-    return Document([" ".join(rows) for own in turns for _, rows in own], write)
+    return Document(lines_of(parts), write)
 
 
-def _turns(content: str) -> list[tuple[str, list[str]]]:
-    """Each speaker's dash and rows."""
-    turns: list[tuple[str, list[str]]] = []
-    for row in content.splitlines():
-        if (dash := _SPEAKER.match(row)) or not turns:
-            turns.append((dash[0] if dash else "", []))
-        turns[-1][1].append(row[dash.end() if dash else 0 :])
-    return turns
+def _pieces(rows: list[tuple[str, str]]) -> Iterator[Piece]:
+    """Players take a cue with no number, with a blank line in its text, or with none after it, and so do we."""
+    is_times = [*(bool(_TIMES.match(line)) for line, _ in rows), False]
+    is_text = [
+        bool(line.strip()) and not is_times[number] and not (is_times[number + 1] and _NUMBER.fullmatch(line))
+        for number, (line, _) in enumerate(rows)
+    ]
+    first_cue = is_times.index(True) if True in is_times else len(rows)
+    for holds_text, group in groupby(range(len(rows)), is_text.__getitem__):
+        first, *others = group
+        own = rows[first : first + 1 + len(others)]
+        if not holds_text:
+            yield Piece("block", "".join(line + end for line, end in own))
+        elif first < first_cue or (others and not is_times[first - 1] and _NUMBER.fullmatch(own[0][0])):
+            raise ValueError(f"line {first + 1} starts no cue with times such as 00:00:01,000 --> 00:00:02,500")
+        else:
+            yield from cue_pieces(own, lambda text: [Piece("text", text, text)] * bool(text))
 
 
-def _wrapped(text: str, rows: int) -> str:
-    words, lines = _SPACE_OUTSIDE_TAGS.split(text), [list[str]() for _ in range(rows)]
-    for word, end in zip(words, accumulate(len(word) + 1 for word in words), strict=True):
-        lines[int(rows * (end - len(word) / 2 - 1) / (len(text) + 1))].append(word)
-    return "\n".join(" ".join(line) for line in lines if line)
+def _written(segment: Segment, translation: str) -> str:
+    return written_cue(segment, translation, str)
