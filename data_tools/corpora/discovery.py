@@ -1,16 +1,20 @@
 """Recognises the corpora in a folder by their names, as OPUS, WMT and FLORES spell them."""
 
+import logging
 import re
 from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from data_tools.corpora.lines import DECOMPRESSORS
+from data_tools.corpora import archives
+from data_tools.corpora.lines import unpacked_name
 from data_tools.corpora.readers import codes_in, with_languages
 from data_tools.corpora.sources import Source, known_format
 from m2scale.errors import UserError
 from m2scale.languages.codes import find_code, in_several_scripts, is_language
+
+log = logging.getLogger(__name__)
 
 MAX_FILES = 100_000
 _EXTENSIONS = {"xml", "zip", "tar", "tgz", "md", "csv", "log", "bak", "pdf", "py", "sh", "yml", "db", "spm", "bpe"}
@@ -27,6 +31,7 @@ def find_corpora(folder: Path) -> tuple[dict[str, list[Entry]], list[str]]:
         raise UserError(f"{folder} has over {MAX_FILES:,} files. Name the folder that holds only the corpora.")
     names = sorted(str(path.relative_to(folder)) for path in files)
     names = [name for name in names if not any(part.startswith(".") for part in Path(name).parts)]
+    names = [own for name in names for own in _files_in(folder, name)]
     entries = _whole_files(folder, [name for name in names if known_format(name)])
     aligned: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
@@ -43,9 +48,22 @@ def find_corpora(folder: Path) -> tuple[dict[str, list[Entry]], list[str]]:
     return corpora, [name for name in names if name not in used]
 
 
+def _files_in(folder: Path, name: str) -> list[str]:
+    """The files in an archive, or else the file itself. An archive of one file keeps its name, if that says enough."""
+    try:
+        members = archives.data_files(str(folder / name)) if archives.is_archive(name) else []
+    except UserError as error:
+        log.warning("%s", error)
+        return [name]
+    if not members or (len(members) == 1 and (known_format(name) or _stem_and_language(name))):
+        return [name]
+    return [f"{name}/{member}" for member in members]
+
+
 def _stem_and_language(name: str) -> tuple[str, str] | None:
     """The code is the name's last part, or the last but one in FLORES's deu_Latn.dev."""
-    bare = re.sub(rf"(\.txt)?(\.({'|'.join(DECOMPRESSORS)}))?$", "", name, count=1)
+    bare = unpacked_name(name).removesuffix(".txt")
+    bare = re.sub(r"(?:-(?:src|ref))?(\.[\w-]+)\.sgml?$", r"\1", bare)  # WMT's newstest2015-ende-src.en.sgm
     *_, before, last = ["", *re.split("[./]", bare)]
     if is_language(last) and last not in _EXTENSIONS:
         return bare.removesuffix(last), last

@@ -2,18 +2,23 @@
 
 import json
 import re
+import shutil
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
+from data_tools.corpora import archives
+from data_tools.corpora.aligned import aligned_rows
 from data_tools.corpora.documents import in_documents
-from data_tools.corpora.lines import read_lines
+from data_tools.corpora.lines import open_bytes, read_lines
 from data_tools.corpora.rows import EXPECTED, PEEKED_ROWS, Row, missing_language, unless_mostly_malformed
 from data_tools.corpora.sources import Source
 from data_tools.corpora.tmx import read_units
@@ -50,7 +55,7 @@ def with_languages(source: Source) -> Source:
 
 def read_rows(source: Source) -> Iterator[Row]:
     """The rows that `source.lines` selects. The files are always read to their ends, so that damage shows."""
-    readers = {"text": _aligned_rows, "tsv": tsv_rows, "synthetic": _synthetic_rows}
+    readers = {"text": aligned_rows, "tsv": tsv_rows, "synthetic": _synthetic_rows}
     rows = readers.get(source.format, _keyed_rows)(source)
     rows = in_documents(rows, source) if source.documents else rows
     rows = map(partial(_with_whole_name, source), rows) if source.media and not source.voices else rows
@@ -66,27 +71,6 @@ def _with_whole_name(source: Source, row: Row) -> Row:
         listing = source.files[place if source.format == "text" else 0]
         texts[place] = storage.absolute(texts[place].strip(), source.folder or storage.parent(listing))
     return row._replace(texts=texts)
-
-
-def _aligned_rows(source: Source) -> Iterator[Row]:
-    readers = [read_lines(file, source.encoding) for file in source.files]
-    together = zip_longest(*readers)
-    for number, texts in enumerate(together, start=1):
-        if None in texts:
-            _require_only_blank_lines(source, number - 1, chain([texts], together))
-            return
-        yield Row(number, texts)
-
-
-def _require_only_blank_lines(source: Source, paired: int, rest: Iterator[Sequence[str | None]]) -> None:
-    """Once one file has ended, the others may have nothing more than blank lines."""
-    counts, only_blank = [paired] * len(source.files), True
-    for texts in rest:
-        counts = [count + (text is not None) for count, text in zip(counts, texts, strict=True)]
-        only_blank = only_blank and not any(text and text.strip() for text in texts)
-    if not only_blank:
-        listing = ", but ".join(f"{file} has {count}" for file, count in zip(source.files, counts, strict=True))
-        raise UserError(f"Line-aligned files must have as many lines as each other: {listing}. Find where they part.")
 
 
 def _synthetic_rows(source: Source) -> Iterator[Row]:
@@ -175,12 +159,24 @@ def _translation(number: int, item: dict[str, Any], source: Source) -> _Record:
 def _parquet_items(source: Source) -> Iterator[dict[str, Any]]:
     location = source.files[0]
     try:
-        path = storage.local_copy(location, storage.stamp(location) or "")
-        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with _seekable(location) as path, parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             for batch in file.iter_batches(batch_size=16 if source.media else 1024):
                 yield from batch.to_pylist(maps_as_pydicts="lossy")
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise UserError(f"{location} is damaged or is not Parquet: {error}") from None
+
+
+@contextmanager
+def _seekable(location: str) -> Iterator[str]:
+    """A local path. Parquet is read out of order, which a file in an archive does not allow."""
+    if not archives.member_at(location):
+        yield storage.local_copy(location, storage.stamp(location) or "")
+        return
+    with tempfile.NamedTemporaryFile(dir=storage.cache_folder()) as copy:
+        with open_bytes(location) as file:
+            shutil.copyfileobj(file, copy)
+        copy.flush()
+        yield copy.name
 
 
 def codes_in(source: Source) -> list[str]:

@@ -8,10 +8,10 @@ from itertools import islice
 from statistics import median
 from typing import Any
 
-from data_tools.corpora.lines import DECOMPRESSORS
+from data_tools.corpora import archives
+from data_tools.corpora.lines import DECOMPRESSORS, content_name
 from data_tools.corpora.readers import read_rows
 from data_tools.corpora.sources import Source
-from m2scale import storage
 from m2scale.errors import UserError
 from m2scale.languages.length import letters
 
@@ -47,9 +47,10 @@ def _letters_per_side(source: Source) -> int:
             rows.append(row)
     total = sum(letters(text) for row in rows for text in row.texts)
     if len(rows) == _SAMPLED_ROWS:
-        dense = (source.format == "parquet" or file.rpartition(".")[2] in DECOMPRESSORS for file in source.files)
+        endings = (content_name(file).rpartition(".")[2] for file in source.files)
+        dense = (source.format == "parquet" or ending in DECOMPRESSORS for ending in endings)
         estimate = sum(
-            storage.size(file) * _LETTERS_PER_BYTE[each] for file, each in zip(source.files, dense, strict=True)
+            archives.size(file) * _LETTERS_PER_BYTE[each] for file, each in zip(source.files, dense, strict=True)
         )
         total = max(total, int(estimate * (_TMX_TEXT_SHARE if source.format == "tmx" else 1)))
     return total // len(source.languages)

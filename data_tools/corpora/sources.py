@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from data_tools.corpora.lines import DECOMPRESSORS
+from data_tools.corpora import archives
+from data_tools.corpora.lines import unpacked_name
 from data_tools.corpora.synthetic import read_index
 from m2scale import storage
 from m2scale.config import schema
@@ -38,7 +39,7 @@ class Source:
     @property
     def stamps(self) -> list[str | None]:
         """They change when a file does."""
-        return [storage.stamp(file) for file in (*self.files, self.documents) if file not in ("", BLANK_LINES)]
+        return [archives.stamp(file) for file in (*self.files, self.documents) if file not in ("", BLANK_LINES)]
 
 
 def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
@@ -68,13 +69,16 @@ def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
 
 
 def known_format(location: str) -> str | None:
-    *_, inner, outer = ["", *storage.file_name(location).lower().split(".")]
-    return _FORMATS.get(inner if outer in DECOMPRESSORS else outer)
+    return _FORMATS.get(unpacked_name(storage.file_name(location)).lower().rpartition(".")[2])
 
 
 def _format_of(location: str, key: str) -> str:
     if found := known_format(location):
         return found
+    if archives.is_archive(location):
+        raise UserError(
+            f"{key}: {location} is an archive. Name a file in it, as in corpus.zip/pairs.tsv, or set 'format'."
+        )
     raise UserError(
         f"{key}: the name {location} does not say its format. Set 'format' to tsv, jsonl, parquet or tmx; "
         "or, for plain text, write files: {LANGUAGE: PATH}. A folder must hold a finished back-translation."
@@ -99,16 +103,20 @@ def find_files(template: Source, key: str) -> list[Source]:
         for files in _matching_sets(patterns, key)
     ]
     if not sources:
-        raise UserError(f"{key}: there is no file {template.files[0]}. Check the path, and data.root.")
+        first = template.files[0]
+        raise UserError(f"{key}: there is no file {first}. Check the path, and data.root.{archives.hint(first)}")
     return sources
 
 
 def _matching_sets(patterns: tuple[str, ...], key: str) -> list[tuple[str, ...]]:
-    sides = [{_wildcard_text(pattern, file): file for file in storage.glob(pattern)} for pattern in patterns]
+    sides = [{_wildcard_text(pattern, file): file for file in archives.glob(pattern)} for pattern in patterns]
     found = {text: file for side in sides for text, file in side.items()}
     for pattern, side in zip(patterns, sides, strict=True):
         if missing := found.keys() - side.keys():
-            raise UserError(f"{key}: there is no file {pattern} to go with {found[min(missing)]}. Check the path.")
+            other = found[min(missing)]
+            raise UserError(
+                f"{key}: there is no file {pattern} to go with {other}. Check the path.{archives.hint(pattern)}"
+            )
     return [tuple(side[text] for side in sides) for text in sorted(found)]
 
 

@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from itertools import combinations
 
+from data_tools.corpora import archives
 from data_tools.corpora.listing import Listed, coverage_of, list_sources, mixed_scripts
 from data_tools.corpora.sources import BLANK_LINES
 from data_tools.prepare import shards
@@ -19,7 +20,6 @@ from data_tools.prepare.slips import slip_warnings
 from data_tools.prepare.store import Runner, Store, run_here, run_in_turn
 from data_tools.prepare.vocabulary import Text
 from data_tools.prepare.vocabulary_choice import choose_vocabularies
-from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints
 from m2scale.config import Config, schema
 from m2scale.config.pack import PICTURE
@@ -56,7 +56,7 @@ class Preparation:
 
     @cached_property
     def input_bytes(self) -> int:
-        return sum(storage.size(file) for listed in self.sources for file in listed.source.files)
+        return sum(archives.size(file) for listed in self.sources for file in listed.source.files)
 
     def run(self, runner: Runner = run_here, feature_runner: Runner = run_in_turn) -> Manifest:
         """The run's manifest is replaced only if the data still fits its checkpoint."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from data_tools.corpora import synthetic
+from data_tools.corpora import archives, synthetic
 from data_tools.corpora.readers import read_rows
 from data_tools.corpora.sources import Source
 from data_tools.prepare.parts import split_source
@@ -165,7 +165,7 @@ def _shards(work: Backtranslation, sources: list[Source]) -> list[dict[str, str]
 
     require_same(settings)
     sources = sources or _training_text(work)
-    calls = [(source, list(map(storage.stamp, source.files)), SHARD_LINES) for source in sources]
+    calls = [(source, list(map(archives.stamp, source.files)), SHARD_LINES) for source in sources]
     with store.undone_if_refused():
         shards = [
             {"part": part, "language": source.languages[0], "origin": storage.file_name(source.files[0])}
