@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from m2scale.cli.options import Beam, Decoder, Device, Domain, Model, Precision
+from m2scale.cli.options import Beam, Decoder, Device, Domain, Model, Precision, Via
 from m2scale.errors import UserError
 from m2scale.languages.direction import Direction
 
@@ -20,6 +20,7 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535)] = 5000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     api_key: Annotated[str | None, Option(envvar="M2SCALE_API_KEY", help="Require this key.")] = None,
+    via: Via = "auto",
     beam: Beam = None,
     max_request_bytes: Annotated[int, Option(min=1, help="Larger requests get 413.")] = 262_144,
     max_file_bytes: Annotated[int, Option(min=1, help="The same for /translate_file.")] = 5 << 20,
@@ -51,13 +52,14 @@ def serve(
         glossaries=glossaries,
         domain=domain,
         decoder=decoder,
+        via=via,
     )
     view = (folder := ModelFolder(model)).view(domain, decoder)
     folder.verify()  # now, and not at some client's first request for a language
     translator = Translator.load(folder.location, device, precision, max_languages)
     for direction, terms in [(None, None), *glossaries.items()]:  # so that a mistake in the options shows now
         source, target = direction or [next(filter(view.writes, view.languages))] * 2
-        translator.translate([], source, target, beam=beam, glossary=terms, domain=domain, decoder=decoder)
+        translator.translate([], source, target, via=via, beam=beam, glossary=terms, domain=domain, decoder=decoder)
     app = build_app(translator, settings)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

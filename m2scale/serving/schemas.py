@@ -40,6 +40,7 @@ class TranslationRequest(BaseRequest):
     glossary: Annotated[dict[str, str], BeforeValidator(_from_json)] = {}
     domain: str | None = None
     decoder: str | None = None
+    via: str | None = Field(default=None, max_length=64, description="A language to go through, none, or auto.")
 
 
 class TextRequest(TranslationRequest):

@@ -23,6 +23,7 @@ from m2scale.serving.bodies import R, format_size, is_multipart, read_body
 from m2scale.serving.detection import Detection, detect
 from m2scale.serving.metrics import Metrics
 from m2scale.serving.schemas import AUTO, BaseRequest, FileRequest, TranslationRequest
+from m2scale.text import pivot
 from m2scale.text.glossary import Glossary
 from m2scale.text.pipeline import best_joined
 
@@ -45,6 +46,7 @@ class Settings:
     glossaries: Mapping[Direction | None, Glossary] = field(default_factory=dict)  # None: for any direction
     domain: str | None = None  # unless a request names its own
     decoder: str | None = None  # likewise
+    via: str = "auto"  # likewise
 
     @property
     def file_limit_message(self) -> str:
@@ -85,6 +87,7 @@ class Service:
         if isinstance(fields, TranslationRequest):
             fields.target = self._model_code(fields.target, [])
             fields.source = self._model_code(fields.source, [AUTO, *self.translator.sources])
+            fields.via = fields.via and self._model_code(fields.via, [pivot.AUTO, pivot.DIRECT])
             if fields.source in self.speech_sources and not isinstance(fields, FileRequest):
                 raise HTTPException(400, f"{fields.source} takes a recording. Upload it to /translate_file.")
         return fields
@@ -155,6 +158,7 @@ class Service:
             glossary = await run_in_threadpool(glossary.overlaid if glossary else Glossary, fields.glossary)
         domain, decoder = self.packs(fields.domain, fields.decoder)
         options = {"n_best": alternatives + 1, "beam": beam, "glossary": glossary, "domain": domain, "decoder": decoder}
+        options["via"] = fields.via or self.settings.via
         characters = sum(map(len, lines))
         self.metrics.characters.labels(source, fields.target).inc(characters)
 

@@ -13,6 +13,7 @@ from m2scale.serving.bodies import R, read_message
 from m2scale.serving.schemas import AUTO, StreamMessage, StreamRequest
 from m2scale.serving.service import Service
 from m2scale.text.live import spaced_after, words_of
+from m2scale.text.pivot import named_pivot
 
 _FIRST_MESSAGE_SECONDS, _IDLE_SECONDS = 10, 600
 
@@ -72,6 +73,8 @@ def _simultaneous_translator(service: Service, fields: StreamRequest) -> Interpr
         raise UserError("A stream cannot wait for its language to be detected. Name the source.")
     if fields.glossary or service.glossary(fields.source, fields.target):
         raise UserError("Words that are translated as they come cannot follow a glossary.")
+    if named_pivot(fields.via or service.settings.via):
+        raise UserError("Words that are translated as they come cannot have a pivot.")
     domain, decoder = service.packs(fields.domain, fields.decoder)
     return service.translator._interpreter(fields.source, fields.target, fields.wait, domain, decoder)
 

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import requests
 
 from data_tools.corpora.sources import Source
 from data_tools.corpora.zero_shot_text import zero_shot_text
@@ -14,6 +15,7 @@ from m2scale.artifacts.model_folder import ModelFolder, Route
 from m2scale.evaluation.routes import choose_route
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
+from tests.support.server import Server
 from tests.unit.test_export import run_export
 
 TEXTS = generate(60, seed=4)
@@ -153,3 +155,19 @@ def test_an_export_takes_the_same_routes_while_it_has_the_hub(cli, routed, tmp_p
     assert exported("--via=none") == direct
     shutil.rmtree(tmp_path / "languages/en")
     assert exported() == direct
+
+
+@pytest.mark.parametrize("default", ["auto", "none"])
+def test_a_server_takes_the_route_of_the_request_and_otherwise_its_own(routed, default):
+    translator = Translator.load(routed)
+    server = Server(translator, via=default).start()
+
+    def post(via):
+        return requests.post(f"{server.url}/translate", json={"q": LINES, "source": "qaa", "target": "qab", "via": via})
+
+    try:
+        for via in (None, "auto", "none", "en"):
+            assert post(via).json()["translatedText"] == translator.translate(LINES, "qaa", "qab", via=via or default)
+        assert post("fr").status_code == 400
+    finally:
+        server.stop()
