@@ -124,9 +124,8 @@ class _Side:
 
     def says(self, figure: Figure) -> bool:
         """Whether it has the other side's figure in words, as a month's name, or in Roman numerals."""
-        values = {
-            int(own) for own in (figure.amount, figure.value, *figure.guesses) if own is not None and own % 1 == 0
-        }
+        readings = figure.amount, figure.value, *figure.guesses
+        values = {int(own) for own in readings if own is not None and own == int(own)}  # Decimal's % fails at 29 digits
         if figure.magnitude > 1 and not self.has_magnitude(figure.magnitude):
             values = {int(figure.amount or 0)}
         if values & self._small_numbers or any(self.conventions.spells(self.joined, value) for value in values):

@@ -197,3 +197,9 @@ def test_the_fidelity_benchmark(tmp_path, capsys):
     figures = json.loads(capsys.readouterr().out)
     expected = {"unchanged": 6 / 8, "unchanged_with_digits": 4 / 6, "worst_language": 4 / 6, "false_reports": 1 / 6}
     assert {name: figures[name] for name in (*expected, "caught")} == pytest.approx(expected | {"caught": 1}, abs=1e-4)
+
+
+@pytest.mark.parametrize("digits", [29, 60, 400])
+def test_a_model_that_writes_a_very_long_number_is_reported(digits):
+    best = translated("She has 25 cats.", writing(f"Sie hat {'7' * digits} Katzen."))
+    assert "25" in best.text or "25" in best.warnings[0]
