@@ -61,7 +61,8 @@ class Draft:
             is_sought = item.role in (*OPAQUE, "term") or (item.role == "number" and shown.parts[number] != item.text)
             if is_sought and not self._claim(number, item):
                 self.missing.append(number)
-        for word in [word for word in self.words if word.item is None and word.text in STAND_INS]:
+        surplus = {*STAND_INS, *(item.text for item in self.items if item.role == "placeholder")}
+        for word in [word for word in self.words if word.item is None and word.text in surplus]:
             self.replace(self.words.index(word), self.words.index(word) + 1)
         if any(item.role == "number" for item in self.items):
             self._check_numbers()
@@ -180,7 +181,8 @@ class Draft:
             if finding.place is not None and (word := self.words[bisect_right(ends, finding.place)]).item is None:
                 word.item = number
             if not finding.is_confirmed:
-                (self.missing if finding.is_omitted else self.doubted).append(number)
+                # It is put in only as a last resort, so only where a second try with a stand-in comes first.
+                (self.missing if finding.is_omitted and self.shown.stand_ins else self.doubted).append(number)
         self.missing.sort()
 
     def _part_glued_words(self) -> None:

@@ -9,20 +9,18 @@ from m2scale.text.translation import Joint, Translation, best_joined
 
 Found = Mapping[Sentence, list[Translation]]
 
-_CLOSED = Joint(is_closed=True)
-
 
 def finished(
     sentence: Sentence, text: str, score: float, warnings: Sequence[str], target: str, found: Found
 ) -> Translation:
     """`found` has the translations of the sentence's branches."""
-    syntax, before, after = sentence.syntax, sentence.before, sentence.after or ""
+    syntax, before, after = sentence.syntax, sentence.before, sentence.after
     if before.strip() and text.startswith(before.lstrip()) and not sentence.untranslated().startswith(before.lstrip()):
         text = text.removeprefix(before.lstrip())  # a model that has learnt such lists may write the marker itself
     if sentence.accelerator:
         text = sentence.accelerator.put_into(text)
     if not syntax.tokens:
-        joint = Joint() if sentence.after is None else _CLOSED
+        joint = Joint(is_closed=bool(after))
         return Translation(before + syntax.unquoted(text) + after, score, tuple(warnings), joint)
     notes, order = list(warnings), syntax.arguments_in(text)
     texts, numbered = dict[int, str](), dict[int, str]()
@@ -41,7 +39,7 @@ def finished(
         is_reordered = False
     text = text if text == sentence.untranslated() else syntax.unquoted(text)
     plain, with_numbers = (before + syntax.substituted(text, own.__getitem__) + after for own in (texts, numbered))
-    joint = Joint(sentence.after is not None, with_numbers, is_reordered)
+    joint = Joint(bool(after), with_numbers, is_reordered)
     return Translation(with_numbers if is_reordered else plain, score, tuple(notes), joint)
 
 

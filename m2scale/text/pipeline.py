@@ -1,7 +1,7 @@
 """Lines in, lines out: all that happens to text around a model's search."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Protocol, Self
 
@@ -136,7 +136,7 @@ class Pipeline:
             pairs = zip(each.sentence.items, each.parts, strict=True)
             parts = [respelt(part, self.source, vocabulary) if item.role == "text" else part for item, part in pairs]
             if parts != each.parts:
-                yield Shown(each.sentence, parts)
+                yield replace(each, parts=parts)
 
     def _drafts(self, shown: list[Shown], targets: Sequence[str]) -> list[Drafts]:
         """Of a beam, those with the fewest faults. A sentence's respelt showing counts only if it does much better."""

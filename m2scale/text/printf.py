@@ -19,6 +19,7 @@ _DIRECTIVE = (
 )
 _FIELD = r"\{\{|\}\}|\{(?:[^{}]|\{[^{}]{0,50}\}){0,100}\}"
 _LIKELY_FIELD = r"(?<![{$%#])\{(?:![rsa])?(?::[^{}\s]{1,20})?\}"
+_ENCODED_BYTE = re.compile("%[0-9A-Fa-f]{2}")
 _SHELL = r"\$\{\w{1,100}\}|\$[A-Za-z_]\w*"
 
 # gettext's names for the languages. In those that can number their arguments, a translation may reorder them.
@@ -50,6 +51,8 @@ def find_directives(text: str, flags: Set[str]) -> Iterator[Directive]:
     patterns = [pattern for name, pattern in _OTHER_GRAMMARS.items() if name in languages]
     patterns += [_DIRECTIVE] * bool(languages & _PRINTF) + [_FIELD] * bool(languages & _FIELDS)
     for match in re.finditer("|".join(patterns) or rf"(?!%[A-Z_]{{3}}){LIKELY_DIRECTIVE}|{_LIKELY_FIELD}", text):
+        if not patterns and _is_in_a_url(text, match.start()):
+            continue
         numbered = None
         if not _NAMES_ITS_ARGUMENT.match(found := match[0]):
             if found[0] == "{":
@@ -64,6 +67,12 @@ def reserved_characters(flags: Set[str]) -> str:
     """Those that such a format string must double, where they stand for themselves."""
     languages = _languages(flags)
     return "%" * bool(languages & _PRINTF) + "{}" * bool(languages & _FIELDS) + "'" * ("java" in languages)
+
+
+def _is_in_a_url(text: str, place: int) -> bool:
+    """Whether the % there is an encoded byte, as in a%2Fb."""
+    before = text[max(0, place - 500) : place].rpartition(" ")[2]
+    return bool(_ENCODED_BYTE.match(text, place)) and any(mark in before for mark in ("://", "www.", '="'))
 
 
 def _languages(flags: Set[str]) -> set[str]:

@@ -31,7 +31,7 @@ class Sentence:
     items: list[Item]
     in_capitals: bool = False
     before: str = ""  # copied, such as a list marker
-    after: str | None = None  # copied in place of the space between two sentences
+    after: str = ""  # copied in place of the space between two sentences
     syntax: Syntax = NO_SYNTAX
     accelerator: Accelerator | None = None
     branches: dict[int, list[list["Sentence"]]] = field(default_factory=dict)  # of the choices, by their tokens
@@ -75,7 +75,7 @@ class Sentence:
             else:
                 hidden = item.role in OPAQUE or (again and stand_ins and item.role in ("number", "term"))
                 parts.append(next(unused) if hidden else item.text)
-        return Shown(self, parts)
+        return Shown(self, parts, stand_ins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,7 @@ class Shown:
 
     sentence: Sentence
     parts: list[str]  # one for each item
+    stand_ins: bool = False  # whether the model knows them
 
     @property
     def text(self) -> str:

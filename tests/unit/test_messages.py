@@ -68,6 +68,19 @@ def test_arguments_keep_their_order_or_are_numbered(text, flag, right, warnings)
     assert (found.text, len(found.warnings)) == (right, warnings)
 
 
+def test_the_encoded_bytes_of_urls_are_no_arguments():
+    found = translated("http://a.org/x%2F1 in http://b.org/%20d failed", SWAP)
+    assert (found.text, found.warnings) == ("In http://b.org/%20d scheiterte http://a.org/x%2F1", ())
+
+
+def test_a_placeholder_that_the_model_doubles_stands_once():
+    assert translated("Open %s now.", {"Open \x01 now.": "Öffne \x01 %s jetzt."}).text == "Öffne %s jetzt."
+
+
+def test_the_translations_of_whole_lines_are_joined_with_a_space():
+    assert best_joined([[translated(line, {})] for line in ("A cat.", "A dog.")], 1)[0].text == "A cat. A dog."
+
+
 def test_a_hypothesis_in_the_arguments_order_is_preferred():
     beam = [("In \x02 scheiterte \x01", -1.0), ("\x01 in \x02 scheiterte", -1.1)]
     found = translated("%d in %s failed", {"\x01 in \x02 failed": beam})

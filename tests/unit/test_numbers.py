@@ -152,9 +152,10 @@ def test_a_hypothesis_with_the_number_wins_unless_it_is_much_less_likely(score, 
     assert translated("He has 12 eggs.", engine).text == chosen
 
 
-def test_an_exact_number_that_is_provably_absent_is_put_in_and_reported():
-    found = translated("He wears number 4817.", writing("Er trägt die Nummer."))
-    assert (found.text, len(found.warnings)) == ("Er trägt die Nummer 4817.", 1)
+@pytest.mark.parametrize(("stand_ins", "text"), [(True, "Er trägt die Nummer 4817."), (False, "Er trägt die Nummer.")])
+def test_an_exact_number_is_put_in_only_once_its_stand_in_is_lost_too(stand_ins, text):
+    found = translated("He wears number 4817.", writing("Er trägt die Nummer.", stand_ins))
+    assert (found.text, len(found.warnings)) == (text, 1)
 
 
 @given(
