@@ -82,7 +82,7 @@ def _write_model(bench: Bench) -> Path:
         modules={key: write_tensors(str(folder), f"modules/{key}", tensors) for key, tensors in weights.items()},
     ).publish(str(folder))
     bias = np.zeros(len(vocabularies["de"]), np.float32)
-    bias[[END, *vocabularies["de"].unspeakable]] = IMPOSSIBLE
+    bias[[END, *vocabularies["de"].banned_ids]] = IMPOSSIBLE
     arrays = {f"{key}.{name}": tensor.numpy() for key, tensors in weights.items() for name, tensor in tensors.items()}
     np.savez(
         folder / "weights.npz", bias=bias, positions=sinusoids(torch.arange(256), config.model.width).numpy(), **arrays
@@ -96,7 +96,7 @@ def _write_model(bench: Bench) -> Path:
 @torch.inference_mode()
 def _contend(folder: str, device: str, precision: str, beam: str) -> None:
     model, search = LoadedModel(ModelFolder(folder), device, precision, 2), Search(int(beam))
-    model.vocabulary("de").unspeakable.append(END)
+    model.vocabulary("de").banned_ids.append(END)
     sources = [tuple(row) for row in json.loads(Path(folder, "job.json").read_text())["sources"]]
 
     def decode(rows: list[tuple[int, ...]]) -> tuple[float, list[list[int]]]:
@@ -104,7 +104,7 @@ def _contend(folder: str, device: str, precision: str, beam: str) -> None:
         for numbers in model.batches(rows, search.beam):
             batch = [rows[number] for number in numbers]
             (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
-            found = model.speaker("de").write(memory, np.full(len(batch), LENGTH), search)
+            found = model.generator("de").generate(memory, np.full(len(batch), LENGTH), search)
             best |= {row: hypotheses[0].tokens for row, hypotheses in zip(batch, found, strict=True)}
             tokens += sum(len(hypotheses[0].tokens) for hypotheses in found)
         return tokens / (time.perf_counter() - start), [best[row] for row in rows]

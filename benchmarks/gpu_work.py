@@ -103,11 +103,11 @@ def count_search() -> dict[str, float]:
     for module in network.modules.values():
         module.bfloat16()
     with network.evaluating():
-        speaker = network.speaker("en", SimpleNamespace(unspeakable=[0]))
+        generator = network.generator("en", SimpleNamespace(banned_ids=[0]))
         with as_on_an_h100():
             (memory,) = network.encode(["qaa"], [Sentences(np.full(lengths.sum(), 5), lengths)])
         with as_on_an_h100() as count:
-            speaker.write(memory, lengths, Search(beam=4))
+            generator.generate(memory, lengths, Search(beam=4))
     return {name: total / (_SEARCHED_LENGTH + 1) for name, total in count.totals.items()}
 
 

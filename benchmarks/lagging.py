@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from data_tools.corpora.lines import read_lines
 from m2scale.evaluation.scoring import Scoring, TestSet, score_model
-from m2scale.inference.system import Manner
+from m2scale.inference.options import DecodeOptions
 from m2scale.languages.direction import Direction
 
 _WORDS, _DOUBTS = ("1", "2", "3", "5"), ("adaptive:0.4", "adaptive", "adaptive:0.07", "adaptive:0.03")
@@ -20,7 +20,7 @@ def main(base: str, extended: str, source_file: str, target_file: str, plot: str
     pair, test = Direction(*codes), TestSet(*(tuple(read_lines(file)) for file in files))
 
     def point(model: str, wait: str | None) -> tuple[float, float]:
-        scores = score_model(Scoring(model, 1, "cpu", manner=Manner(wait=wait)), {pair: test})[0][str(pair)]
+        scores = score_model(Scoring(model, DecodeOptions(beam=1, wait=wait), "cpu"), {pair: test})[0][str(pair)]
         return round(scores.get("average_lagging", 0), 2), round(scores["bleu"], 2)
 
     ways = {"wait-k, unchanged model": (base, _WORDS), "wait-k": (extended, _WORDS), "adaptive": (extended, _DOUBTS)}

@@ -39,7 +39,7 @@ def with_deepspeed(plan: Plan, device: torch.device, network: type[Network] | No
 
     worker = Worker(plan, {}, Team(torch.distributed.HashStore(), 0, 1, device, timeout=600), node="")
     if network:
-        worker.network = network(worker.network.shape, worker.network.modules)
+        worker.network = network(worker.network.model_config, worker.network.modules)
     return lambda batches: worker.step(batches, Meter())
 
 

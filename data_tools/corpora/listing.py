@@ -26,7 +26,7 @@ class Listed:
 def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Listed]:
     """Without `must_exist`, a file is opened only if the config does not name its languages."""
     listed, pack = [], config.model.pack
-    spoken = [pack.name] if pack and pack.kind == "speech" else []
+    spoken = [pack.name] if pack and pack.traits.medium == "speech" else []
     for number, corpus in enumerate(getattr(config.data, split)):
         key = f"data.{split}.{number}"
         for template in templates(corpus, config.data.root, key):
@@ -52,9 +52,9 @@ def coverage_of(config: Config, training: list[Listed]) -> Coverage:
         coverage = source_coverage(pack, config.tasks, real)
     else:
         coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted(map(Direction._make, synthetic)))
-    if pack and (new := set(coverage.languages) - {*pack.base_tokens, pack.featured}):
+    if pack and (new := set(coverage.languages) - {*pack.base_tokens, pack.feature_column}):
         raise UserError(f"data.train has {min(new)}, which the model lacks. Add it first, with add-language.")
-    if pack and pack.reads_pictures and not any(listed.source.media for listed in training):
+    if pack and pack.feature_column == PICTURE and not any(listed.source.media for listed in training):
         raise UserError(
             f"No corpus in data.train has pictures. Name their column '{PICTURE}', as if it were a language."
         )

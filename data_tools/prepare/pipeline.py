@@ -46,7 +46,7 @@ class Preparation:
         self._views = {view_name(*pair) for pair in self.coverage.directions} | set(self.coverage.denoised)
         self._views |= {synthetic_view(*pair) for pair in self.coverage.synthetic}
         self._pack = pack = config.model.pack
-        self._featured, self._languages = pack and pack.featured, set(self.coverage.languages)
+        self._featured, self._languages = pack and pack.feature_column, set(self.coverage.languages)
         if pack and pack.is_source and pack.distil:  # the text model writes what no corpus has
             self._languages |= set(pack.base_tokens)
         self.parts: list[Part] = []
@@ -99,7 +99,7 @@ class Preparation:
         if view := max(sorted(self._views - set(train)), key=len, default=None):
             raise self._nothing_left(view, sum((Counter(p.indexed["dropped"]) for p in self._with(view)), Counter()))
         shards_of_parts = (shard for part in self.of("train") for shard in part.indexed.get("shards", {}).values())
-        if self._pack and self._pack.reads_documents and not any(shard["with_context"] for shard in shards_of_parts):
+        if self.config.model.context_offsets and not any(shard["with_context"] for shard in shards_of_parts):
             raise UserError(
                 "No row of data.train follows another of its document. Give the corpora 'documents': "
                 f"a file with each line's id, or {BLANK_LINES}."
@@ -177,7 +177,7 @@ class Preparation:
             for part in self.of("valid") + self.of("test"):
                 for code, file in part.measures.items():
                     held_out[code].append(file)
-        if self._pack and self._pack.kind == "speech":  # the length of a file's name says nothing
+        if self.config.model.pack_kind.medium == "speech":  # the length of a file's name says nothing
             rules = rules.model_copy(update={"max_ratio": None})
         calls = [
             ([part.measures_of(view) for part in parts], [held_out[code] for code in languages_of(view)], rules)
@@ -232,7 +232,7 @@ class Preparation:
     def _index(self, split: str) -> dict[str, list[Shard]]:
         parts, limit = [part for part in self.of(split) if part.views], self.config.data.clean.max_tokens
         denoised = set(self.coverage.denoised) if split == "train" else set()
-        last = (limit, True) if self._pack and self._pack.reads_documents else (limit,)
+        last = (limit, True) if self.config.model.context_offsets else (limit,)
         calls = [
             (p.text, p.listed.source.files[0], p.columns(), p.verdicts, sorted(denoised & p.real_languages), *last)
             for p in parts

@@ -18,10 +18,10 @@ from m2scale.config import schema
 from m2scale.config.schema import Filters, Generation
 from m2scale.errors import UserError
 from m2scale.inference.generate import Writer, generate
+from m2scale.inference.options import require_generation, search_for
 from m2scale.inference.teacher import Rejected, Teacher
 from m2scale.languages.direction import Direction
 from m2scale.languages.length import letters
-from m2scale.model.decoders.kinds import abilities_of, require_generation
 from m2scale.text.numbers import lost_spans
 from m2scale.text.pipeline import Translation
 from m2scale.text.spans import has_words
@@ -51,8 +51,9 @@ def recipe_for(
     if how.decoder:
         if not isinstance(model, ModelFolder):
             raise UserError(f"{model.location} is a teacher, which has no decoders to choose from.")
-        pack = (model := model.view(decoder=how.decoder)).index.shape.pack
-        how = how if "beam" in how.model_fields_set else how.model_copy(update={"beam": abilities_of(pack).usual_beam})
+        model = model.view(decoder=how.decoder)
+        pack = model.index.packs[how.decoder].settings
+        how = how if "beam" in how.model_fields_set else how.model_copy(update={"beam": search_for(pack, None).beam})
         require_generation(pack, how)
     for real, written in (pair if forward else pair.reverse for pair in directions):
         steps = list(pairwise(dict.fromkeys([real, via or real, written])))

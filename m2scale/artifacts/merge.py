@@ -65,9 +65,9 @@ def merge_models(
             _copy(model, file, out)
         for code, file in pack.vocabularies.items():
             pack.vocabularies[code] = model.copy_vocabulary(code, file, out, code in unlisted)
-    adapters = {code: size for code, model in owners.items() if (size := model.index.shape.adapters.get(code))}
+    adapters = {code: size for code, model in owners.items() if (size := model.model_config.adapters.get(code))}
     merged = {
-        "shape": first.index.shape.model_copy(update={"adapters": adapters}),
+        "shape": first.model_config.model_copy(update={"adapters": adapters}),
         "coverage": coverage,
         "routes": _fitting_routes(models, modules, languages),
         "packs": {name: pack for name, (_, pack) in packs.items()},
@@ -97,7 +97,7 @@ def _fitting_packs(
                 log.warning("The pack %s is left out, since it needs %s as it was.", name, pack.settings.transcript)
                 continue
             served = [*kept, name] if kept and pack.settings.is_source else kept
-            keys = map(str, all_modules(served, model.with_pack(name).index.shape))
+            keys = map(str, all_modules(served, model.with_pack(name).model_config))
             own = {key: pack.modules[key] for key in keys if key in pack.modules}
             parts = {"vocabularies": {code: pack.vocabularies[code] for code in kept}, "modules": own}
             cut = pack.model_copy(update=parts | {"directions": [p for p in pack.directions if p.target in kept]})
@@ -140,12 +140,12 @@ def _fitting_routes(
 
 def _common(model: ModelFolder) -> dict[str, StoredFile]:
     """The modules that belong to no language, such as the bridge."""
-    keys = all_modules(model.languages, model.index.shape)
+    keys = all_modules(model.languages, model.model_config)
     return {str(key): model.module_file(key) for key in keys if not key.owner}
 
 
 def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
-    return {str(key): model.module_file(key) for key in all_modules([language], model.index.shape) if key.owner}
+    return {str(key): model.module_file(key) for key in all_modules([language], model.model_config) if key.owner}
 
 
 def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:

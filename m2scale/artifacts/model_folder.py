@@ -7,7 +7,7 @@ import copy
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -22,6 +22,7 @@ from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import ModuleKey, decoding_modules
 from m2scale.model.specs import spec_for
+from m2scale.pack_kind import find_kind
 from m2scale.storage.stored_file import StoredFile, remove_stored
 
 if TYPE_CHECKING:
@@ -131,17 +132,29 @@ class ModelFolder:
         return storage.digest(self.index.model_dump_json(include=parts).encode())
 
     @property
+    def model_config(self) -> schema.Model:
+        return self.index.shape
+
+    def pack_names(self, **traits: str | None) -> list[str]:
+        """The packs whose kind has these traits, as in role="decoder". A kind that is not installed has none."""
+        kinds = {name: find_kind(pack.settings.kind) for name, pack in sorted(self.index.packs.items())}
+        return [name for name, kind in kinds.items() if kind and traits.items() <= vars(kind).items()]
+
+    @property
     def domains(self) -> list[str]:
-        return sorted({*self.index.packs, *self.index.shape.domain_tags} - {*self.decoders, *self.sources})
+        return sorted(
+            {*self.pack_names(role="domain"), *self.model_config.domain_tags} - {*self.decoders, *self.sources}
+        )
 
     @property
     def sources(self) -> list[str]:
         """The languages that can only be translated from."""
-        return sorted(name for name, pack in self.index.packs.items() if pack.settings.is_source)
+        return self.pack_names(role="source")
 
     @property
     def spoken(self) -> list[str]:
-        return [name for name in self.sources if self.index.packs[name].settings.kind == "speech"]
+        """The sources whose input is recordings."""
+        return self.pack_names(medium="speech")
 
     @property
     def coverage(self) -> Coverage:
@@ -151,29 +164,7 @@ class ModelFolder:
 
     @property
     def decoders(self) -> list[str]:
-        return sorted(name for name, pack in self.index.packs.items() if pack.settings.is_decoder)
-
-    def waiting_decoder(self, domain: str | None = None) -> str | None:
-        """The one to translate words with as they come, where none is named."""
-        names = [name for name in self.decoders if self.index.packs[name].settings.kind == "simultaneous"]
-        if len(names) > 1:
-            raise UserError(f"The model has several decoders that wait: {', '.join(names)}. Name one.")
-        return names[0] if names and domain not in self.index.packs else None
-
-    def reading_decoder(self, what: Literal["documents", "pictures"], name: str | None = None) -> str:
-        """The one that is named, or else the only one."""
-        packs = {name: self.index.packs[name].settings for name in self.decoders}
-        able = [
-            name
-            for name, pack in packs.items()
-            if (pack.reads_pictures if what == "pictures" else pack.reads_documents)
-        ]
-        if name in packs and name not in able:
-            raise UserError(f"The decoder {name} does not read {what}.")
-        if not name and len(able) != 1:
-            hint = f"several decoders that read {what}: {', '.join(able)}. Name one." if able else ""
-            raise UserError(f"The model has {hint or f'no decoder that reads {what}. extend adds one.'}")
-        return name or able[0]
+        return self.pack_names(role="decoder")
 
     def view(self, domain: str | None = None, decoder: str | None = None) -> "ModelFolder":
         """The model as it is with that domain's pack or tag, and with that decoder."""
@@ -191,13 +182,13 @@ class ModelFolder:
         view, index = copy.copy(self), self.index
         if pack := index.packs.get(name or ""):
             own = {key: getattr(pack, key) for key in ("max_tokens", "stand_ins", "vocabularies")}
-            if pack.settings.kind != "domain":  # it reads whatever the model's encoders do, later ones too
+            if pack.settings.traits.role != "domain":  # it reads whatever the model's encoders do, later ones too
                 own = {"stand_ins": pack.stand_ins and index.stand_ins}
-            shape = index.shape.model_copy(update={"pack": pack.settings})
+            model_config = index.shape.model_copy(update={"pack": pack.settings})
             # A domain takes the model's routes. Another decoder is chosen for its own way of writing, so it is direct.
-            is_domain = pack.settings.kind == "domain"
+            is_domain = pack.settings.traits.role == "domain"
             own["routes"] = {name: r for name, r in index.routes.items() if is_domain and r.hub in pack.vocabularies}
-            view.index = index.model_copy(update=own | {"shape": shape, "modules": index.modules | pack.modules})
+            view.index = index.model_copy(update=own | {"shape": model_config, "modules": index.modules | pack.modules})
         return view
 
     def default_pivot(self, source: str, target: str) -> str | None:
@@ -207,7 +198,7 @@ class ModelFolder:
 
     def tag(self, vocabulary: Vocabulary) -> list[int]:
         """What comes before each source."""
-        tags = self.index.shape.domain_tags
+        tags = self.model_config.domain_tags
         return vocabulary.domain_tag(tags.index(self.domain)) if self.domain in tags else []
 
     @property
@@ -220,18 +211,17 @@ class ModelFolder:
                 f"{language} has no text of its own. Only translate, evaluate and serve take it, as a source."
             )
         if language not in self.index.vocabularies:
-            pack, known = self.index.shape.pack, self.languages + self.sources
-            whose = f"The {pack.title}" if pack and pack.kind == "domain" else "The model"
+            pack, known = self.model_config.pack, self.languages + self.sources
+            whose = f"The {pack.title}" if pack and pack.traits.role == "domain" else "The model"
             raise UserError(f"{whose} has no language '{language}'. {suggestion(language, known)}")
 
     def writes(self, language: str) -> bool:
-        shape = self.index.shape
-        own = [key for key in decoding_modules(language, shape) if key.pack and shape.pack and shape.pack.has_decoders]
-        return language in self.index.vocabularies and all(str(key) in self.index.modules for key in own)
+        overlays = [key for key in decoding_modules(language, self.model_config) if key.pack]
+        return language in self.index.vocabularies and all(str(key) in self.index.modules for key in overlays)
 
     def require_target(self, language: str) -> None:
         self.require_language(language)
-        if (pack := self.index.shape.pack) and not self.writes(language):
+        if (pack := self.model_config.pack) and not self.writes(language):
             known = ", ".join(filter(self.writes, self.languages))
             raise UserError(f"The {pack.title} was not trained to write {language}. It writes {known}.")
 
@@ -267,12 +257,12 @@ class ModelFolder:
         """They are as many as the index's shape implies, so a module of that shape is safe to build."""
         weights = read_tensors(self.location, self.module_file(key))
         sizes = self.vocabulary_sizes(key)
-        if sum(tensor.numel() for tensor in weights.values()) != spec_for(key, self.index.shape, sizes).parameters():
+        if sum(tensor.numel() for tensor in weights.values()) != spec_for(key, self.model_config, sizes).parameters():
             raise self.misfit(key)
         return weights
 
     def vocabulary_sizes(self, key: ModuleKey) -> dict[str, int]:
-        owners = [code for code in key.languages(self.index.shape) if code in self.index.vocabularies]
+        owners = [code for code in key.languages(self.model_config) if code in self.index.vocabularies]
         return {code: len(self.vocabulary(code)) for code in owners[:1]}
 
     def misfit(self, key: ModuleKey) -> DamagedFileError:

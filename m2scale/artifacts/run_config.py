@@ -23,9 +23,10 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     base = starting_model(config)
     if f"{base.location}/".startswith(f"{config.run_dir}/"):
         raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
-    config = load_config(location, overrides, base.index.shape, method or base.index.method)
+    config = load_config(location, overrides, base.model_config, method or base.index.method)
     theirs, ours = (
-        flatten(shape.model_dump(exclude={"preset", "dropout", "pack"})) for shape in (base.index.shape, config.model)
+        flatten(model_config.model_dump(exclude={"preset", "dropout", "pack"}))
+        for model_config in (base.model_config, config.model)
     )
     # A language that the base lacks may bring an adapter.
     keys = [key for key in theirs | ours if not key.startswith("adapters.") or key.partition(".")[2] in base.languages]
@@ -54,7 +55,7 @@ def _against(base: ModelFolder, config: Config) -> Config:
     if pack.encoder:
         pack = pack.model_copy(update={"encoder_revision": _encoder_revision(pack, config.run_dir)})
     pack = pack.model_copy(
-        update={"base_tokens": sizes, "features": FeatureKind.of(pack).width() if pack.featured else 0}
+        update={"base_tokens": sizes, "features": FeatureKind.of(pack).width() if pack.feature_column else 0}
     )
     return config.model_copy(update={"model": config.model.model_copy(update={"pack": pack})})
 

@@ -65,36 +65,26 @@ def evaluate(
     from m2scale.cli.scores import print_scores
     from m2scale.cli.streams import read_glossary
     from m2scale.evaluation.scoring import Scoring
-    from m2scale.inference.system import Manner
+    from m2scale.inference.options import DecodeOptions
     from m2scale.languages.direction import parse_directions
     from ray_jobs.workflows.evaluate import evaluate_job
 
     chosen, other = parse_directions(directions), against and storage.model_name(against)
     terms = read_glossary(glossary, "utf-8", chosen[0] if len(chosen) == 1 else ()) if glossary else None
-    manner = Manner(domain, terms, decoder, wait, documents)
+    options = DecodeOptions(
+        via=via, beam=beam, glossary=terms, domain=domain, decoder=decoder, wait=wait, documents=documents
+    )
+    scoring = Scoring(storage.model_name(model), options, device, precision, intervals, other, tokenizer, noise, ter)
     if contrastive:
         from ray_jobs.workflows.contrastive import contrastive_job
 
         if files or config or against or terms or wait or noise or intervals or via not in ("auto", "none"):
             raise UserError("--contrastive takes only --directions, and what chooses a decoder or a domain.")
-        result = contrastive_job(
-            Scoring(storage.model_name(model), None, device, precision, manner=manner), contrastive, chosen, out
-        )
+        result = contrastive_job(scoring, contrastive, chosen, out)
         print(json.dumps(result) if as_json else f"Contrastive accuracy: {result['contrastive_accuracy']:.1%}")
         return
-    scoring = Scoring(
-        storage.model_name(model), beam, device, precision, intervals, other, manner, tokenizer, noise, ter, via
-    )
     sources, uri = _test_sources(files or [], config, name)
-    result = evaluate_job(
-        scoring,
-        sources,
-        chosen,
-        out and storage.absolute(out),
-        workers,
-        name=name,
-        tracking_uri=uri,
-    )
+    result = evaluate_job(scoring, sources, chosen, out and storage.absolute(out), workers, name=name, tracking_uri=uri)
     print(json.dumps(result)) if as_json else print_scores(result)
 
 

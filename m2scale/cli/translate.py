@@ -1,5 +1,6 @@
 """The translate and score commands."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Option
@@ -37,24 +38,17 @@ def translate(
     from m2scale import Translator
     from m2scale.cli.streams import output_file, read_glossary
     from m2scale.cli.translating import Translating
+    from m2scale.inference.options import DecodeOptions
 
     targets = [code.strip() for code in target.split(",")]
-    options = {
-        "n_best": 1 if n_best is None else n_best,
-        "via": via,
-        "beam": beam,
-        "length_penalty": length_penalty,
-        "no_repeat": no_repeat,
-        "glossary": read_glossary(glossary, encoding, (source, targets[0])) if glossary else None,
-        "split": split,
-        "respell": respell,
-        "domain": domain,
-        "decoder": decoder,
-        "wait": wait,
-    }
-    translator = Translator.load(model, device, precision, max_languages=len(targets) + 2)
-    job = Translating(translator, source, targets, options, input_file, encoding, n_best is not None)
-    parts = job.output(file_format, documents, pictures)
+    terms = read_glossary(glossary, encoding, (source, targets[0])) if glossary else None
+    options = DecodeOptions(
+        1 if n_best is None else n_best, via, beam, length_penalty, no_repeat, terms, split, respell
+    )
+    options = replace(options, domain=domain, decoder=decoder, wait=wait, documents=documents)
+    router = Translator.load(model, device, precision, max_languages=len(targets) + 2).router
+    job = Translating(router, source, targets, options, input_file, encoding, n_best is not None)
+    parts = job.output(file_format, pictures)
     with output_file(output) as out:
         for part in parts:
             out.write(part)
@@ -76,9 +70,10 @@ def score(
     from data_tools.corpora.readers import read_rows
     from m2scale.cli.evaluate import aligned_files
     from m2scale.cli.streams import output_file
-    from m2scale.inference.system import Manner, load_system
+    from m2scale.inference.options import DecodeOptions
+    from m2scale.inference.system import load_system
 
-    files, system = aligned_files([source, target]), load_system(model, device, precision, Manner(domain))
+    files, system = aligned_files([source, target]), load_system(model, device, precision, DecodeOptions(domain=domain))
     rows = read_rows(files)
     with output_file(output) as out:
         while chunk := list(islice(rows, 2048)):

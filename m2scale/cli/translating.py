@@ -1,75 +1,71 @@
 """What the translate command writes for each kind of input."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from m2scale import Translator, storage
+from m2scale import storage
 from m2scale.cli.streams import input_bytes, input_lines
 from m2scale.errors import UserError
-from m2scale.inference.documents import END_OF_DOCUMENT
+from m2scale.inference.options import END_OF_DOCUMENT, DecodeOptions
+from m2scale.inference.router import Router
 from m2scale.media.files import is_audio
-from m2scale.media.recordings import as_subtitles
 from m2scale.text.formats import Document, format_of, read_document, require_plain_text
-from m2scale.text.output import Candidates, translated_document, translated_lines, written_lines
-from m2scale.text.pipeline import Translation
+from m2scale.text.output import Found, translated_document, translated_lines, written_lines
 
 
 @dataclass(frozen=True)
 class Translating:
-    translator: Translator
+    router: Router
     source: str
     targets: list[str]
-    options: dict[str, Any]
+    options: DecodeOptions
     input_file: str | None
     encoding: str
     as_json: bool
 
-    def output(self, file_format: str | None, in_documents: bool, pictures: str | None) -> Iterator[bytes]:
+    def output(self, file_format: str | None, pictures: str | None) -> Iterator[bytes]:
         """A wrong language or option shows before any input is awaited."""
         is_named, file_format = bool(file_format), file_format or format_of(self.input_file or "") or "text"
-        if in_documents and (pictures or len(self.targets) > 1):
+        if self.options.documents and (pictures or len(self.targets) > 1):
             raise UserError("--documents takes one target language, and no pictures.")
         if pictures and file_format != "text":
             raise UserError(f"--pictures goes with lines of text, and not with {file_format}.")
-        candidates = self._as_document if in_documents else self._candidates
-        self._candidates([], []) if pictures else candidates([])
-        if self.source in self.translator._model.folder.spoken:
+        self._candidates([], [] if pictures else None)
+        if self.source in self.router.folder.spoken:
             return self._from_speech(file_format)
         if file_format != "text":
-            return self._whole(candidates, self._document(file_format))
+            return self._whole(self._document(file_format))
         if pictures:
             return self._with_pictures(storage.absolute(pictures))
         lines = self._lines() if is_named else require_plain_text(self._lines(), self.input_file or "The input")
-        return self._in_documents(lines) if in_documents else translated_lines(candidates, lines, self.as_json)
+        if self.options.documents:
+            return self._in_documents(lines)
+        return translated_lines(self._candidates, lines, self.as_json)
 
     def _lines(self) -> Iterator[str | None]:
         return input_lines(self.input_file, self.encoding)
 
-    def _candidates(self, lines: list[str], pictures: list[Any] | None = None) -> dict[str, list[list[Translation]]]:
-        return self.translator.candidates(lines, self.source, self.targets, pictures=pictures, **self.options)
-
-    def _as_document(self, lines: list[str]) -> dict[str, list[list[Translation]]]:
-        (target,) = self.targets
-        return {target: self.translator._documents(self.source, target, **self.options).translate_whole([lines])}
+    def _candidates(self, lines: list[str], pictures: list[Any] | None = None) -> Found:
+        return self.router.candidates(lines, self.source, self.targets, replace(self.options, pictures=pictures))
 
     def _in_documents(self, given: Iterator[str | None]) -> Iterator[bytes]:
         (target,) = self.targets
         lines = (line if line is None or line.strip() else END_OF_DOCUMENT for line in given)
-        chunks = self.translator._documents(self.source, target, **self.options).translate(lines)
+        chunks = self.router.translator(self.source, self.targets, self.options).stream(lines, target)
         yield from written_lines(({target: found} for found in chunks), self.as_json)
 
     def _document(self, file_format: str) -> Document:
-        if self.options["wait"] is not None:
+        if self.options.wait is not None:
             raise UserError(f"Words that are translated as they come cannot keep the markup of {file_format}.")
-        if self.source in self.translator.sources:
+        if self.source in self.router.folder.sources:
             raise UserError(f"A pretrained encoder cannot keep the markup of {file_format}.")
         name = self.input_file or "The input"
         return read_document(input_bytes(self.input_file), file_format, name, self.encoding, self.targets[0])
 
-    def _whole(self, candidates: Candidates, document: Document) -> Iterator[bytes]:
-        return iter([translated_document(candidates, document, self.targets, self.as_json)])
+    def _whole(self, document: Document) -> Iterator[bytes]:
+        return iter([translated_document(self._candidates, document, self.targets, self.as_json)])
 
     def _with_pictures(self, listing: str) -> Iterator[bytes]:
         """Their names start at the list's folder."""
@@ -78,7 +74,7 @@ class Translating:
             for name in input_lines(listing, self.encoding)
         )
 
-        def candidates(lines: list[str]) -> dict[str, list[list[Translation]]]:
+        def candidates(lines: list[str]) -> Found:
             if len(own := list(islice(names, len(lines)))) < len(lines):
                 raise UserError(f"{listing} has fewer lines than the input. A line with no picture gets a blank.")
             return self._candidates(lines, own)
@@ -95,4 +91,4 @@ class Translating:
         named = list(islice((name for name in names if name and name.strip()), 2))
         if file_format != "srt" or len(named) != 1:
             raise UserError("Speech is written as text, or with --format srt as the subtitles of one recording.")
-        return self._whole(self._candidates, as_subtitles(self.translator._utterances(named[0], self.source)))
+        return self._whole(self.router.translator(self.source, self.targets, self.options).subtitles(named[0]))

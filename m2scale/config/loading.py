@@ -22,7 +22,7 @@ _PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "clust
 
 
 def load_config(
-    location: str, overrides: Sequence[str] = (), shape: Model | None = None, method: str | None = None
+    location: str, overrides: Sequence[str] = (), model_config: Model | None = None, method: str | None = None
 ) -> Config:
     """`shape` gives the defaults of the `model` section, in place of a preset; and `method` that of its key."""
     location = storage.absolute(location)
@@ -40,8 +40,10 @@ def load_config(
         )
         _assign(tree, key, _with_absolute_paths(value, key, "."))
     given = tree.get("model") or {}
-    if shape and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
-        tree["model"] = shape.model_dump() | given | {"bridge": shape.bridge.model_dump() | given.get("bridge", {})}
+    if model_config and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
+        tree["model"] = (
+            model_config.model_dump() | given | {"bridge": model_config.bridge.model_dump() | given.get("bridge", {})}
+        )
     if method:
         tree.setdefault("method", method)
     return checked(Config, tree, location)

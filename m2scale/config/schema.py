@@ -27,6 +27,7 @@ from m2scale.config.values import (
     Weight,
     require_code,
 )
+from m2scale.pack_kind import NO_PACK, PackKind
 
 MAX_BEAM = 64
 MAX_DOMAIN_TAGS = 200
@@ -201,8 +202,12 @@ class Model(Section):
     pack: Pack | None = None
 
     @property
-    def neighbours(self) -> tuple[int, ...]:
-        return self.pack.neighbours if self.pack else ()
+    def pack_kind(self) -> PackKind:
+        return self.pack.traits if self.pack else NO_PACK
+
+    @property
+    def context_offsets(self) -> tuple[int, ...]:
+        return self.pack_kind.context_offsets(self.pack)
 
     @model_validator(mode="before")
     @classmethod
@@ -237,7 +242,7 @@ class Model(Section):
             raise ValueError("a representor encodes with its decoder's layers, so encoder_layers cannot be more")
         if any(("encoder" in group.share) != ("decoder" in group.share) for group in self.groups.values()):
             raise ValueError("with a representor, a group shares both its encoder and its decoder, or neither")
-        if self.adapters or (self.pack and (self.pack.has_decoders or self.pack.kind == "domain")):
+        if self.adapters or self.pack_kind.overlays(self.pack, "decoder", []):
             raise ValueError("a representor takes no adapters, and no pack that changes or replaces a decoder")
         return self
 
@@ -412,20 +417,7 @@ class Config(Section):
             raise ValueError(f"data.train has over {MAX_DOMAIN_TAGS} domains, the limit")
         if self.model.pack and (self.domain_tags != self.model.domain_tags or self.backtranslate.rounds):
             raise ValueError("model.pack takes neither new 'domain' tags nor backtranslate.rounds")
-        for_encoders = self.loss.consistency or self.loss.stability or self.tasks.adversarial
-        if not (pack := self.model.pack):
-            return self
-        if pack.kind != "domain" and for_encoders:
-            raise ValueError("loss.consistency, loss.stability and tasks.adversarial are only for a domain's pack")
-        if pack.kind != "domain" and self.tasks.monolingual != "none":
-            raise ValueError("of all packs, only a domain's takes tasks.monolingual")
-        if pack.has_reader or pack.is_source:
-            if self.tasks.online != "none":
-                raise ValueError(f"tasks.online is not for a pack of kind {pack.kind}")
-            if self.train.best_by == "bleu":
-                raise ValueError(f"a pack of kind {pack.kind} is validated by its loss, so train.best_by is loss")
-        if pack.is_source and (self.tasks.typos or self.tasks.split_pieces):
-            raise ValueError(f"tasks.typos and tasks.split_pieces change tokens, which the {pack.title} has none of")
+        self.model.pack_kind.check(self)
         return self
 
     def flat(self) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class Manifest(BaseModel):
 def settings_digest(config: Config) -> str:
     joint = "".join(str(group.languages) for group in config.model.groups.values() if "embedding" in group.share)
     joint += f"{config.model.pack.new_pieces} more" if config.model.pack else ""
-    if (pack := config.model.pack) and (pack.has_reader or pack.is_source):
+    if (pack := config.model.pack) and (pack.traits.has_context_encoder or pack.is_source):
         joint += f"{pack.kind} {pack.encoder} {pack.pixels}"
     return storage.digest(config.model_dump_json(include={"data", "vocab"}).encode() + joint.encode())
 

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from m2scale.data.context import Columns, as_columns, neighbour
 from m2scale.data.order import Rota, derive_seed, shuffled
 from m2scale.data.prepared import BUCKET_LENGTHS, Shard, row_index, token_column
-from m2scale.data.sentences import Sentences
-from m2scale.data.surroundings import gathered, neighbour
-
-Rows = dict[str, Sentences]  # the same rows in each language; and their pictures, and their neighbours
 
 
 class Epochs:
@@ -34,10 +31,10 @@ class Epochs:
         """Batches in one pass."""
         return int(self._batches_through_bucket[-1])
 
-    def batch(self, number: int) -> Rows:
+    def batch(self, number: int) -> Columns:
         return self.batch_with_corpora(number)[0]
 
-    def batch_with_corpora(self, number: int) -> tuple[Rows, np.ndarray]:
+    def batch_with_corpora(self, number: int) -> tuple[Columns, np.ndarray]:
         epoch, position = divmod(number, len(self))
         chosen = shuffled(np.array([position]), len(self), derive_seed(self._seed, epoch))[0]
         bucket = int(np.searchsorted(self._batches_through_bucket, chosen, side="right"))
@@ -49,7 +46,7 @@ class Epochs:
         places = self._bucket_ends[shards, bucket] - (through_shard[shards] - picks)
         return self._read(shards, places), np.array([self._shards[shard].corpus for shard in shards])
 
-    def _read(self, shards: np.ndarray, places: np.ndarray) -> Rows:
+    def _read(self, shards: np.ndarray, places: np.ndarray) -> Columns:
         """A row is empty where it has no such neighbour, or its corpus no such column."""
         found: list[dict[str, np.ndarray]] = [{} for _ in places]
         for own, number, place in zip(found, shards.tolist(), places.tolist(), strict=True):
@@ -64,7 +61,7 @@ class Epochs:
                 offsets, tokens = token_column(self._store, column)
                 for offset in (0, *near):
                     own[neighbour(language, offset)] = tokens[offsets[row + offset] : offsets[row + offset + 1]]
-        return gathered(found)
+        return as_columns(found)
 
 
 class Stream:
@@ -90,9 +87,9 @@ class Stream:
     def batches_per_epoch(self) -> int:
         return sum(map(len, self._groups))
 
-    def batch(self, number: int) -> Rows:
+    def batch(self, number: int) -> Columns:
         return self.batch_with_corpora(number)[0]
 
-    def batch_with_corpora(self, number: int) -> tuple[Rows, np.ndarray]:
+    def batch_with_corpora(self, number: int) -> tuple[Columns, np.ndarray]:
         group = self._rota.member_at(number)
         return self._groups[group].batch_with_corpora(self._rota.turns_before(number, group))

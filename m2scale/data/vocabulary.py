@@ -114,7 +114,7 @@ class Vocabulary:
         return halves
 
     @cached_property
-    def unspeakable(self) -> list[int]:
+    def banned_ids(self) -> list[int]:
         """The tokens that a translation never holds."""
         pieces = self._pieces
         silent = [piece for piece in (pieces.unk_id(), pieces.bos_id(), pieces.eos_id(), pieces.pad_id()) if piece >= 0]

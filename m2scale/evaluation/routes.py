@@ -15,7 +15,7 @@ def compare_routes(scoring: Scoring, tests: Tests) -> dict[str, Route]:
     """The route of each direction. All of them must be zero-shot, and have a hub to pivot through."""
     hubs = hub_pivots(ModelFolder(scoring.model).index.coverage, tests)
     system = load_system(scoring.model, scoring.device, scoring.precision)
-    direct, pivoted = (translate_tests(system, tests, scoring.beam, pivots) for pivots in ({}, hubs))
+    direct, pivoted = (translate_tests(system, tests, scoring.options.beam, pivots) for pivots in ({}, hubs))
     return {
         str(pair): choose_route(direct[pair], pivoted[pair], test.references, pair.target, hubs[pair])
         for pair, test in tests.items()

@@ -12,21 +12,23 @@ import regex
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 
+from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.data.vocabulary import UNSPACED
 from m2scale.errors import UserError
 from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.kept import kept_shares
-from m2scale.evaluation.lagging import lagging
 from m2scale.evaluation.noise import NOISES
 from m2scale.evaluation.terms import term_consistency
-from m2scale.inference.system import Manner, OwnSystem, System, load_system
+from m2scale.inference.options import DecodeOptions
+from m2scale.inference.system import OwnSystem, System, load_system
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.languages.identify import wrong_language_share
+from m2scale.pack_kind import kind_for_option
 from m2scale.text.glossary import Glossary
-from m2scale.text.pivot import AUTO, named_pivot, pivot_for
+from m2scale.text.pivot import named_pivot, pivot_for
 
 _BAND_ENDS, _BANDS = (10, 20, 40), ("1-10", "11-20", "21-40", "41+")
 _UNSPACED_WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}")
@@ -53,16 +55,21 @@ class Scoring:
     """Which model to score, how it translates, and which optional scores to add."""
 
     model: str
-    beam: int | None = None
+    options: DecodeOptions = field(default_factory=DecodeOptions)
     device: str = "auto"
     precision: str = "auto"
     intervals: bool = False
     against: str | None = None  # another model, for a paired bootstrap
-    manner: Manner = field(default_factory=Manner)
     tokenizer: str | None = None  # sacreBLEU's; by default the one for each target's script
     noise: bool = False
     ter: bool = False  # it takes longer than all the rest
-    via: str | None = AUTO  # as in `translate`
+
+    def variant_digest(self, digest: str, *more: object) -> str:
+        """Tells these options' scores from others on the same text. MLflow runs store it, so its form is fixed."""
+        fields = (
+            f"{name}={getattr(self.options, name)!r}" for name in ("domain", "glossary", "decoder", "wait", "documents")
+        )
+        return storage.digest(" ".join(map(str, [digest, f"Manner({', '.join(fields)})", *more])).encode())
 
 
 def translate_tests(system: System, tests: Tests, beam: int | None, pivots: Pivots | None = None) -> Hypotheses:
@@ -108,30 +115,26 @@ def _can_pivot(view: ModelFolder | Pretrained) -> bool:
     """Whether the model, with the chosen domain or decoder, can translate into its hubs and on from them."""
     if not isinstance(view, ModelFolder):
         return False
-    pack = view.index.shape.pack
-    return not (pack and pack.has_reader) and all(map(view.writes, view.index.coverage.hubs))
+    return not view.model_config.pack_kind.has_context_encoder and all(map(view.writes, view.index.coverage.hubs))
 
 
 def score_model(scoring: Scoring, tests: Tests) -> Scored:
-    """Score each direction by the route that `scoring.via` gives it. Zero-shot ones also get both routes' BLEU."""
-    model, beam, manner, theirs = open_model(scoring.model), scoring.beam, scoring.manner, {}
+    """Score each direction by the route that `options.via` gives it. Zero-shot ones also get both routes' BLEU."""
+    model, options, beam, theirs = open_model(scoring.model), scoring.options, scoring.options.beam, {}
     coverage = model.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
-    view = model.view(manner.domain, manner.decoder) if isinstance(model, ModelFolder) else model
-    system, speeches = load_system(model.location, scoring.device, scoring.precision, manner), {}
+    view = model.view(options.domain, options.decoder) if isinstance(model, ModelFolder) else model
+    system = load_system(model.location, scoring.device, scoring.precision, options)
     if isinstance(system, OwnSystem):  # refuses options that do not go together
-        replace(system, via=scoring.via).translate([], min(tests).source, [min(tests).target], beam)
-    elif named_pivot(scoring.via):
+        replace(system, via=options.via).translate([], min(tests).source, [min(tests).target], beam)
+    elif named_pivot(options.via):
         raise UserError(f"{model.location} is a teacher, which cannot go through a pivot.")
-    if isinstance(system, OwnSystem) and manner.wait is not None:
-        speeches = {pair: system.interpret(test.sources, *pair) for pair, test in tests.items()}
-    direct = {pair: ["".join(each.words) for each in own] for pair, own in speeches.items()}
-    direct = direct or translate_tests(system, tests, beam)
+    direct = translate_tests(system, tests, beam)
 
-    chosen = {} if speeches else _chosen_pivots(view, scoring.via, tests)
-    has_pivots = _can_pivot(view) and not speeches
+    chosen = _chosen_pivots(view, options.via, tests) if options.wait is None else {}
+    has_pivots = _can_pivot(view) and options.wait is None
     hubs = hub_pivots(coverage, tests) if has_pivots else {}
     pivoted = translate_tests(system, {pair: tests[pair] for pair in hubs}, beam, hubs)
-    if has_pivots and not manner.glossary:
+    if has_pivots and not options.glossary:
         pivoted |= _through_two_hubs(system, coverage, tests, beam)
     elsewhere = {pair: tests[pair] for pair, pivot in chosen.items() if pivot != hubs.get(pair)}
     routed = pivoted | translate_tests(system, elsewhere, beam, chosen)
@@ -141,7 +144,7 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
         other = open_model(scoring.against)
         shared = {pair: test for pair, test in tests.items() if other.has_direction(pair)}
         other_system = load_system(other.location, scoring.device, scoring.precision)
-        theirs = translate_tests(other_system, shared, beam, _chosen_pivots(other, scoring.via, shared))
+        theirs = translate_tests(other_system, shared, beam, _chosen_pivots(other, options.via, shared))
     noisy = {name: translate_tests(system, _with_noise(tests, name), beam, chosen) for name in NOISES if scoring.noise}
     directions: dict[str, dict[str, Any]] = {}
     for pair, test in tests.items():
@@ -149,7 +152,7 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
         directions[str(pair)] = scores = _scores(lines, test, pair.target, bleu, scoring)
         if not (isinstance(view, ModelFolder) and pair.source in view.spoken):
             scores["by_length"] = _by_length(lines, test, bleu)
-            terms = Glossary(manner.glossary or {})
+            terms = Glossary(options.glossary or {})
             scores["kept"] = kept_shares(test.sources, lines, terms, (pair.source, pair.target))
         if any(test.documents):
             scores["term_consistency"] = term_consistency(lines, test.references, test.documents)
@@ -159,8 +162,7 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
             scores["pivot_bleu"] = bleu.corpus_score(pivoted[pair], references).score
         if scoring.intervals or scoring.against:
             scores |= bootstrap(lines, theirs.get(pair), test.references, bleu)
-        if speeches:
-            scores |= lagging(speeches[pair], test.sources, test.references)
+        scores |= kind_for_option(options.pack_option).metrics(lines, test.sources, test.references)
         if noisy:
             blind = bleu_for(pair.target, scoring.tokenizer, case_blind=True)
             clean = blind.corpus_score(lines, references).score or math.inf

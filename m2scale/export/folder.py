@@ -20,7 +20,7 @@ from m2scale.export import modules
 from m2scale.export.runtime import FORMAT, INDEX, LANGUAGE_INDEX
 from m2scale.inference.loaded import load_module
 from m2scale.languages.direction import Direction
-from m2scale.model.decoders.causal import CausalDecoder
+from m2scale.model.causal_decoder import CausalDecoder
 from m2scale.model.keys import BRIDGE, all_modules, key_of
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ _LARGEST_FILE = 2**31 - 2**20  # a protocol buffer's
 def export_model(model: ModelFolder, languages: list[str], precision: str, out: str) -> None:
     """Its index is written last, and only after every module is known to fit."""
     storage.require_empty(out)
-    if model.index.shape.representor:
+    if model.model_config.representor:
         raise UserError("A representor cannot be exported.")
     for language in languages:
         model.require_language(language)
@@ -66,9 +66,9 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
     pivots = {Direction.parse(name): route.via for name, route in model.index.routes.items() if route.via}
     if cut := [str(pair) for pair, hub in pivots.items() if hub not in languages and set(pair) <= set(languages)]:
         log.warning("The export lacks the hub that these go through, so it translates them directly: %s.", listing(cut))
-    shape, base = model.index.shape, _base_digest(model)
+    model_config, base = model.model_config, _base_digest(model)
     graphs = {"ranking": modules.ranking_graph()}
-    if shape.bridge.kind != "none":
+    if model_config.bridge.kind != "none":
         graphs["bridge"] = modules.encoder_graph(load_module(model, BRIDGE))
     for name, graph in graphs.items():
         storage.write_bytes(storage.join(out, f"{name}.onnx"), _encoded(graph, precision))
@@ -87,12 +87,12 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
     limits = {"max_tokens": model.index.max_tokens, "stand_ins": model.index.stand_ins}
     storage.write_json(
         storage.join(out, INDEX),
-        index | limits | {"bridge": "bridge" in graphs, "fixed": bool(shape.bridge.fixed_length)},
+        index | limits | {"bridge": "bridge" in graphs, "fixed": bool(model_config.bridge.fixed_length)},
     )
 
 
 def _require_exportable(model: ModelFolder, language: str) -> None:
-    for key in (key for key in all_modules([language], model.index.shape) if not key.pack):
+    for key in (key for key in all_modules([language], model.model_config) if not key.pack):
         module = load_module(model, key)
         if key.kind == "decoder" and type(module) is not CausalDecoder:
             raise UserError(f"{key} is a {type(module).__name__}, which cannot be exported. Leave {language} out.")
@@ -102,15 +102,15 @@ def _require_exportable(model: ModelFolder, language: str) -> None:
 
 def _base_digest(model: ModelFolder) -> str:
     """Of what all its languages were trained against: the bridge, or else the hubs."""
-    shape = model.index.shape
-    keys = [key for key in all_modules(model.languages, shape) if not key.owner]
-    files = map(model.module_file, keys or all_modules(model.index.coverage.hubs, shape))
+    model_config = model.model_config
+    keys = [key for key in all_modules(model.languages, model_config) if not key.owner]
+    files = map(model.module_file, keys or all_modules(model.index.coverage.hubs, model_config))
     return storage.digest(json.dumps([model.domain, *(file.digest for file in files)]).encode())
 
 
 def _graphs(model: ModelFolder, language: str) -> Iterator[tuple[str, Any]]:
     kinds = "embedding", "encoder", "decoder"
-    embedding, encoder, decoder = (load_module(model, key_of(kind, language, model.index.shape)) for kind in kinds)
+    embedding, encoder, decoder = (load_module(model, key_of(kind, language, model.model_config)) for kind in kinds)
     projection = embedding.weight if decoder.projection is None else decoder.projection
     yield "embedding", modules.embedding_graph(embedding, language)
     yield "encoder", modules.encoder_graph(encoder)

@@ -79,7 +79,7 @@ def decoder_graph(decoder: Any, projection: np.ndarray, vocabulary: Vocabulary) 
         x = _finish(graph, block, x, graph("Reshape", _attend(graph, block, q, k, v, mask), shape))
         x = _feed_forward(graph, layer.feed_forward, x)
     silence = np.zeros(len(projection))
-    silence[vocabulary.unspeakable] = IMPOSSIBLE
+    silence[vocabulary.banned_ids] = IMPOSSIBLE
     silence_wanted = graph("Mul", silence, graph.input("searching", 0))
     logits = graph("Add", graph("MatMul", x, projection.T), silence_wanted)
     return graph.finish({logits: 3} | dict.fromkeys(histories, 4))

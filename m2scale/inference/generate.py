@@ -76,9 +76,11 @@ def _write(
     model: LoadedModel, target: str, memory: Memory, limits: np.ndarray, seeds: np.ndarray, how: Generation
 ) -> list[Hypothesis]:
     if how.sampling:
-        return sample(model.speaker(target).stepper(memory, capacity_for(limits)), limits, seeds, *how.sampling)
+        return sample(model.generator(target).stepper(memory, capacity_for(limits)), limits, seeds, *how.sampling)
     search, written = Search(how.hypotheses), []
-    for ((tokens, score), *_), seed in zip(model.speaker(target).write(memory, limits, search), seeds, strict=True):
+    for ((tokens, score), *_), seed in zip(
+        model.generator(target).generate(memory, limits, search), seeds, strict=True
+    ):
         mean = score * (len(tokens) + 1) ** (search.length_penalty - 1)
         if how.method == "noised-beam":
             tokens = add_noise(Sentences.of([tokens]), _BEAM_NOISE, np.random.default_rng(seed)).tokens.tolist()

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.data.context import as_columns
 from m2scale.data.sentences import Sentences
-from m2scale.data.surroundings import gathered
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.inference.precision import settle_precision
 from m2scale.kernels import int8, native
 from m2scale.kernels.hardware import DTYPES, choose_device, tune_for
 from m2scale.kernels.linear import FixedLinear, replace_linears
-from m2scale.model.decoders.decoder import Speaker
-from m2scale.model.keys import ModuleKey, all_modules, decoding_modules, encoding_modules, reader_of, with_pack
+from m2scale.model.context import Context, with_context
+from m2scale.model.decoder import Generator
+from m2scale.model.keys import ModuleKey, all_modules, decoding_modules, encoding_modules, with_overlays
 from m2scale.model.network import Network
 from m2scale.model.packed import Memory
-from m2scale.model.readers.reader import Around
 from m2scale.model.specs import build_module
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, length_limits
@@ -29,19 +29,19 @@ from m2scale.text.pipeline import Rows
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
 _MAX_VIEWS = 8  # domains and decoders that are kept in memory
 
-Sides = Sequence[Mapping[str, np.ndarray]]  # what surrounds each row
+Contexts = Sequence[Mapping[str, np.ndarray]]  # each row's, by the names of data/context.py
 
 
 def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
-    """In fp32, with the change of the folder's pack, if it has one."""
-    weights, shape = folder.weights(key), folder.index.shape
-    module = build_module(key, shape, folder.vocabulary_sizes(key)).eval().requires_grad_(False)
+    """One module in fp32, with the overlay of the folder's pack applied to it."""
+    weights, model_config = folder.weights(key), folder.model_config
+    module = build_module(key, model_config, folder.vocabulary_sizes(key)).eval().requires_grad_(False)
     try:
         module.load_state_dict(weights)
     except RuntimeError:
         raise folder.misfit(key) from None
-    change = key._replace(pack=shape.pack.name) if shape.pack else key
-    return load_module(folder, change).over(module) if change != key and change in with_pack([key], shape) else module
+    overlays = [] if key.pack else with_overlays([key], model_config)[1:]
+    return load_module(folder, overlays[0]).applied_to(module) if overlays else module
 
 
 class LoadedModel:
@@ -49,10 +49,10 @@ class LoadedModel:
 
     def __init__(self, folder: ModelFolder, device: str, precision: str, max_languages: int) -> None:
         self.folder, self.device, self._max_languages = folder, choose_device(device), max_languages
-        self.precision = settle_precision(precision, self.device, folder.index.shape.width)
+        self.precision = settle_precision(precision, self.device, folder.model_config.width)
         self._dtype = DTYPES.get(self.precision, torch.float32)
         self._vocabulary = lru_cache(max_languages)(folder.vocabulary)
-        self.speaker = lru_cache(max_languages)(self._speaker)
+        self.generator = lru_cache(max_languages)(self._generator)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
         self._view, self._scorer = lru_cache(_MAX_VIEWS)(self._load_view), self
         self.source_view = lru_cache(_MAX_VIEWS)(lambda name: self._sibling(folder.with_pack(name)))
@@ -100,7 +100,7 @@ class LoadedModel:
 
     @torch.inference_mode()
     def search(
-        self, rows: Rows, source: str, targets: Sequence[str], search: Search, sides: Sides = ()
+        self, rows: Rows, source: str, targets: Sequence[str], search: Search, contexts: Contexts = ()
     ) -> list[list[list[Hypothesis]]]:
         """For each target and row, its hypotheses. Each row is encoded once."""
         found: list[dict[int, list[Hypothesis]]] = [{} for _ in targets]
@@ -109,8 +109,9 @@ class LoadedModel:
             text = Sentences.of([rows[row] for row in batch])
             (memory,) = self.network(source).encode([source], [text])
             for own, target in zip(found, targets, strict=True):
-                informed = self._informed(memory, text, source, target, [sides[row] for row in batch if sides])
-                own.update(zip(batch, self.speaker(target).write(informed, length_limits(text), search), strict=True))
+                extended = self._with_context(memory, text, source, target, [contexts[n] for n in batch if contexts])
+                hypotheses = self.generator(target).generate(extended, length_limits(text), search)
+                own.update(zip(batch, hypotheses, strict=True))
         return [[own[row] for row in range(len(rows))] for own in found]
 
     def memory(self, rows: Rows, source: str) -> Memory:
@@ -122,30 +123,30 @@ class LoadedModel:
 
     @torch.inference_mode()
     def log_probs_with_end(
-        self, sources: Rows, targets: Rows, source: str, target: str, sides: Sides = ()
+        self, sources: Rows, targets: Rows, source: str, target: str, contexts: Contexts = ()
     ) -> list[np.ndarray]:
         network, found = self.network(source, target), dict[int, np.ndarray]()
         sources = self._tagged(sources, source)
         for batch in self.batches([max(pair, key=len) for pair in zip(sources, targets, strict=True)]):
             given, wanted = (Sentences.of([side[row] for row in batch]) for side in (sources, targets))
-            (memory,), own = network.encode([source], [given]), [sides[row] for row in batch if sides]
-            losses = network.teach(target, wanted, self._informed(memory, given, source, target, own)).token_losses
+            (memory,), own = network.encode([source], [given]), [contexts[row] for row in batch if contexts]
+            losses = network.loss(target, wanted, self._with_context(memory, given, source, target, own)).token_losses
             assert losses is not None
             found.update(zip(batch, np.split(-losses.cpu().numpy(), np.cumsum(wanted.lengths + 1)), strict=False))
         return [found[row] for row in range(len(sources))]
 
     def network(self, source: str, target: str | None = None) -> Network:
-        shape = self.folder.index.shape
-        return self._network(encoding_modules(source, shape) + (decoding_modules(target, shape) if target else []))
+        keys = encoding_modules(source, self.folder.model_config)
+        return self._network(keys + (decoding_modules(target, self.folder.model_config) if target else []))
 
-    def _informed(self, memory: Memory, text: Sentences, source: str, target: str, sides: Sides) -> Memory:
-        if not reader_of(self.folder.index.shape):
+    def _with_context(self, memory: Memory, text: Sentences, source: str, target: str, contexts: Contexts) -> Memory:
+        if not self.folder.model_config.pack_kind.has_context_encoder:
             return memory
-        ordinary = self._scorer._network(all_modules([source, target], self._scorer.folder.index.shape))
-        return self.network(source).informed(memory, Around(ordinary, source, target, text, gathered(sides)))
+        ordinary = self._scorer._network(all_modules([source, target], self._scorer.folder.model_config))
+        return with_context(self.network(source), memory, Context(ordinary, source, target, text, as_columns(contexts)))
 
     def _network(self, keys: list[ModuleKey]) -> Network:
-        return Network(self.folder.index.shape, {key: self._module(key) for key in keys if not key.is_change})
+        return Network(self.folder.model_config, {key: self._module(key) for key in keys if not key.is_overlay})
 
     def _tagged(self, rows: Rows, source: str) -> Rows:
         tag = self.folder.tag(self.vocabulary(source))
@@ -159,6 +160,6 @@ class LoadedModel:
             replace_linears(module, FixedLinear)
         return module
 
-    def _speaker(self, language: str) -> Speaker:
-        network = self._network(decoding_modules(language, self.folder.index.shape))
-        return network.speaker(language, self.vocabulary(language), self.precision == "int8")
+    def _generator(self, language: str) -> Generator:
+        network = self._network(decoding_modules(language, self.folder.model_config))
+        return network.generator(language, self.vocabulary(language), self.precision == "int8")

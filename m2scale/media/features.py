@@ -29,8 +29,8 @@ class FeatureKind:
 
     @classmethod
     def of(cls, pack: Pack) -> "FeatureKind":
-        medium: Any = "picture" if pack.reads_pictures else "speech" if pack.kind == "speech" else "text"
-        return cls(medium, pack.encoder, pack.pixels, pack.encoder_revision)
+        assert pack.traits.medium is not None
+        return cls(pack.traits.medium, pack.encoder, pack.pixels, pack.encoder_revision)
 
     def snapshot(self) -> Snapshot:
         """The encoder at the recorded revision. A folder that has changed since is refused."""

@@ -14,10 +14,10 @@ from m2scale.model.packed import Memory, Packed
 class TokenBridge(nn.Module):
     """Each token's state, with a learned offset, is a query. The memory is as long as the sentence."""
 
-    def __init__(self, shape: schema.Model) -> None:
+    def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        self.offset = nn.Parameter(torch.zeros(shape.width))
-        self.layers = nn.ModuleList(BridgeLayer(shape) for _ in range(shape.bridge.layers))
+        self.offset = nn.Parameter(torch.zeros(model_config.width))
+        self.layers = nn.ModuleList(BridgeLayer(model_config) for _ in range(model_config.bridge.layers))
 
     def forward(self, encoded: Packed) -> Memory:
         return _read(self.layers, Packed(encoded.states + self.offset, encoded.layout), encoded)
@@ -26,11 +26,11 @@ class TokenBridge(nn.Module):
 class FixedBridge(nn.Module):
     """As published: every sentence meets the same queries, and becomes the same number of vectors."""
 
-    def __init__(self, shape: schema.Model) -> None:
+    def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        queries = sinusoids(torch.arange(shape.bridge.fixed_length), shape.width)
-        self.queries = nn.Parameter(queries) if shape.bridge.learned_queries else queries
-        layers = [BridgeLayer(shape) for _ in range(shape.bridge.layers)]
+        queries = sinusoids(torch.arange(model_config.bridge.fixed_length), model_config.width)
+        self.queries = nn.Parameter(queries) if model_config.bridge.learned_queries else queries
+        layers = [BridgeLayer(model_config) for _ in range(model_config.bridge.layers)]
         layers[0].cross_attention.start_by_position(sharpness=2)
         nn.init.eye_(layers[0].cross_attention.output.weight)
         self.layers = nn.ModuleList(layers)

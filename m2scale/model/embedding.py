@@ -26,11 +26,11 @@ class Embedding(nn.Module):
     A representor's language vector is added to every token.
     """
 
-    def __init__(self, shape: schema.Model, tokens: int, languages: list[str]) -> None:
+    def __init__(self, model_config: schema.Model, tokens: int, languages: list[str]) -> None:
         super().__init__()
-        self.rate, self.languages, self.tags_all = shape.dropout, languages, shape.representor
-        self.weight = token_table(tokens, shape.width)
-        self.tags = token_table(len(languages), shape.width) if len(languages) > 1 else None
+        self.rate, self.languages, self.tags_all = model_config.dropout, languages, model_config.representor
+        self.weight = token_table(tokens, model_config.width)
+        self.tags = token_table(len(languages), model_config.width) if len(languages) > 1 else None
 
     def forward(self, tokens: np.ndarray | Tensor, positions: np.ndarray, language: str) -> Tensor:
         """[tokens] twice → [rows, width], with filler rows at the end."""

@@ -10,10 +10,10 @@ from m2scale.model.packed import Packed
 class Encoder(nn.Module):
     """A language's encoder. Shared by all languages, it is the SEL bridge."""
 
-    def __init__(self, shape: schema.Model, layers: int, adapter: int = 0) -> None:
+    def __init__(self, model_config: schema.Model, layers: int, adapter: int = 0) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(layers))
-        self.adapter = Adapter(shape.width, adapter) if adapter else None  # it runs after the bridge
+        self.layers = nn.ModuleList(EncoderLayer(model_config) for _ in range(layers))
+        self.adapter = Adapter(model_config.width, adapter) if adapter else None  # it runs after the bridge
 
     def forward(self, source: Packed) -> Packed:
         x = source.states

@@ -14,11 +14,11 @@ from m2scale.data.vocabulary import END, PAD, START
 from m2scale.kernels import grouped_kernels_for, kernels_for
 from m2scale.kernels.layout import BLOCK_ROWS, Groups, Layout, to_device
 from m2scale.kernels.vocabulary import lookup
-from m2scale.model.decoders.causal import CausalDecoder
-from m2scale.model.decoders.decoder import Taught, taught
+from m2scale.model.causal_decoder import CausalDecoder
+from m2scale.model.decoder import DecoderBatch, DecoderLoss
 from m2scale.model.embedding import Embedding, placed
 from m2scale.model.encoder import Encoder
-from m2scale.model.network import Lesson, Network
+from m2scale.model.network import LanguageBatch, Network
 from m2scale.model.packed import Packed
 
 _ORDINARY = {"encoder": Encoder, "decoder": CausalDecoder}
@@ -79,11 +79,11 @@ class _Sublayers:
 class GroupedNetwork(Network):
     """Modules that are not ordinary ones, such as a group's embedding or a pack's, still run one at a time."""
 
-    def teach_all(self, lessons: Mapping[str, Lesson], smoothing: float) -> dict[str, Taught]:
-        results: dict[str, Taught] = {}
-        for languages in self._alike("decoder", lessons):
-            results.update(zip(languages, self._teach(languages, lessons, smoothing), strict=True))
-        return results | super().teach_all({c: own for c, own in lessons.items() if c not in results}, smoothing)
+    def training_losses(self, batches: Mapping[str, LanguageBatch], smoothing: float) -> dict[str, DecoderLoss]:
+        results: dict[str, DecoderLoss] = {}
+        for languages in self._alike("decoder", batches):
+            results.update(zip(languages, self._losses(languages, batches, smoothing), strict=True))
+        return results | super().training_losses({c: own for c, own in batches.items() if c not in results}, smoothing)
 
     def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
         results: dict[str, Packed] = {}
@@ -118,18 +118,22 @@ class GroupedNetwork(Network):
         x = placed(lookup(table, to_device(np.concatenate(ids), table.device)), stream.layout.positions())
         return kernels_for(x).dropout(x, embeddings[0].rate if embeddings[0].training else 0.0), stream
 
-    def _teach(self, languages: list[str], lessons: Mapping[str, Lesson], smoothing: float) -> Iterator[Taught]:
-        own, decoders = [lessons[code] for code in languages], [self.module("decoder", code) for code in languages]
-        x, stream = self._embed_all(languages, [lesson.target.preceded_by(START) for lesson in own])
-        keys = _Stream([np.concatenate([m.layout.lengths for m in lesson.memories]) for lesson in own], x.device)
+    def _losses(
+        self, languages: list[str], batches: Mapping[str, LanguageBatch], smoothing: float
+    ) -> Iterator[DecoderLoss]:
+        own, decoders = [batches[code] for code in languages], [self.module("decoder", code) for code in languages]
+        x, stream = self._embed_all(languages, [batch.target.preceded_by(START) for batch in own])
+        keys = _Stream([np.concatenate([m.layout.lengths for m in batch.memories]) for batch in own], x.device)
         zeros, parts = x.new_zeros(BLOCK_ROWS, x.shape[1]), []
-        for decoder, lesson, filler in zip(decoders, own, keys.fillers, strict=True):
-            parts += [*(decoder.adapter(memory.real_states()) for memory in lesson.memories), zeros[:filler]]
+        for decoder, batch, filler in zip(decoders, own, keys.fillers, strict=True):
+            parts += [*(decoder.adapter(memory.real_states()) for memory in batch.memories), zeros[:filler]]
         memory = torch.cat(parts)
         for layers in zip(*(decoder.layers for decoder in decoders), strict=True):
             x = _Sublayers(layers, "self_attention", stream).self_attention(x)
             x = _Sublayers(layers, "cross_attention", stream).cross_attention(x, memory, keys)
             x = _Sublayers(layers, "feed_forward", stream).feed_forward(x)
-        for code, lesson, output in zip(languages, own, stream.split(x), strict=True):
-            labels, weights = lesson.target.followed_by(END).tokens, np.repeat(lesson.weights, output.layout.lengths)
-            yield taught(output, labels, self.voice(code).projection, weights, smoothing)
+        for code, batch, output in zip(languages, own, stream.split(x), strict=True):
+            scored = DecoderBatch(
+                batch.target, batch.memories[0], self.target_embeddings(code), batch.weights, smoothing
+            )
+            yield scored.cross_entropy(output, batch.target.followed_by(END).tokens)

@@ -13,7 +13,7 @@ class ModuleKey(NamedTuple):
 
     kind: str
     owner: str = ""  # a language, or a marked group
-    pack: str = ""  # with one, it is that pack's change to the module, or what it runs in its place
+    pack: str = ""  # the pack that it belongs to, if any
 
     def __str__(self) -> str:
         return ".".join(filter(None, self))
@@ -23,8 +23,8 @@ class ModuleKey(NamedTuple):
         return ModuleKey(self.kind, self.owner)
 
     @property
-    def is_change(self) -> bool:
-        """Whether it is a pack's, and goes over a module of the model."""
+    def is_overlay(self) -> bool:
+        """Whether it is a pack's change to, or replacement for, a module of the frozen model."""
         return bool(self.pack and (self.owner or self.kind == "bridge"))
 
     def languages(self, model: schema.Model) -> list[str]:
@@ -39,7 +39,7 @@ CLASSIFIER = "classifier"  # the kind of module that only serves training
 
 
 def key_of(kind: str, language: str, model: schema.Model) -> ModuleKey:
-    if is_only_read(language, model):
+    if is_source_only(language, model):
         return ModuleKey(kind, pack=language)
     kind = "decoder" if kind == "encoder" and model.representor else kind
     for name, group in model.groups.items():
@@ -48,37 +48,35 @@ def key_of(kind: str, language: str, model: schema.Model) -> ModuleKey:
     return ModuleKey(kind, language)
 
 
-def is_only_read(language: str, model: schema.Model) -> bool:
-    """Whether it is a pack's, as speech is."""
+def is_source_only(language: str, model: schema.Model) -> bool:
+    """Whether the language is a pack's, and so has an encoder but no vocabulary or decoder."""
     return bool(model.pack and model.pack.is_source and model.pack.name == language)
 
 
-def reader_of(model: schema.Model) -> ModuleKey | None:
-    return ModuleKey("reader", pack=model.pack.name) if model.pack and model.pack.has_reader else None
+def context_encoder_key(model: schema.Model) -> ModuleKey | None:
+    return ModuleKey("reader", pack=model.pack.name) if model.pack and model.pack_kind.has_context_encoder else None
 
 
 def encoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
-    bridge, reader = [] if model.bridge.kind == "none" else [BRIDGE], reader_of(model)
-    if model.pack and is_only_read(language, model):
-        spoken = model.pack.transcript
-        return [key_of("encoder", language, model), *(encoding_modules(spoken, model) if spoken else bridge)]
-    own = with_pack([key_of("embedding", language, model), key_of("encoder", language, model), *bridge], model)
-    return [*own, reader] if reader else own
+    encoder, bridge = key_of("encoder", language, model), [] if model.bridge.kind == "none" else [BRIDGE]
+    if model.pack and is_source_only(language, model):  # it may feed another language's encoder
+        return [encoder, *(encoding_modules(model.pack.transcript, model) if model.pack.transcript else bridge)]
+    keys = with_overlays([key_of("embedding", language, model), encoder, *bridge], model)
+    return [*keys, context] if (context := context_encoder_key(model)) else keys
 
 
 def decoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
-    if is_only_read(language, model):
+    if is_source_only(language, model):
         return []
-    return with_pack([key_of("embedding", language, model), key_of("decoder", language, model)], model)
+    return with_overlays([key_of("embedding", language, model), key_of("decoder", language, model)], model)
 
 
-def with_pack(keys: list[ModuleKey], model: schema.Model) -> list[ModuleKey]:
-    """With the pack's changes to these modules, or what it runs in their place."""
+def with_overlays(keys: list[ModuleKey], model: schema.Model) -> list[ModuleKey]:
+    """These modules, and then the pack's overlays of them."""
     if not (pack := model.pack):
         return keys
-    writers = [key for key in keys if pack.has_decoders and key.kind == "decoder"]
-    changed = keys if pack.kind == "domain" else [key for key in writers if pack.transcript not in key.languages(model)]
-    return keys + [key._replace(pack=pack.name) for key in changed]
+    overlaid = [key for key in keys if pack.traits.overlays(pack, key.kind, key.languages(model))]
+    return keys + [key._replace(pack=pack.name) for key in overlaid]
 
 
 def translating_modules(source: str, target: str, model: schema.Model) -> list[ModuleKey]:

@@ -23,11 +23,11 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 class Sublayer(nn.Module):
     """Ends with norm(x + dropout(output(...)))."""
 
-    def __init__(self, shape: schema.Model, inner_width: int) -> None:
+    def __init__(self, model_config: schema.Model, inner_width: int) -> None:
         super().__init__()
-        self.heads, self.rate = shape.heads, shape.dropout
-        self.output = Linear(inner_width, shape.width)
-        self.norm = nn.LayerNorm(shape.width)
+        self.heads, self.rate = model_config.heads, model_config.dropout
+        self.output = Linear(inner_width, model_config.width)
+        self.norm = nn.LayerNorm(model_config.width)
 
     @property
     def dropout(self) -> float:
@@ -38,9 +38,9 @@ class Sublayer(nn.Module):
 
 
 class FeedForward(Sublayer):
-    def __init__(self, shape: schema.Model) -> None:
-        super().__init__(shape, shape.feed_forward)
-        self.expand = Linear(shape.width, shape.feed_forward)
+    def __init__(self, model_config: schema.Model) -> None:
+        super().__init__(model_config, model_config.feed_forward)
+        self.expand = Linear(model_config.width, model_config.feed_forward)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.expand(x)
@@ -59,11 +59,15 @@ class History(NamedTuple):
 class SelfAttention(Sublayer):
     """Multi-head self-attention, optionally with normalised queries and keys and with rotary positions."""
 
-    def __init__(self, shape: schema.Model, causal: bool) -> None:
-        super().__init__(shape, shape.width)
-        self.causal, self.rotary, self.head_width = causal, shape.rotary, shape.width // shape.heads
-        self.qk_gain = QK_NORM_GAIN if shape.qk_norm else 0.0
-        self.query_key_value = Linear(shape.width, 3 * shape.width)
+    def __init__(self, model_config: schema.Model, causal: bool) -> None:
+        super().__init__(model_config, model_config.width)
+        self.causal, self.rotary, self.head_width = (
+            causal,
+            model_config.rotary,
+            model_config.width // model_config.heads,
+        )
+        self.qk_gain = QK_NORM_GAIN if model_config.qk_norm else 0.0
+        self.query_key_value = Linear(model_config.width, 3 * model_config.width)
 
     def forward(self, x: Tensor, seen: Layout | History) -> Tensor:
         """Within whole sentences; or from each hypothesis's newest token, whose key and value join its history."""
@@ -102,10 +106,10 @@ class SelfAttention(Sublayer):
 
 
 class CrossAttention(Sublayer):
-    def __init__(self, shape: schema.Model) -> None:
-        super().__init__(shape, shape.width)
-        self.query = Linear(shape.width, shape.width)
-        self.key_value = Linear(shape.width, 2 * shape.width)
+    def __init__(self, model_config: schema.Model) -> None:
+        super().__init__(model_config, model_config.width)
+        self.query = Linear(model_config.width, model_config.width)
+        self.key_value = Linear(model_config.width, 2 * model_config.width)
 
     @torch.no_grad()
     def start_by_position(self, sharpness: float) -> None:
@@ -137,32 +141,32 @@ class Adapter(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, shape: schema.Model) -> None:
+    def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(shape, causal=False)
-        self.feed_forward = FeedForward(shape)
+        self.self_attention = SelfAttention(model_config, causal=False)
+        self.feed_forward = FeedForward(model_config)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         return self.feed_forward(self.self_attention(x, layout))
 
 
 class BridgeLayer(nn.Module):
-    def __init__(self, shape: schema.Model) -> None:
+    def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        self.cross_attention = CrossAttention(shape)
-        self.feed_forward = FeedForward(shape)
+        self.cross_attention = CrossAttention(model_config)
+        self.feed_forward = FeedForward(model_config)
 
     def forward(self, x: Tensor, layout: Layout, memory: Tensor, keys: Layout) -> Tensor:
         return self.feed_forward(self.cross_attention(x, layout, self.cross_attention.key_value(memory), keys))
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, shape: schema.Model) -> None:
+    def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(shape, causal=True)
-        self.cross_attention = CrossAttention(shape)
+        self.self_attention = SelfAttention(model_config, causal=True)
+        self.cross_attention = CrossAttention(model_config)
         self.cross_attention.start_by_position(sharpness=1)
-        self.feed_forward = FeedForward(shape)
+        self.feed_forward = FeedForward(model_config)
 
     def forward(self, x: Tensor, layout: Layout, seen: Layout | History, key_value: Tensor, keys: Layout) -> Tensor:
         return self.feed_forward(self.cross_attention(self.self_attention(x, seen), layout, key_value, keys))

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from m2scale.config import schema
-from m2scale.model.decoders.causal import CausalDecoder
+from m2scale.model.causal_decoder import CausalDecoder
 from m2scale.model.layers import DecoderLayer
 from m2scale.model.packed import Packed
 
 
 class Representor(CausalDecoder):
-    def __init__(self, shape: schema.Model, tokens: int, languages: list[str]) -> None:
-        super().__init__(shape, tokens)
-        self.languages, self.encoder_layers = languages, shape.encoder_layers
+    def __init__(self, model_config: schema.Model, tokens: int, languages: list[str]) -> None:
+        super().__init__(model_config, tokens)
+        self.languages, self.encoder_layers = languages, model_config.encoder_layers
         for layer in self.layers:  # by target, since weights for each pair would leave zero-shot pairs none
-            layer.later_crossings = nn.ModuleList(DecoderLayer(shape).cross_attention for _ in languages[1:])
+            layer.later_crossings = nn.ModuleList(DecoderLayer(model_config).cross_attention for _ in languages[1:])
 
     def encode(self, source: Packed) -> Packed:
         x = source.states
@@ -44,5 +44,5 @@ def _with(module: nn.Module, **children: nn.Module) -> Any:
 
 
 def _unflipped(x: Tensor) -> Tensor:
-    """A decoder's last norm starts with every other sign turned, which would hide positions from cross-attention."""
+    """A decoder's last norm starts with every other sign flipped, which would hide positions from cross-attention."""
     return x * (torch.arange(x.shape[1], device=x.device) % 2 * 2 - 1)

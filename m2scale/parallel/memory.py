@@ -19,16 +19,16 @@ def trained_bytes(zero: Zero, replicas: int, on_gpu: bool) -> float:
     return always + (12 / replicas if partitioned else 8)  # two moments, and under ZeRO a copy of the value
 
 
-def activation_bytes(shape: schema.Model, value_bytes: int) -> float:
+def activation_bytes(model_config: schema.Model, value_bytes: int) -> float:
     """What the backward pass keeps of one token."""
-    bridge_layers = 0 if shape.bridge.kind == "none" else shape.bridge.layers
-    bridge_rows = shape.bridge.fixed_length / _ASSUMED_LENGTH or 1
-    layers = shape.encoder_layers + 1.5 * shape.decoder_layers + bridge_rows * bridge_layers
-    return layers * (10 * shape.width + 2 * shape.feed_forward) * value_bytes
+    bridge_layers = 0 if model_config.bridge.kind == "none" else model_config.bridge.layers
+    bridge_rows = model_config.bridge.fixed_length / _ASSUMED_LENGTH or 1
+    layers = model_config.encoder_layers + 1.5 * model_config.decoder_layers + bridge_rows * bridge_layers
+    return layers * (10 * model_config.width + 2 * model_config.feed_forward) * value_bytes
 
 
-def automatic_tokens(shape: schema.Model, gpu_bytes: float | None) -> int:
+def automatic_tokens(model_config: schema.Model, gpu_bytes: float | None) -> int:
     """The size of a micro-batch, where the config leaves it open."""
     if gpu_bytes is None:
         return _CPU_TOKENS
-    return max(1024, int(_ACTIVATION_SHARE * gpu_bytes / activation_bytes(shape, 4)) // 1024 * 1024)
+    return max(1024, int(_ACTIVATION_SHARE * gpu_bytes / activation_bytes(model_config, 4)) // 1024 * 1024)

@@ -20,14 +20,18 @@ from m2scale.parallel.placement import Placement, place
 from m2scale.parallel.presets import deepspeed_settings, zero_of
 from m2scale.parallel.schedule import Schedule
 from m2scale.tasks.choice import build_tasks
-from m2scale.tasks.task import Mirror, Task
+from m2scale.tasks.task import TargetEncoding, Task
 
 _ASSUMED_GPU_BYTES = 80 << 30  # unless cluster.memory_gb says otherwise
 _CHECKPOINT_BYTES = 12  # for a trained parameter: its value and two moments
 _WORTH_A_WARNING = 2  # times the traffic of the modules that must be replicated
 _SAMPLED_STEPS = 120
 _SEARCH_COST = 0.7  # of greedy search, against training on the same batch
-_MIRROR_COST = {Mirror.NONE: 0, Mirror.FIXED: 1 / 3, Mirror.LEARNING: 1}  # a forward pass is a third of the work
+_TARGET_ENCODING_COST = {
+    TargetEncoding.NONE: 0,
+    TargetEncoding.FIXED: 1 / 3,
+    TargetEncoding.LEARNING: 1,
+}  # a forward pass is a third of the work
 
 
 class Plan:
@@ -53,7 +57,12 @@ class Plan:
         seed = derive_seed(self.config.seed, task.name)
         tokens = round(self._batch_share(task) * self.config.train.batch_tokens)
         return Stream(
-            self.manifest.store, self.manifest.train[task.view], weights, tokens, seed, self.config.model.neighbours
+            self.manifest.store,
+            self.manifest.train[task.view],
+            weights,
+            tokens,
+            seed,
+            self.config.model.context_offsets,
         )
 
     def place(self, nodes: Sequence[str]) -> Placement:
@@ -201,5 +210,5 @@ class Plan:
         encoding += bridge_rows * self.parameters.get(BRIDGE, 0)
         projection = self.parameters[key_of("embedding", task.target, model)] if model.tie_output else 0
         decoding = target * (self.parameters[key_of("decoder", task.target, model)] + projection)
-        learning = encoding * (1 + _MIRROR_COST[needs.mirror]) + decoding * (1 + needs.decodings)
+        learning = encoding * (1 + _TARGET_ENCODING_COST[needs.target_encoding]) + decoding * (1 + needs.decodings)
         return learning * (1 + _SEARCH_COST * needs.searches) / self._epoch_batches[task]

@@ -15,6 +15,9 @@ class Hypothesis(NamedTuple):
     score: float
 
 
+NBest = list[Hypothesis]  # one sentence's, best first
+
+
 class Stepper(Protocol):
     """Runs a decoder one token at a time. All decoding state lives here, none on the modules."""
 

@@ -4,11 +4,12 @@ from collections import deque
 from typing import cast
 
 from m2scale.errors import UserError
+from m2scale.inference.options import DecodeOptions
 from m2scale.inference.translator import Translator
 from m2scale.media.audio import MAX_RECORDING_SECONDS
 from m2scale.media.decoding import decode
 from m2scale.media.files import Attached, TooLargeError
-from m2scale.media.recordings import Utterance, as_subtitles
+from m2scale.packs.speech.recordings import Utterance
 from m2scale.text.formats import Document
 
 _CHARACTERS_A_SECOND = 50  # the text that takes about as long to translate as a second of speech
@@ -26,7 +27,7 @@ def read_recording(translator: Translator, name: str, content: bytes, source: st
             raise UserError(
                 f"{recording} lasts over {seconds:,} seconds, which is too long for its size to hold speech."
             ) from None
-    return as_subtitles(translator._utterances(recording, source))
+    return translator.router.translator(source, [], DecodeOptions()).subtitles(recording)
 
 
 def utterance_size(line: str) -> float:

@@ -14,6 +14,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from m2scale.errors import UserError
+from m2scale.inference.options import DecodeOptions
 from m2scale.inference.translator import Translator
 from m2scale.languages.codes import is_language, nearest_code
 from m2scale.languages.direction import Direction
@@ -58,7 +59,7 @@ class _Decoding(NamedTuple):
 
     source: str
     target: str
-    options: dict[str, Any]  # of Translator.candidates
+    options: DecodeOptions
 
 
 class Service:
@@ -71,7 +72,7 @@ class Service:
     @property
     def speech_sources(self) -> list[str]:
         """The sources that take recordings."""
-        return self.translator._model.folder.spoken
+        return self.translator.router.folder.spoken
 
     async def read(self, request: Request, schema: type[R]) -> R:
         """The fields of an HTTP request, once it is within the size limits and has been admitted."""
@@ -116,7 +117,7 @@ class Service:
         return await asyncio.wrap_future(self._large_work.submit(work, *arguments))
 
     def detect(self, sample: str) -> Detection:
-        return detect(sample, self.translator.languages, self.translator._pieces)
+        return detect(sample, self.translator.languages, self.translator.router.count_tokens)
 
     def glossary(self, source: str, target: str) -> Glossary | None:
         """The server's own glossary for a direction."""
@@ -130,7 +131,7 @@ class Service:
         """Whether the domain and the decoder go together, and have the direction."""
         domain, decoder = self.packs(domain, decoder)
         try:
-            view = self.translator._model.folder.view(domain, decoder)
+            view = self.translator.router.folder.view(domain, decoder)
         except UserError:
             return False
         if domain and source in self.translator.sources:
@@ -157,8 +158,9 @@ class Service:
         if fields.glossary:
             glossary = await run_in_threadpool(glossary.overlaid if glossary else Glossary, fields.glossary)
         domain, decoder = self.packs(fields.domain, fields.decoder)
-        options = {"n_best": alternatives + 1, "beam": beam, "glossary": glossary, "domain": domain, "decoder": decoder}
-        options["via"] = fields.via or self.settings.via
+        options = DecodeOptions(
+            alternatives + 1, fields.via or self.settings.via, beam, glossary=glossary, domain=domain, decoder=decoder
+        )
         characters = sum(map(len, lines))
         self.metrics.characters.labels(source, fields.target).inc(characters)
 
@@ -174,7 +176,7 @@ class Service:
 
     def _parts(self, line: str, source: str, glossary: Glossary | None) -> list[str]:
         """The line itself if it fits a turn, and otherwise pieces of it that can be translated separately."""
-        return (len(line) > TURN_CHARACTERS and self.translator._parts(line, source, glossary)) or [line]
+        return (len(line) > TURN_CHARACTERS and self.translator.router.parts(line, source, glossary)) or [line]
 
     async def _queue(self, turns: list[list[str]], decoding: _Decoding) -> Candidates:
         try:
@@ -186,7 +188,7 @@ class Service:
 
     def _translate_batch(self, texts: list[str], decoding: _Decoding) -> Candidates:
         source, target, options = decoding
-        return self.translator.candidates(texts, source, [target], **options)[target]
+        return self.translator.router.candidates(texts, source, [target], options)[target]
 
 
 async def until_disconnect(request: Request, work: Awaitable[T]) -> T:

@@ -2,13 +2,14 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, WebSocket, WebSocketDisconnect
 from starlette.concurrency import run_in_threadpool
 from starlette.status import WS_1008_POLICY_VIOLATION
 
 from m2scale.errors import UserError
-from m2scale.inference.interpreter import Interpreter, Speech
+from m2scale.inference.options import DecodeOptions
 from m2scale.serving.bodies import R, read_message
 from m2scale.serving.schemas import AUTO, StreamMessage, StreamRequest
 from m2scale.serving.service import Service
@@ -46,7 +47,9 @@ def add_stream_route(app: FastAPI, service: Service) -> None:
                 open_streams.discard(id(socket))
 
     async def translate(socket: WebSocket, fields: StreamRequest) -> None:
-        translator, state = await run_in_threadpool(_simultaneous_translator, service, fields), Speech()
+        from m2scale.packs.simultaneous.translator import StreamState
+
+        translator, state = await run_in_threadpool(_simultaneous_translator, service, fields), StreamState()
 
         async def send_output(is_end: bool) -> None:
             words, lost = state.collect()
@@ -57,7 +60,7 @@ def add_stream_route(app: FastAPI, service: Service) -> None:
             service.metrics.characters.labels(fields.source, fields.target).inc(len(message.q))
             for word in await run_in_threadpool(words_of, message.q):
                 async with turn:  # a word at a time, so that a long message delays no other stream
-                    await run_in_threadpool(translator.hear, state, word)
+                    await run_in_threadpool(translator.read, state, word)
                 await send_output(is_end=False)
             if message.end:
                 async with turn:
@@ -67,7 +70,7 @@ def add_stream_route(app: FastAPI, service: Service) -> None:
                 await socket.send_json({"ack": True})
 
 
-def _simultaneous_translator(service: Service, fields: StreamRequest) -> Interpreter:
+def _simultaneous_translator(service: Service, fields: StreamRequest) -> Any:
     """Raises UserError if the request cannot be translated word by word."""
     if fields.source == AUTO:
         raise UserError("A stream cannot wait for its language to be detected. Name the source.")
@@ -76,7 +79,8 @@ def _simultaneous_translator(service: Service, fields: StreamRequest) -> Interpr
     if named_pivot(fields.via or service.settings.via):
         raise UserError("Words that are translated as they come cannot have a pivot.")
     domain, decoder = service.packs(fields.domain, fields.decoder)
-    return service.translator._interpreter(fields.source, fields.target, fields.wait, domain, decoder)
+    options, router = DecodeOptions(wait=fields.wait, domain=domain, decoder=decoder), service.translator.router
+    return router.translator(fields.source, [fields.target], options).into(fields.target)
 
 
 def can_stream(service: Service, fields: StreamRequest) -> bool:

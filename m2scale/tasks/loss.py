@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from m2scale.data.sentences import Sentences
-from m2scale.model.keys import reader_of
-from m2scale.model.network import Lesson, Network, by_language
+from m2scale.model.context import Context, with_context
+from m2scale.model.network import LanguageBatch, Network, by_language
 from m2scale.model.packed import Memory
-from m2scale.model.readers.reader import Around
-from m2scale.tasks.task import Batch, Forward, Mirror
+from m2scale.tasks.task import Batch, ForwardPass, TargetEncoding
 
 
 class Losses(NamedTuple):
@@ -22,49 +21,50 @@ class Losses(NamedTuple):
 
 def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, scale: float) -> Losses:
     """The total is `scale` × the weighted sum. A decoder's own loss goes by the name of its task's kind."""
-    memories, mirrors = _encode(network, batches)
-    if reader_of(network.shape):
-        memories = [
-            network.informed(each, around(network, batch)) for each, batch in zip(memories, batches, strict=True)
-        ]
+    memories, target_encodings = _encode(network, batches)
     totals, parts = [], [dict[str, Tensor]() for _ in batches]
-    groups, lessons = by_language(batch.task.target for batch in batches), {}
+    groups, by_target = by_language(batch.task.target for batch in batches), {}
     for language, places in groups.items():
         own = [batches[place] for place in places]
         weights = np.repeat([scale * batch.task.weight for batch in own], [len(batch.target) for batch in own])
         target = Sentences.join([batch.target for batch in own])
-        seeds = [batch.seeds for batch in own if batch.seeds is not None]
-        lessons[language] = Lesson(target, [memories[n] for n in places], weights, np.hstack(seeds) if seeds else None)
-    for language, taught in network.teach_all(lessons, smoothing).items():
+        seeds = np.hstack([np.empty(0, np.int64), *(batch.seeds for batch in own if batch.seeds is not None)])
+        by_target[language] = LanguageBatch(target, [memories[place] for place in places], weights, seeds)
+    for language, result in network.training_losses(by_target, smoothing).items():
         places = groups[language]
         rows = [len(batches[place].target) for place in places]
-        totals.append(taught.total)
-        for place, losses, decoded in zip(places, taught.losses.split(rows), taught.states.split(rows), strict=True):
-            batch, seen = batches[place], Forward(network, memories[place], mirrors.get(place), decoded, losses)
+        totals.append(result.total)
+        for place, losses, decoded in zip(places, result.losses.split(rows), result.states.split(rows), strict=True):
+            batch, forward = (
+                batches[place],
+                ForwardPass(network, memories[place], target_encodings.get(place), decoded, losses),
+            )
             parts[place][batch.task.kind] = losses.sum()
             for term in batch.task.terms:
-                if (loss := term.loss(batch, seen)) is not None:
+                if (loss := term.loss(batch, forward)) is not None:
                     totals.append(scale * loss)
                     parts[place][term.name] = loss.detach()
     return Losses(torch.stack(totals).sum(), parts)
 
 
-def around(network: Network, batch: Batch) -> Around:
-    """A batch without seeds is not trained on, so its reference stays unseen."""
-    task, reference = batch.task, None if batch.seeds is None else batch.target
-    return Around(network.without_pack, task.source, task.target, batch.source, batch.sides, reference, batch.seeds)
-
-
 def _encode(network: Network, batches: Sequence[Batch]) -> tuple[list[Memory], dict[int, Memory]]:
-    """The memory of each source and, by batch, the mirrors."""
+    """The memory of each source and, by batch, of the targets that a term needs encoded."""
     sources = [(batch.task.source, batch.source) for batch in batches]
     learning, fixed = (
-        {n: (batch.task.target, batch.target) for n, batch in enumerate(batches) if batch.task.needs.mirror == kind}
-        for kind in (Mirror.LEARNING, Mirror.FIXED)
+        {
+            n: (batch.task.target, batch.target)
+            for n, batch in enumerate(batches)
+            if batch.task.needs.target_encoding == kind
+        }
+        for kind in (TargetEncoding.LEARNING, TargetEncoding.FIXED)
     )
-    memories = network.encode(*zip(*sources, *learning.values(), strict=True))
-    mirrors = dict(zip(learning, memories[len(batches) :], strict=True))
+    memories = network.model_config.pack_kind.encode(network, *zip(*sources, *learning.values(), strict=True))
+    target_encodings = dict(zip(learning, memories[len(batches) :], strict=True))
     if fixed:
         with torch.no_grad():
-            mirrors.update(zip(fixed, network.encode(*zip(*fixed.values(), strict=True)), strict=True))
-    return memories[: len(batches)], mirrors
+            target_encodings.update(zip(fixed, network.encode(*zip(*fixed.values(), strict=True)), strict=True))
+    if network.model_config.pack_kind.has_context_encoder:
+        for n, batch in enumerate(batches):
+            given = batch.task.source, batch.task.target, batch.source, batch.extras, batch.target, batch.seeds
+            memories[n] = with_context(network, memories[n], Context(network.without_pack, *given))
+    return memories[: len(batches)], target_encodings

@@ -1,16 +1,16 @@
 """A task, and the parts that it is made of: transforms, which change its batches, and terms, which add to its loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from m2scale.config import schema
+from m2scale.data.context import Columns, context_columns
 from m2scale.data.sentences import Sentences
-from m2scale.data.surroundings import surroundings
 from m2scale.data.views import synthetic_view, view_name
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.languages.direction import Direction
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Kind = Literal["translation", "denoising", "synthetic", "online", "distilled"]
 
 
-class Mirror(IntEnum):
+class TargetEncoding(IntEnum):
     """Whether a task also encodes its target, to compare the two sides."""
 
     NONE = 0
@@ -40,10 +40,10 @@ class Needs:
 
     runs: frozenset[ModuleKey] = frozenset()
     trains: frozenset[ModuleKey] = frozenset()
-    mirror: Mirror = Mirror.NONE
+    target_encoding: TargetEncoding = TargetEncoding.NONE
     decodings: float = 0  # more passes through a decoder, forward and backward
     searches: float = 0  # greedy translations of the batch
-    ahead: int = 1  # batches whose sources come together, as `Batch.group`
+    group_size: int = 1  # batches that are built together, as `Batch.group`
 
     @classmethod
     def together(cls, needs: Iterable["Needs"]) -> "Needs":
@@ -52,23 +52,23 @@ class Needs:
             total = cls(
                 total.runs | each.runs,
                 total.trains | each.trains,
-                max(total.mirror, each.mirror),
+                max(total.target_encoding, each.target_encoding),
                 total.decodings + each.decodings,
                 total.searches + each.searches,
-                max(total.ahead, each.ahead),
+                max(total.group_size, each.group_size),
             )
         return total
 
 
 @dataclass(frozen=True)
 class Task:
-    """Teaches the target's decoder to write from the source's memory. Its name seeds its batches."""
+    """Trains the target's decoder on the source's memory. Its name seeds its batches."""
 
     source: str
     target: str
     kind: Kind = "translation"
     weight: float = field(default=1.0, compare=False)  # of the decoder's loss
-    transcript: str | None = None  # of distilled speech: the text that the teacher translates in its place
+    target_column: str | None = None  # the text that its targets start as, where a term replaces them
     transforms: tuple["Transform", ...] = field(default=(), compare=False)
     terms: tuple["Term", ...] = field(default=(), compare=False)
     needs: Needs = field(default=Needs(), compare=False)  # those of its terms
@@ -87,9 +87,7 @@ class Task:
     @property
     def columns(self) -> tuple[str, str]:
         """The prepared text that its sources and its targets start as."""
-        if self.kind == "distilled":
-            return self.source, self.transcript or self.source
-        return self.target if self.kind == "online" else self.source, self.target
+        return self.target if self.kind == "online" else self.source, self.target_column or self.target
 
     @property
     def view(self) -> str:
@@ -99,18 +97,19 @@ class Task:
 @dataclass(frozen=True, eq=False)
 class Batch:
     task: Task
-    source: Sentences
+    source: Any  # Sentences; or Frames, from a source-only language
     target: Sentences
-    sides: dict[str, Sentences] = field(default_factory=dict)  # more text for each row, by the name of what it is for
+    extras: Columns = field(default_factory=dict)  # each row's context, and what transforms and terms add
     corpora: np.ndarray | None = None  # each row's place in data.train, for the transforms
     seeds: np.ndarray | None = None  # for what is drawn after the transforms
+    rewards: np.ndarray | None = None  # for a term that learns by reinforcement
     number: int = 0  # among its task's batches
-    group: tuple[Sentences, int] | None = None  # the teacher's text of a fixed run of batches, and this one's first row
+    group: "BatchGroup | None" = None
 
     def __getitem__(self, rows: slice) -> "Batch":
-        sides = {name: text[rows] for name, text in self.sides.items()}
-        seeds = None if self.seeds is None else self.seeds[rows]
-        return Batch(self.task, self.source[rows], self.target[rows], sides, seeds=seeds)
+        extras = {name: column[rows] for name, column in self.extras.items()}
+        seeds, rewards = (None if values is None else values[rows] for values in (self.seeds, self.rewards))
+        return Batch(self.task, self.source[rows], self.target[rows], extras, seeds=seeds, rewards=rewards)
 
     @property
     def target_tokens(self) -> int:
@@ -118,9 +117,17 @@ class Batch:
         return len(self.target.tokens) + len(self.target)
 
 
-def batch_of(task: Task, rows: Mapping[str, Sentences], shape: schema.Model) -> Batch:
+@dataclass
+class BatchGroup:
+    """A fixed run of one task's batches, so that a term can write all their targets in one search."""
+
+    batches: list[Batch]
+    targets: Sentences | None = None
+
+
+def batch_of(task: Task, rows: Columns, model_config: schema.Model) -> Batch:
     source, target = task.columns
-    return Batch(task, rows[source], rows[target], surroundings(rows, task.columns, shape.neighbours))
+    return Batch(task, rows[source], rows[target], context_columns(rows, task.columns, model_config.context_offsets))
 
 
 class Transform(ABC):
@@ -136,12 +143,12 @@ class Transform(ABC):
 
 
 @dataclass(frozen=True)
-class Forward:
+class ForwardPass:
     """What the forward pass made of one batch."""
 
     network: "Network"
-    memory: "Memory"
-    mirror: "Memory | None"  # the target's memory, if a term needs it
+    memory: Any  # the source's Memory, or a pack's subclass of it
+    target_encoding: "Memory | None"  # the target's memory, if a term needs it
     decoded: "Packed"
     losses: "Tensor"  # [sentences]: the decoder's, with no gradient
 
@@ -152,13 +159,13 @@ class Term:
     name: ClassVar[str]  # it is logged as loss/NAME
     block_rows: ClassVar[int] = 1  # micro-batches cut a batch only at multiples of this
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
         return Needs()
 
     def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:
         """Change the batch with the weights of this step, before its forward pass."""
         return batch
 
-    def loss(self, batch: Batch, seen: Forward) -> "Tensor | None":
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor | None":
         """A weighted sum over the rows, on the scale of a sum over target tokens. It may mix rows only in a block."""
         return None

@@ -2,16 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import regex
 
 from m2scale.text.spans import find_spans, has_letters
-
-if TYPE_CHECKING:
-    from m2scale.text.glossary import Glossary
 
 MAX_NESTING = 100  # deeper tags are kept one by one, and not as pairs
 OWN_TAG = "\ufdd0"  # starts the name of a tag that a file format has put in place of its own. It is no character.
@@ -39,6 +36,12 @@ class Item(NamedTuple):
     wanted: str = ""  # what the translation must hold for it
 
 
+class Terms(Protocol):
+    """A glossary, which finds the start, the end and the translation of each of its terms."""
+
+    def find(self, text: str, inside: Any, /) -> Iterable[tuple[int, int, str]]: ...
+
+
 def clean(line: str) -> str:
     """On one line, and without the characters that no reader sees."""
     return (line if line.isprintable() else _INVISIBLE.sub("", _BREAKS.sub(" ", line))).strip()
@@ -56,7 +59,7 @@ def is_translatable(items: list[Item]) -> bool:
     return any(item.role == "term" or (item.role == "text" and has_letters(item.text)) for item in items)
 
 
-def items_of(line: str, glossary: "Glossary | None" = None, language: str = "") -> list[Item]:
+def items_of(line: str, glossary: Terms | None = None, language: str = "") -> list[Item]:
     """Of a clean line. Its opens and closes are well nested; any other tag stands for itself."""
     parts = _tagged(line) if "<" in line else [Item("text", line)]
     items = [
@@ -109,7 +112,7 @@ def _partners(tags: list[re.Match[str]]) -> dict[int, int]:
     return partners
 
 
-def _within(text: str, glossary: "Glossary | None", language: str) -> Iterator[Item]:
+def _within(text: str, glossary: Terms | None, language: str) -> Iterator[Item]:
     """A term may hold a whole span, as Windows 10 does. No term is found inside a span."""
     found = [(span.start, span.end, Item(span.kind, span.text, span.text)) for span in find_spans(text, language)]
     if not (found or glossary):

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate, count
+from itertools import count
 
 import numpy as np
 
 from m2scale.data.order import derive_seed
-from m2scale.data.sentences import Sentences
 from m2scale.parallel.plan import Plan
-from m2scale.tasks.task import Batch, Task, batch_of
+from m2scale.tasks.task import Batch, BatchGroup, Task, batch_of
 
 
 class Feed:
@@ -22,7 +21,7 @@ class Feed:
         self._config, self._schedule, self._slots = plan.config, plan.schedule, slots
         self._streams = {task: plan.stream(task) for slot in slots for task in plan.schedule.slots[slot].tasks}
         self._vocabulary = cache(plan.manifest.vocabulary)
-        self._groups: dict[Task, dict[int, Batch]] = {}  # each task's newest, by number
+        self._groups: dict[Task, BatchGroup] = {}  # each task's newest
 
     def batches(self, step: int) -> dict[int, Batch]:
         """By slot. A pure function of the seed, the step, the config and the data."""
@@ -38,14 +37,12 @@ class Feed:
                 yield ready.result()
 
     def _batch(self, task: Task, number: int) -> Batch:
-        if (size := task.needs.ahead) == 1:
+        if (size := task.needs.group_size) == 1:
             return self._build(task, number)
-        if number not in self._groups.get(task, {}):
-            built = {n: self._build(task, n) for n in range(number - number % size, number - number % size + size)}
-            sources = Sentences.join([batch.target if task.transcript else batch.source for batch in built.values()])
-            firsts = accumulate((len(batch.source) for batch in built.values()), initial=0)
-            self._groups[task] = {n: replace(batch, group=(sources, next(firsts))) for n, batch in built.items()}
-        return self._groups[task][number]
+        first, group = number - number % size, self._groups.get(task)
+        if not group or group.batches[0].number != first:
+            self._groups[task] = group = BatchGroup([self._build(task, n) for n in range(first, first + size)])
+        return replace(group.batches[number - first], group=group)
 
     def _build(self, task: Task, number: int) -> Batch:
         random = np.random.default_rng(derive_seed(self._config.seed, task.name, number))

@@ -47,7 +47,7 @@ def accumulate_gradients(
     """Add the gradient of `scale` × the summed loss to the modules. Returns each batch's summed losses, by name."""
     sums: list[dict[str, Tensor]] = [{} for _ in batches]
     block = math.lcm(*(term.block_rows for batch in batches for term in batch.task.terms))
-    for group in micro_batches(batches, micro_batch_tokens(train, network.shape, network.device), block):
+    for group in micro_batches(batches, micro_batch_tokens(train, network.model_config, network.device), block):
         total, parts = total_loss(network, [piece for _, piece in group], train.label_smoothing, scale)
         if total.requires_grad:
             total.backward()
@@ -59,8 +59,8 @@ def accumulate_gradients(
     return sums
 
 
-def micro_batch_tokens(train: schema.Train, shape: schema.Model, device: torch.device) -> int:
+def micro_batch_tokens(train: schema.Train, model_config: schema.Model, device: torch.device) -> int:
     """From a GPU's whole memory, not from what is free, so that a resumed run cuts its batches as before."""
     if train.micro_batch_tokens != "auto":
         return train.micro_batch_tokens
-    return automatic_tokens(shape, None if device.type == "cpu" else device_memory(device))
+    return automatic_tokens(model_config, None if device.type == "cpu" else device_memory(device))

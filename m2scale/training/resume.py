@@ -1,13 +1,10 @@
 """Where a worker's weights start: in a checkpoint, in a model, or in a related language. It reads only its own."""
 
-import torch
-
 from m2scale.artifacts.base_model import module_digests, require_same_frozen, require_unchanged
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder, read_tensors
 from m2scale.artifacts.run_config import starting_model
 from m2scale.errors import DamagedFileError, UserError
-from m2scale.model.decoders.pack import PackDecoder
 from m2scale.model.keys import ModuleKey, key_of
 from m2scale.model.specs import TOKEN_TABLES
 from m2scale.parallel.engine import Tensors
@@ -34,25 +31,13 @@ def resume(worker: Worker, monitor: Monitor) -> None:
         raise UserError(f"No checkpoint is whole. {faults[0]} Restore it, or delete the checkpoints to start again.")
     if base:
         for key in worker.network.modules:
-            if isinstance(module := worker.network.modules[key], PackDecoder):
-                worker.load(key, worker.weights(key) | module.starting_weights(base.weights(key.base)), {})
-            elif key.pack:
-                worker.load(key, _with_new_pieces(worker, key, base), {})
+            if key.pack:
+                kind, module = worker.config.model.pack_kind, worker.network.modules[key]
+                worker.load(key, worker.weights(key) | kind.initial_weights(key, module, base, worker.manifest), {})
             elif str(key) in base.index.modules:
                 worker.load(key, base.weights(key), {})
             elif key.owner in worker.config.addition.related:
                 worker.load(key, _borrowed(worker, key, base), {})
-
-
-def _with_new_pieces(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
-    """A pack's new piece starts as the mean of the old pieces that spell it."""
-    weights = worker.weights(key)
-    if "table.new_rows" in weights:
-        language = next(code for code in key.languages(worker.config.model) if code in worker.manifest.vocabularies)
-        table, old = base.weights(key.base)[worker.network.modules[key].table_name], base.vocabulary(language)
-        pieces = worker.manifest.vocabulary(language).spellings[len(old) :]
-        weights["table.new_rows"] = torch.stack([table[old.spelling_tokens(piece)].mean(0) for piece in pieces])
-    return weights
 
 
 def _borrowed(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
@@ -61,7 +46,7 @@ def _borrowed(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
     theirs = {piece: token for token, piece in enumerate(base.vocabulary(relative).spellings)}
     ours = worker.manifest.vocabulary(key.owner).spellings
     shared = [token for token, piece in enumerate(ours) if piece in theirs]
-    for name, tensor in base.weights(key_of(key.kind, relative, base.index.shape)).items():
+    for name, tensor in base.weights(key_of(key.kind, relative, base.model_config)).items():
         if name in TOKEN_TABLES:
             weights[name][shared] = tensor[[theirs[ours[token]] for token in shared]]
         elif name in weights and not name.startswith("adapter"):

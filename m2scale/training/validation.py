@@ -14,10 +14,10 @@ from m2scale.data.stream import Epochs
 from m2scale.evaluation.bleu import bleu_for
 from m2scale.kernels.layout import Layout
 from m2scale.languages.direction import Direction
+from m2scale.model.context import Context, with_context
 from m2scale.model.keys import decoding_modules, encoding_modules
 from m2scale.model.packed import Packed
 from m2scale.search.beam import length_limits
-from m2scale.tasks.loss import around
 from m2scale.tasks.task import batch_of
 from m2scale.training.gradients import micro_batch_tokens
 from m2scale.training.worker import Worker
@@ -54,9 +54,9 @@ def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
 
 
 def _scores_bleu(config: Config) -> bool:
-    """Its sample is of plain sentences, with no surroundings and no features."""
-    pack = config.model.pack
-    return bool(config.train.bleu_sentences) and not (pack and (pack.has_reader or pack.is_source))
+    """The sample for BLEU is of plain sentences, with no context and no features."""
+    kind = config.model.pack_kind
+    return bool(config.train.bleu_sentences) and not (kind.has_context_encoder or kind.medium)
 
 
 def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
@@ -68,21 +68,26 @@ def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
     manifest, train, network = worker.manifest, worker.config.train, worker.network
     kind = "translation" if manifest.coverage.directions else "online"
     tasks = [task for task in worker.plan.schedule.tasks if task.kind == kind and task.view in manifest.valid]
-    batch_tokens = min(micro_batch_tokens(train, network.shape, worker.team.device), 4096)
+    batch_tokens = min(micro_batch_tokens(train, network.model_config, worker.team.device), 4096)
     totals = torch.zeros(len(tasks), 4, dtype=torch.float64)
     for index, task in enumerate(tasks):
         if worker.team.rank not in (able := worker.holders_of(task.modules)):
             continue
-        batches = Epochs(manifest.store, manifest.valid[task.view], batch_tokens, 0, network.shape.neighbours)
+        batches = Epochs(
+            manifest.store, manifest.valid[task.view], batch_tokens, 0, network.model_config.context_offsets
+        )
         for number in range(able.index(worker.team.rank), len(batches), len(able)):
-            batch = batch_of(task, batches.batch(number), network.shape)
+            batch = batch_of(task, batches.batch(number), network.model_config)
             target = batch.target
             source = worker.translator.translate(target, task.target, task.source) if kind == "online" else batch.source
-            memory = network.informed(network.encode([task.source], [source])[0], around(network, batch))
-            loss, tokens = network.teach(task.target, target, memory).total.item(), len(target.tokens) + len(target)
+            (memory,) = network.model_config.pack_kind.encode(network, [task.source], [source])
+            memory = with_context(
+                network, memory, Context(network.without_pack, task.source, task.target, source, batch.extras)
+            )
+            loss, tokens = network.loss(task.target, target, memory).total.item(), len(target.tokens) + len(target)
             totals[index, :2] += torch.tensor([loss, tokens])
             if len(target) > 1:
-                shuffled = network.teach(task.target, Sentences.join([target[1:], target[:1]]), memory).total.item()
+                shuffled = network.loss(task.target, Sentences.join([target[1:], target[:1]]), memory).total.item()
                 totals[index, 2:] += torch.tensor([shuffled - loss, tokens])
     sums = dict(zip((task.name for task in tasks), worker.team.sum(totals).tolist(), strict=True))
     losses = {name: loss / tokens for name, (loss, tokens, _, _) in sums.items()}
@@ -98,7 +103,7 @@ def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
     for pair, encoded in received.items():
         decode = translator.vocabulary(pair.target).decode
         memory = Packed(encoded.states.to(worker.team.device), Layout.of(encoded.lengths))
-        written = [decode(row) for row in translator.write(pair.target, memory, encoded.limits)]
+        written = [decode(row) for row in translator.greedy(pair.target, memory, encoded.limits)]
         wanted = [decode(row) for row in AlignedRows(manifest, pair).first(count, pair.target)]
         scores[pair] = bleu_for(pair.target).corpus_score(written, [wanted]).score
         samples[str(pair)] = [
@@ -110,9 +115,9 @@ def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
 
 def _deliver(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
     """The encoded sources, on the one worker that is to translate them. Its holders take turns."""
-    team, shape, text = worker.team, worker.config.model, AlignedRows(worker.manifest, pair)
-    senders = worker.holders_of(encoding_modules(pair.source, shape))
-    receivers = worker.holders_of(decoding_modules(pair.target, shape))
+    team, model_config, text = worker.team, worker.config.model, AlignedRows(worker.manifest, pair)
+    senders = worker.holders_of(encoding_modules(pair.source, model_config))
+    receivers = worker.holders_of(decoding_modules(pair.target, model_config))
     if not (senders and receivers and text.exist):
         return None
     if both := sorted(set(senders) & set(receivers)):

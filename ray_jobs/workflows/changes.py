@@ -11,9 +11,9 @@ from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.errors import listing
 from m2scale.evaluation.scoring import Scoring
-from m2scale.inference.system import Manner
+from m2scale.inference.options import DecodeOptions
 from m2scale.languages.direction import directions_among
-from m2scale.text.pivot import AUTO, DIRECT
+from m2scale.text.pivot import DIRECT
 from ray_jobs.workflows.evaluate import evaluate_job
 
 log = logging.getLogger(__name__)
@@ -21,15 +21,14 @@ log = logging.getLogger(__name__)
 
 def measure_changes(config: Config) -> list[dict[str, Any]]:
     """BLEU before and after on each corpus of data.test, or else of data.valid."""
-    pack, manner = config.model.pack, Manner()
+    pack = config.model.pack
     if pack and pack.is_source:  # it changes no direction that the model had
         return []
-    if pack:
-        manner = (
-            Manner(decoder=pack.name, documents=pack.reads_documents) if pack.is_decoder else Manner(domain=pack.name)
-        )
-    base, trained = starting_model(config), ModelFolder(config.run_dir).view(manner.domain, manner.decoder)
-    via = DIRECT if manner.decoder else AUTO  # another decoder takes no routes, so neither does its baseline
+    plain, packed = DecodeOptions(), DecodeOptions(domain=pack.name if pack else None)
+    if pack and pack.traits.role == "decoder":  # it takes no routes, so neither does its baseline
+        plain = DecodeOptions(via=DIRECT)
+        packed = DecodeOptions(via=DIRECT, decoder=pack.name, documents=pack.traits.option == "documents")
+    base, trained = starting_model(config), ModelFolder(config.run_dir).view(packed.domain, packed.decoder)
     listed, changes = list_sources(config, "test") or list_sources(config, "valid"), []
     for number, group in groupby(listed, lambda each: each.corpus):
         sources = [each.source for each in group]
@@ -38,7 +37,7 @@ def measure_changes(config: Config) -> list[dict[str, Any]]:
             log.info("Scoring %s before and after.", name := storage.file_name(sources[0].files[0]))
             before, after = (
                 evaluate_job(scoring, sources, pairs, tracked=False, cluster=config.cluster)["directions"]
-                for scoring in (Scoring(base.location, via=via), Scoring(trained.location, manner=manner, via=via))
+                for scoring in (Scoring(base.location, plain), Scoring(trained.location, packed))
             )
             own = {pair: {"before": before[pair]["bleu"], "after": after[pair]["bleu"]} for pair in before}
             changes.append({"corpus": name, "number": number, "directions": own})

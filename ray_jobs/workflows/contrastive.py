@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from data_tools.corpora.held_out import identify
@@ -10,11 +11,12 @@ from data_tools.corpora.sources import Source
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.errors import UserError
-from m2scale.evaluation.contrastive import contrastive_accuracy
 from m2scale.evaluation.publish import Destination
 from m2scale.evaluation.scoring import Scoring
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.direction import Direction
+from m2scale.pack_kind import kind_for_option
+from m2scale.packs.document.contrastive import contrastive_accuracy
 from ray_jobs.runtime.preflight import require_lasting
 
 
@@ -23,9 +25,12 @@ def contrastive_job(scoring: Scoring, prefix: str, directions: Sequence[Directio
     if len(directions) != 1:
         raise UserError("A contrastive test has one direction. Name it, as in --directions en:fr.")
     require_lasting({"--out": out})
-    folder, manner, (pair,) = ModelFolder(scoring.model), scoring.manner, directions
-    decoder = folder.reading_decoder("documents", manner.decoder) if manner.documents or manner.decoder else None
-    model = LoadedModel(folder, scoring.device, scoring.precision, max_languages=2).view(manner.domain, decoder)
+    folder, options, (pair,) = ModelFolder(scoring.model), scoring.options, directions
+    if options.documents or options.decoder:
+        options = replace(options, decoder=kind_for_option("documents").choose_decoder(folder, options))
+    model = LoadedModel(folder, scoring.device, scoring.precision, max_languages=2).view(
+        options.domain, options.decoder
+    )
     model.folder.require_direction(pair)
     names = [f"{part}.{code}" for part in ("prev", "current") for code in pair]
     source = Source("text", tuple(storage.absolute(f"{prefix}.{name}") for name in names), tuple(names))
@@ -35,7 +40,7 @@ def contrastive_job(scoring: Scoring, prefix: str, directions: Sequence[Directio
     first, second, third, fourth = map(list, zip(*rows, strict=True))
     metrics = {"contrastive_accuracy": contrastive_accuracy(model, pair, (first, second), (third, fourth))}
     name, digest = identify([source], None)
-    test_set = "-".join(filter(None, [name, manner.domain, decoder])), storage.digest(f"{digest} {manner}".encode())
+    test_set = "-".join(filter(None, [name, options.domain, options.decoder])), scoring.variant_digest(digest)
     Destination(out and storage.absolute(out)).publish(
         folder, test_set, metrics, {"scores.json": json.dumps(metrics).encode()}
     )

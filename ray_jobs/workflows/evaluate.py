@@ -10,17 +10,16 @@ from typing import Any, TypeVar
 from data_tools.corpora.held_out import identify, read_test_sets
 from data_tools.corpora.listing import with_media
 from data_tools.corpora.sources import BLANK_LINES, Source
-from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained, open_model
 from m2scale.config import schema
 from m2scale.config.pack import PICTURE
 from m2scale.errors import UserError
-from m2scale.evaluation.lagging import LOG
 from m2scale.evaluation.publish import Destination
 from m2scale.evaluation.scoring import Scoring, Tests, TestSet, means, score_model
+from m2scale.inference.options import search_for
 from m2scale.languages.direction import Direction
-from m2scale.model.decoders.kinds import search_for
+from m2scale.pack_kind import kind_for_option
 from m2scale.text.pivot import AUTO, DIRECT
 from ray_jobs.runtime import runs_on_the_head
 from ray_jobs.runtime.preflight import require_lasting
@@ -49,25 +48,29 @@ def evaluate_job(
     A job that scores what it has just trained passes its own `cluster`.
     """
     require_lasting({"--out": out})
-    model, manner = open_model(scoring.model), scoring.manner
-    if manner.documents and isinstance(model, ModelFolder):
-        manner = replace(manner, decoder=model.reading_decoder("documents", manner.decoder))
-        scoring, sources = replace(scoring, manner=manner), list(map(_in_documents, sources))
+    model, options = open_model(scoring.model), scoring.options
+    if options.documents and isinstance(model, ModelFolder):
+        options = replace(options, decoder=kind_for_option("documents").choose_decoder(model, options))
+        scoring, sources = replace(scoring, options=options), list(map(_in_documents, sources))
     sources = [with_media(source, model.spoken if isinstance(model, ModelFolder) else []) for source in sources]
     if scoring.noise and any(source.media not in ("", PICTURE) for source in sources):
         raise UserError("--noise changes text, so it is not for speech.")
-    view = model.view(manner.domain, manner.decoder) if isinstance(model, ModelFolder) else model
-    beam = search_for(view.index.shape.pack if isinstance(view, ModelFolder) else None, scoring.beam).beam
+    view = model.view(options.domain, options.decoder) if isinstance(model, ModelFolder) else model
+    beam = search_for(view.model_config.pack if isinstance(view, ModelFolder) else None, options.beam).beam
     tests = _choose_tests(view, sources, directions)
-    if manner.glossary and len({pair.target for pair in tests}) > 1:
+    if options.glossary and len({pair.target for pair in tests}) > 1:
         raise UserError("A glossary is for one target language. Name its directions with --directions.")
     if scoring.against and not any(map((other := open_model(scoring.against)).has_direction, tests)):
         other.require_direction(min(tests))
     log.info("Translating %d directions.", len(tests))
     parts = run_on_workers(score_model, scoring, tests, workers, cluster)
     scored = {name: score for part, _ in parts for name, score in part.items()}
-    logs = {f"{name.replace(':', '.')}/{LOG}": own.pop(LOG).encode() for name, own in scored.items() if LOG in own}
-    result = {"directions": scored, **means(list(scored.values())), "beam": beam if manner.wait is None else 1}
+    logs = {
+        f"{n.replace(':', '.')}/{file}": text.encode()
+        for n in scored
+        for file, text in scored[n].pop("files", {}).items()
+    }
+    result = {"directions": scored, **means(list(scored.values())), "beam": beam if options.wait is None else 1}
     texts = {
         f"{a}.{b}.txt": "".join(f"{line}\n" for line in lines).encode()
         for _, part in parts
@@ -89,13 +92,13 @@ def evaluate_job(
         metrics |= {f"{group}/{name}": share for group in ("kept", "noise") for name, share in result[group].items()}
     files = texts | logs | {"scores.json": json.dumps(result, indent=1).encode()}
     test_set, digest = identify(sources, name)
-    waiting = manner.wait and f"wait-{manner.wait.replace(':', '-')}"
-    variant = [manner.domain, manner.glossary and "glossary", scoring.tokenizer, manner.decoder, waiting]
-    variant.append("documents" if manner.documents else None)
-    variant.append(None if scoring.via == AUTO else f"via-{scoring.via or DIRECT}")
+    waiting = options.wait and f"wait-{options.wait}".replace(":", "-")
+    variant = [options.domain, options.glossary and "glossary", scoring.tokenizer, options.decoder, waiting]
+    variant.append("documents" if options.documents else None)
+    variant.append(None if options.via == AUTO else f"via-{options.via or DIRECT}")
     if any(variant):  # such scores do not compare with the plain ones
         test_set = "-".join([test_set, *(str(part) for part in variant if part)])
-        digest = storage.digest(f"{digest} {manner} {scoring.tokenizer}".encode())
+        digest = scoring.variant_digest(digest, scoring.tokenizer)
     Destination(out, tracked, tracking_uri).publish(model, (test_set, digest), metrics, files)
     return result
 

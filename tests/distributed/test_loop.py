@@ -17,6 +17,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_run_config
 from m2scale.errors import RunError, UserError
 from m2scale.evaluation.scoring import Scoring
+from m2scale.inference.options import DecodeOptions
 from m2scale.model.keys import ModuleKey
 from m2scale.training.events import Artifact, Notice, Record, Samples
 from m2scale.training.feed import Feed
@@ -54,7 +55,9 @@ def test_validation_bleu_covers_pairs_that_no_worker_holds_and_can_choose_the_mo
     scored = {step: metrics for step, metrics in records(events).items() if "valid_bleu" in metrics}
     best = max(scored, key=lambda step: scored[step]["valid_bleu"])
     assert ModelFolder(config.run_dir).index.step == best
-    result = evaluate_job(Scoring(config.run_dir, beam=1), [listed.source for listed in list_sources(config, "valid")])
+    result = evaluate_job(
+        Scoring(config.run_dir, DecodeOptions(beam=1)), [listed.source for listed in list_sources(config, "valid")]
+    )
     assert result["zero_shot_bleu"] > 0
     for name, score in result["directions"].items():
         assert scored[best][f"valid_bleu/{name}"] == pytest.approx(score["bleu"], abs=0.05)
@@ -83,7 +86,7 @@ def test_one_model_for_all_languages_has_one_vocabulary_and_writes_the_language_
         assert sum(word in " ".join(text[code]).split() for word in words) > 0.7 * len(words)
 
 
-def starting_weights(worker):
+def initial_weights(worker):
     from m2scale.training.resume import resume
 
     resume(worker, Recorder())
@@ -95,7 +98,7 @@ def starting_weights(worker):
 def test_a_new_language_can_start_from_a_related_one(model, tmp_path):
     file, base = small_config_file(tmp_path, ("qac",)), ModelFolder(model)
     config = load_run_config(file, [f"train.init_from={model}", "addition={related: {qac: qab}, adapter: 4}"])
-    ((weights, spellings),) = train_plainly(addition_configs(config, base)["qac"], body=starting_weights)
+    ((weights, spellings),) = train_plainly(addition_configs(config, base)["qac"], body=initial_weights)
     assert sorted(weights) == ["decoder.qac", "embedding.qac", "encoder.qac"]
     own = {name: tensor for name, tensor in weights["encoder.qac"].items() if not name.startswith("adapter")}
     assert len(own) < len(weights["encoder.qac"])

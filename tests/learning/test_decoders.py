@@ -16,9 +16,9 @@ from m2scale.artifacts.run_config import load_extension_config
 from m2scale.config.schema import Generation, Writing
 from m2scale.inference.generate import generate as generate_rows
 from m2scale.languages.direction import Direction
+from m2scale.packs.simultaneous.policy import average_lagging
 from m2scale.search.beam import Search
-from m2scale.search.waiting import average_lagging
-from tests.support.packs import extend, pack_config_file
+from tests.support.packs import extend, pack_config_file, simultaneous_states
 from tests.support.runs import make_plan
 
 TEXTS = generate(60, seed=9)
@@ -67,11 +67,14 @@ def test_a_decoder_learns_zero_shot_too(extended, kind, settings):
 @torch.inference_mode()
 def test_the_half_that_writes_from_the_right_has_learnt_too(extended, kind):
     """The other half starts as the ordinary decoder, and would score well with no training at all."""
-    model = Translator.load(extended(kind))._model.view(decoder=kind)
-    memory, speaker = model.memory(list(map(model.vocabulary("en").encode, TEXTS["en"])), "en"), model.speaker("qab")
-    arguments = memory, np.full(60, 12), Search(1), speaker.voice
-    decoder = speaker.decoder
-    found = decoder._search(*arguments)[1::2] if kind == "synchronous" else decoder.backwards.write(*arguments)
+    model = Translator.load(extended(kind)).router.model.view(decoder=kind)
+    memory, generator = (
+        model.memory(list(map(model.vocabulary("en").encode, TEXTS["en"])), "en"),
+        model.generator("qab"),
+    )
+    arguments = memory, np.full(60, 12), Search(1), generator.embeddings
+    decoder = generator.decoder
+    found = decoder._search(*arguments)[1::2] if kind == "synchronous" else decoder.backwards.generate(*arguments)
     assert bleu([model.vocabulary("qab").decode(best.tokens[::-1]) for best, *_ in found]) > 60
 
 
@@ -91,7 +94,7 @@ def test_the_delay_token_waits_for_the_words_that_matter(extended):
     model = extended("simultaneous")
 
     def lag(wait):
-        speeches = Translator.load(model)._speeches(TEXTS["en"], "en", "qab", wait, None, None)
+        speeches = simultaneous_states(Translator.load(model), TEXTS["en"], "en", "qab", wait)
         return np.mean([average_lagging(each.delays, each.read, each.read) for each in speeches])
 
     supervised, zero_shot = scores(model, wait="adaptive")
@@ -104,7 +107,7 @@ def test_the_delay_token_waits_for_the_words_that_matter(extended):
 def test_no_unread_word_leaks_into_a_pack_that_waits(extended, wait):
     lines = [line for line in TEXTS["en"] if len(line.split()) > 5]
     changed = [" ".join([*line.split()[:4], "five brave queen"]) for line in lines]
-    speeches = Translator.load(extended("simultaneous"))._speeches(lines + changed, "en", "qab", wait, None, None)
+    speeches = simultaneous_states(Translator.load(extended("simultaneous")), lines + changed, "en", "qab", wait)
     early = [[word for word, delay in zip(s.words, s.delays, strict=True) if delay <= 4] for s in speeches]
     assert early[: len(lines)] == early[len(lines) :]
     assert sum(map(len, early)) > len(early)
@@ -140,7 +143,7 @@ def test_every_command_takes_a_decoder(cli, extended, tmp_path):
 
     settings = Writing(generation=Generation(decoder="ctc"))
     how = recipe_for(ModelFolder(model), [Direction("qab", "qaa")], False, settings).generation
-    made = generate_rows(translator._model, texts["qaa"], texts["qaa"], "qaa", ["qab"], how)["qab"]
+    made = generate_rows(translator.router.model, texts["qaa"], texts["qaa"], "qaa", ["qab"], how)["qab"]
     assert [each.text for each in made] == wanted
     sampling = f"qaa={tmp_path / 'qaa'}", "--decoder=ctc", "--method=nucleus", "--out", tmp_path / "out"
     assert "cannot sample" in cli("backtranslate", model, *sampling)[2]

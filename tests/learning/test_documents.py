@@ -10,6 +10,7 @@ import pytest
 
 from data_tools.toy_languages import generate, lexicon_of
 from m2scale import Translator, UserError
+from m2scale.inference.options import DecodeOptions
 from m2scale.text.source import Sentence
 from tests.support.packs import extend
 
@@ -23,6 +24,10 @@ def sentences(subject, verb, thing):
         "qaa": f"{subject['qaa']} {thing['qaa']} {verb['qaa']}",
         "qab": f"{verb['qab']} {subject['qab']} {thing['qab']}",
     }
+
+
+def streamed(translator, lines, **options):
+    return translator.router.translator("en", ["qab"], DecodeOptions(documents=True, **options)).stream(lines, "qab")
 
 
 def word(kind, number):
@@ -128,14 +133,14 @@ def test_a_document_is_the_same_however_it_is_cut_or_accompanied(extended, kind)
     translator, lines = Translator.load(extended(kind)), [own["en"] for pair in TEST[:4] for own in pair]
     (alone,) = translator.translate_documents([lines], "en", "qab")
     assert translator.translate_documents([lines[:3], lines, []], "en", "qab")[1:] == [alone, []]
-    paused = translator._documents("en", "qab").translate(each for line in lines for each in (line, None))
+    paused = streamed(translator, (each for line in lines for each in (line, None)))
     assert [best.text for some in paused for best, *_ in some] == alone
 
 
 def test_memory_does_not_grow_with_a_documents_length(extended):
     """Each chunk has 40 sentences, and the next needs only the last of them."""
     lines, held = (each for seed in range(8) for each in (*generate(40, seed)["en"], None)), []
-    for _ in Translator.load(extended("cascaded"))._documents("en", "qab", beam=1).translate(lines):
+    for _ in streamed(Translator.load(extended("cascaded")), lines, beam=1):
         gc.collect()
         held.append(sum(type(each) is Sentence for each in gc.get_objects()))
     assert len(held) >= 8

@@ -106,7 +106,7 @@ def test_a_damaged_recording_is_named_and_the_rest_refused(extended, recorded, t
         ([file, f"{tmp_path}/cut.wav"], "qab", {}, "cut.wav is damaged"),
         ([f"{tmp_path}/gone.wav"], "qab", {}, "Cannot read .*gone.wav"),
         ([file], "qab", {"glossary": {"cat": "x"}}, "cannot have a glossary"),
-        ([file], "qab", {"wait": 2}, "no text of its own"),
+        ([file], "qab", {"wait": 2}, "cannot have a wait"),
         ([file], SPEECH, {}, "no text of its own"),
     ]:
         with pytest.raises(UserError, match=cause):

@@ -72,7 +72,7 @@ def test_prepared_documents_know_the_sentence_before(stored):
 
 def test_prepared_features_have_each_of_the_four_pictures(stored):
     pictures = [batch["picture"] for batch in one_epoch(config_in(stored, "pictures"))[0]]
-    assert len({frames.tobytes() for batch in pictures for frames in batch.tokens.reshape(len(batch), -1)}) == 4
+    assert len({frames.tobytes() for batch in pictures for frames in batch.values.reshape(len(batch), -1)}) == 4
 
 
 def test_the_export_runs_and_takes_a_language_from_a_new_one(cli, stored, tmp_path):

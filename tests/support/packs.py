@@ -20,3 +20,8 @@ def extend(model, folder, kind, steps, *overrides, workers=1, **pack):
     config = load_extension_config(model, pack_config_file(folder, kind, steps, **pack), overrides)
     train_plainly(config, workers)
     return config.run_dir
+
+
+def simultaneous_states(translator, lines, source, target, wait):
+    """Each line's words, with the delay at which each was written."""
+    return [text.state for text in translator.translate(lines, source, target, wait=wait)]

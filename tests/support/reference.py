@@ -18,8 +18,8 @@ from m2scale.training.rates import learning_rate
 
 def network_of(folder):
     """With its plain weights, which a loaded model repacks."""
-    shape = folder.index.shape
-    return Network(shape, {key: load_module(folder, key) for key in all_modules(folder.languages, shape)})
+    model_config = folder.model_config
+    return Network(model_config, {key: load_module(folder, key) for key in all_modules(folder.languages, model_config)})
 
 
 def rows_of(sentences):
@@ -97,10 +97,10 @@ def memory_of(network, source, rows):
     tokens, encoder = _padded([[*row, END] for row in rows]), network.module("encoder", source)
     memory, padding = _embed(network, source, tokens), (tokens == PAD).T
     bridge = network.modules.get(BRIDGE)
-    shared_layers = bridge.layers if network.shape.bridge.kind == "sel" else []
+    shared_layers = bridge.layers if network.model_config.bridge.kind == "sel" else []
     for layer in [*encoder.layers, *shared_layers]:
         memory = _feed_forward(
-            layer.feed_forward, _self_attention(network.shape, layer.self_attention, memory, padding)
+            layer.feed_forward, _self_attention(network.model_config, layer.self_attention, memory, padding)
         )
     if hasattr(bridge, "offset"):
         x = memory + bridge.offset
@@ -120,9 +120,9 @@ def logits(network, source, target, source_rows, target_rows):
     (memory, padding), decoder = memory_of(network, source, source_rows), network.module("decoder", target)
     x, memory = _embed(network, target, _padded([[START, *row] for row in target_rows])), _adapted(decoder, memory)
     for layer in decoder.layers:
-        x = _self_attention(network.shape, layer.self_attention, x, causal=True)
+        x = _self_attention(network.model_config, layer.self_attention, x, causal=True)
         x = _feed_forward(layer.feed_forward, _attention(layer.cross_attention, x, memory, padding))
-    return x @ network.voice(target).projection.T
+    return x @ network.target_embeddings(target).projection.T
 
 
 def summed_loss(network, batch, smoothing):
@@ -154,7 +154,7 @@ def alignment_loss(network, batch, hub):
 
     sides = {batch.task.source: batch.source, batch.task.target: batch.target}
     guide, follower = [row.detach() for row in sentences(hub, sides.pop(hub))], sentences(*sides.popitem())
-    similarity, total = _place_similarity if network.shape.bridge.fixed_length else _token_similarity, 0
+    similarity, total = _place_similarity if network.model_config.bridge.fixed_length else _token_similarity, 0
     for first in range(0, len(guide), 16):
         scores = similarity(follower[first : first + 16], guide[first : first + 16])
         own = torch.arange(len(scores))
@@ -213,7 +213,7 @@ def trained_weights(plan):
         batches = feed.batches(step).values()
         total = sum(summed_loss(network, batch, train.label_smoothing) for batch in batches)
         aligned = [batch for batch in batches if batch.task.kind == "translation"]
-        if not network.shape.bridge.fixed_length:
+        if not network.model_config.bridge.fixed_length:
             aligned = [batch for batch in aligned if batch.task.target == "en"]
         total += plan.config.loss.alignment * sum(alignment_loss(network, batch, "en") for batch in aligned)
         (total / sum(batch.target_tokens for batch in batches)).backward()

@@ -11,7 +11,7 @@ import soxr
 from m2scale import UserError
 from m2scale.media import audio
 from m2scale.media.files import Attached
-from m2scale.media.recordings import utterances_of
+from m2scale.packs.speech.recordings import utterances_of
 from tests.support.media import audio_bytes
 
 

@@ -133,7 +133,7 @@ def as_toys(recipe, model, folder):
     if not pack:
         return [f"--add-to={model}", "data.valid=[]", "data.test=[]", corpus % "qac"]
     encoder = [f"model.pack.encoder={save_vision_transformer(folder)}"] if pack.encoder else []
-    languages = ", ".join(filter(None, ["qaa", "qab", pack.featured]))
+    languages = ", ".join(filter(None, ["qaa", "qab", pack.feature_column]))
     return [f"train.init_from={model}", "tasks.directions=hub", corpus % languages, *encoder]
 
 

@@ -1,7 +1,6 @@
 """The decoders that `extend` adds, with random weights."""
 
 from itertools import groupby, product
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,20 +11,23 @@ from hypothesis import strategies as st
 
 from m2scale import UserError
 from m2scale.config import schema
-from m2scale.config.pack import DecoderKind, Pack
+from m2scale.config.pack import Pack
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
+from m2scale.inference.options import search_for
 from m2scale.kernels.layout import Layout
-from m2scale.model.decoders.ctc_paths import BLANK, Lattice
-from m2scale.model.decoders.kinds import search_for
+from m2scale.model.decoder import DecoderBatch
 from m2scale.model.keys import all_modules
 from m2scale.model.network import Network
 from m2scale.model.specs import build_module, spec_for
+from m2scale.pack_kind import all_kinds
+from m2scale.packs.common.ctc_lattice import BLANK, Lattice
+from m2scale.packs.simultaneous.policy import Wait, average_lagging
 from m2scale.search.beam import Search
-from m2scale.search.waiting import Wait, average_lagging
 from m2scale.text.live import ends_sentence, words_of
 
-KINDS, SIZES = get_args(DecoderKind), {"en": 12}
+KINDS = [name for name, kind in all_kinds() if kind.role == "decoder" and not kind.has_context_encoder]
+SIZES = {"en": 12}
 SOURCES = Sentences.of([[4, 5, 6, 7], [8], [9, 10, 11, 4, 4, 5, 6]])
 TARGETS = Sentences.of([[5, 5, 6], [7, 8], [9, 10, 11, 4, 6]])
 
@@ -40,12 +42,16 @@ def network_of(kind, **settings):
         "rotary": True,
         "qk_norm": True,
     }
-    shape = schema.Model.model_validate(sizes | settings | {"pack": {"name": "x", "kind": kind, "base_tokens": SIZES}})
-    return Network(shape, {key: build_module(key, shape, SIZES).eval() for key in all_modules(["en"], shape)})
+    model_config = schema.Model.model_validate(
+        sizes | settings | {"pack": {"name": "x", "kind": kind, "base_tokens": SIZES}}
+    )
+    return Network(
+        model_config, {key: build_module(key, model_config, SIZES).eval() for key in all_modules(["en"], model_config)}
+    )
 
 
 def parts(network, sources=SOURCES):
-    return network.module("decoder", "en"), network.encode(["en"], [sources])[0], network.voice("en")
+    return network.module("decoder", "en"), network.encode(["en"], [sources])[0], network.target_embeddings("en")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -53,9 +59,11 @@ def parts(network, sources=SOURCES):
 def test_every_parameter_is_counted_and_learns(kind, settings):
     network = network_of(kind, **settings)
     key, pack = next(each for each in network.modules.items() if each[0].pack)
-    assert sum(p.numel() for p in pack.parameters()) == spec_for(key, network.shape, SIZES).parameters()
-    decoder, memory, voice = parts(network)
-    decoder.practise(TARGETS, memory, voice, np.ones(3), 0.1, np.array([4, 1, 8])).total.backward()
+    assert sum(p.numel() for p in pack.parameters()) == spec_for(key, network.model_config, SIZES).parameters()
+    decoder, memory, embeddings = parts(network)
+    decoder.training_loss(
+        DecoderBatch(TARGETS, memory, embeddings, np.ones(3), 0.1), np.array([4, 1, 8])
+    ).total.backward()
     assert [name for name, p in pack.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
 
 
@@ -66,24 +74,28 @@ def test_each_learns_and_writes_in_bf16(kind):
         network = network_of(kind)
         for module in network.modules.values():
             module.to(dtype)
-        decoder, memory, voice = parts(network)
-        losses.append(decoder.practise(TARGETS, memory, voice, np.ones(3), 0.1, np.array([1, 2, 3])).total)
+        decoder, memory, embeddings = parts(network)
+        losses.append(
+            decoder.training_loss(DecoderBatch(TARGETS, memory, embeddings, np.ones(3), 0.1), np.array([1, 2, 3])).total
+        )
     losses[1].backward()
     assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.1)
     with torch.no_grad():
-        assert all(decoder.write(memory, np.full(3, 4), search_for(network.shape.pack, None), voice))
+        assert all(decoder.generate(memory, np.full(3, 4), search_for(network.model_config.pack, None), embeddings))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
 def test_neither_a_loss_nor_a_translation_depends_on_its_batch(kind):
     network, seeds, limits = network_of(kind), np.array([4, 1, 8]), np.array([9, 3, 12])
-    search = search_for(network.shape.pack, 4 if kind == "masked" else None)
+    search = search_for(network.model_config.pack, 4 if kind == "masked" else None)
 
     def results(rows):
-        decoder, memory, voice = parts(network, SOURCES[rows])
-        loss = decoder.practise(TARGETS[rows], memory, voice, np.ones(3)[rows], 0.1, seeds[rows]).total
-        return float(loss), decoder.write(memory, limits[rows], search, voice)
+        decoder, memory, embeddings = parts(network, SOURCES[rows])
+        loss = decoder.training_loss(
+            DecoderBatch(TARGETS[rows], memory, embeddings, np.ones(3)[rows], 0.1), seeds[rows]
+        ).total
+        return float(loss), decoder.generate(memory, limits[rows], search, embeddings)
 
     (total, together), alone = results(slice(3)), [results(slice(n, n + 1)) for n in range(3)]
     assert total == pytest.approx(sum(loss for loss, _ in alone), rel=1e-4)
@@ -115,10 +127,12 @@ def test_ctc_has_the_loss_the_gradient_and_the_best_path_that_it_should(rows, se
 
 @torch.no_grad()
 def test_blocks_are_searched_as_they_are_taught():
-    decoder, memory, voice = parts(network_of("blocks"), SOURCES[:1])
-    voice.projection[END] = 0  # so that it goes on for several blocks
-    (((tokens, score),),) = decoder.write(memory, np.array([7]), Search(1, length_penalty=0), voice)
-    log_probs = voice.logits(decoder.teach(Sentences.of([tokens]), memory, voice, np.ones(1), 0).states.states)
+    decoder, memory, embeddings = parts(network_of("blocks"), SOURCES[:1])
+    embeddings.projection[END] = 0  # so that it goes on for several blocks
+    (((tokens, score),),) = decoder.generate(memory, np.array([7]), Search(1, length_penalty=0), embeddings)
+    log_probs = embeddings.logits(
+        decoder.loss(DecoderBatch(Sentences.of([tokens]), memory, embeddings, np.ones(1))).states.states
+    )
     log_probs[0, END] = -torch.inf
     assert len(tokens) > 4
     assert score == pytest.approx(float(log_probs[: len(tokens) + 1].log_softmax(1).amax(1).sum()), abs=1e-3)
@@ -127,22 +141,22 @@ def test_blocks_are_searched_as_they_are_taught():
 @pytest.mark.parametrize("changed", [0, 1])
 @torch.no_grad()
 def test_a_stream_sees_the_others_past_and_none_of_its_future(changed):
-    decoder, memory, voice = parts(network_of("synchronous"), SOURCES[:1])
+    decoder, memory, embeddings = parts(network_of("synchronous"), SOURCES[:1])
     rows = [[4, 5, 6, 7, 8], [9, 10, 11, 4]]
-    before = decoder.streams(Sentences.of(rows), memory, voice).select(np.array([1 - changed])).real_states()
+    before = decoder.streams(Sentences.of(rows), memory, embeddings).select(np.array([1 - changed])).real_states()
     rows[changed][2] = 5
-    after = decoder.streams(Sentences.of(rows), memory, voice).select(np.array([1 - changed])).real_states()
+    after = decoder.streams(Sentences.of(rows), memory, embeddings).select(np.array([1 - changed])).real_states()
     assert (before != after).any(1).tolist() == [False] * 3 + [True] * (len(before) - 3)
 
 
 @torch.no_grad()
 def test_two_streams_are_searched_as_they_are_taught():
-    decoder, memory, voice = parts(network_of("synchronous"))
-    found = [best for (best,) in decoder._search(memory, np.array([9, 3, 12]), Search(1, length_penalty=0), voice)]
+    decoder, memory, embeddings = parts(network_of("synchronous"))
+    found = [best for (best,) in decoder._search(memory, np.array([9, 3, 12]), Search(1, length_penalty=0), embeddings)]
     written = Sentences.of([each.tokens for each in found])
-    output = decoder.streams(written, memory, voice)
+    output = decoder.streams(written, memory, embeddings)
     losses = F.cross_entropy(
-        voice.logits(output.real_states()), torch.from_numpy(written.followed_by(END).tokens), reduction="none"
+        embeddings.logits(output.real_states()), torch.from_numpy(written.followed_by(END).tokens), reduction="none"
     )
     assert (written.lengths[::2] != written.lengths[1::2]).any()
     assert [each.score for each in found] == pytest.approx((-output.layout.sums(losses)).tolist(), abs=1e-3)
@@ -152,10 +166,12 @@ def test_two_streams_are_searched_as_they_are_taught():
 @torch.no_grad()
 def test_no_answer_leaks_through_the_other_direction_in_training(kind, seed):
     """The token that is written last is the first that the other direction would show, if it read the reference."""
-    decoder, memory, voice = parts(network_of(kind), SOURCES[:1])
+    decoder, memory, embeddings = parts(network_of(kind), SOURCES[:1])
     rows = ([4, 5, 6, 7, last][:: -1 if seed else 1] for last in (8, 9))
     first, second = (
-        decoder.practise(Sentences.of([row]), memory, voice, np.ones(1), 0, np.array([seed])).states.real_states()
+        decoder.training_loss(
+            DecoderBatch(Sentences.of([row]), memory, embeddings, np.ones(1), 0), np.array([seed])
+        ).states.real_states()
         for row in rows
     )
     assert (first != second).any(1).tolist() == [False] * 5 + [True]

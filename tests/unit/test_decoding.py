@@ -49,7 +49,7 @@ def plain_beam_search(loaded, tokens, limit, beam):
     while live and (len(finished) < beam or (beam > 1 and live[0][0] / (limit + 1) ** 0.6 > max(finished)[0])):
         length = len(live[0][1])
         logits = reference.logits(network, "qaa", "en", [tokens] * len(live), [prefix for _, prefix in live])[-1]
-        logits[:, loaded.vocabulary("en").unspeakable] = -torch.inf
+        logits[:, loaded.vocabulary("en").banned_ids] = -torch.inf
         options = [
             (score + log_prob, [*prefix, token])
             for (score, prefix), row in zip(live, logits.log_softmax(1).tolist(), strict=True)
@@ -68,7 +68,9 @@ def test_the_search_equals_a_plain_one(model, beam):
     loaded = LoadedModel(ModelFolder(model), "cpu", "fp32", 4)
     rows, limits = [loaded.vocabulary("qaa").encode(line) for line in LINES[:6]], np.array([30, 2, 30, 4, 1, 30])
     (memory,) = loaded.network("qaa").encode(["qaa"], [Sentences.of(rows)])
-    for found, row, limit in zip(loaded.speaker("en").write(memory, limits, Search(beam)), rows, limits, strict=True):
+    for found, row, limit in zip(
+        loaded.generator("en").generate(memory, limits, Search(beam)), rows, limits, strict=True
+    ):
         scores, paths = zip(*plain_beam_search(loaded, row, limit, beam), strict=True)
         assert [hypothesis.tokens for hypothesis in found] == list(paths)
         assert [hypothesis.score for hypothesis in found] == pytest.approx(scores, abs=1e-4)

@@ -58,7 +58,7 @@ def test_the_grouped_path_gives_the_gradients_of_the_plain_one(tmp_path, setting
             module.train(key in plan.trained).requires_grad_(key in plan.trained)
             for parameter in module.parameters():  # or all languages would have the same layers
                 parameter.data += 0.05 * torch.randn_like(parameter)
-        network = GroupedNetwork(network.shape, network.modules) if grouped else network
+        network = GroupedNetwork(network.model_config, network.modules) if grouped else network
         losses = accumulate_gradients(network, batches, plan.config.train, 0.01)
         outcomes.append((losses, [p.grad for key in sorted(plan.trained) for p in network.modules[key].parameters()]))
     torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-4)
@@ -69,9 +69,9 @@ def test_the_search_on_the_device_equals_the_one_on_the_host(model, beam):
     loaded = LoadedModel(ModelFolder(model), "cpu", "fp32", 4)
     text = Sentences.of([loaded.vocabulary("qaa").encode(line) for line in LINES])
     (memory,), limits = loaded.network("qaa").encode(["qaa"], [text]), np.resize([30, 2, 30, 5, 1, 3, 4], len(LINES))
-    stepper = loaded.speaker("en").stepper(memory, capacity_for(limits + STEPS_BETWEEN_LOOKS, beam))
+    stepper = loaded.generator("en").stepper(memory, capacity_for(limits + STEPS_BETWEEN_LOOKS, beam))
     ours = device_beam_search(stepper, limits, Search(beam), CPU)
-    for found, expected in zip(ours, loaded.speaker("en").write(memory, limits, Search(beam)), strict=True):
+    for found, expected in zip(ours, loaded.generator("en").generate(memory, limits, Search(beam)), strict=True):
         assert [each.tokens for each in found] == [each.tokens for each in expected]
         assert [each.score for each in found] == pytest.approx([each.score for each in expected], abs=1e-4)
 

@@ -70,7 +70,7 @@ def test_search_with_a_cache_equals_search_without_one(changed_model):
     loaded = LoadedModel(changed_model, "cpu", "fp32", 4)
     rows, limits = [loaded.vocabulary("qaa").encode(line) for line in LINES[:3]], np.array([12, 2, 9])
     (memory,) = loaded.network("qaa").encode(["qaa"], [Sentences.of(rows)])
-    for found, row, limit in zip(loaded.speaker("en").write(memory, limits, Search(3)), rows, limits, strict=True):
+    for found, row, limit in zip(loaded.generator("en").generate(memory, limits, Search(3)), rows, limits, strict=True):
         scores, paths = zip(*plain_beam_search(loaded, row, limit, 3), strict=True)
         assert [hypothesis.tokens for hypothesis in found] == list(paths)
         assert [hypothesis.score for hypothesis in found] == pytest.approx(scores, abs=1e-4)

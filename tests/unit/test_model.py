@@ -30,8 +30,10 @@ def shape_with(bridge, **settings):
     return schema.Model(preset="tiny", dropout=0.0, bridge=kind | {"layers": 2}, **settings)
 
 
-def network_of(shape):
-    return Network(shape, {key: build_module(key, shape, LANGUAGES) for key in all_modules(LANGUAGES, shape)})
+def network_of(model_config):
+    return Network(
+        model_config, {key: build_module(key, model_config, LANGUAGES) for key in all_modules(LANGUAGES, model_config)}
+    )
 
 
 def random_batches(pairs, rows=5):
@@ -105,16 +107,16 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", [{}, *OPTIONS], ids=str)
 def test_counted_parameters_are_the_built_ones(options):
-    shape = schema.Model(preset="tiny", **options)
-    for key, module in network_of(shape).modules.items():
-        assert spec_for(key, shape, LANGUAGES).parameters() == sum(p.numel() for p in module.parameters())
+    model_config = schema.Model(preset="tiny", **options)
+    for key, module in network_of(model_config).modules.items():
+        assert spec_for(key, model_config, LANGUAGES).parameters() == sum(p.numel() for p in module.parameters())
 
 
 @pytest.mark.parametrize("options", OPTIONS[1:], ids=str)
 def test_each_option_equals_the_plain_model(options):
-    shape = schema.Model(preset="tiny", dropout=0.0, **options)
+    model_config = schema.Model(preset="tiny", dropout=0.0, **options)
     batches = random_batches([("to", "train"), ("train", "to"), ("keys", "to"), ("keys", "keys")])
-    ours, plain = network_of(shape), network_of(shape)
+    ours, plain = network_of(model_config), network_of(model_config)
     for network in (ours, plain):
         for module in network.modules.values():
             for name, weight in module.named_parameters():

@@ -1,7 +1,5 @@
 """Readers, sources and representors with random weights; and the context that prepared rows get."""
 
-from typing import get_args
-
 import numpy as np
 import pytest
 import torch
@@ -13,19 +11,20 @@ from data_tools.corpora.sources import Source
 from m2scale import UserError
 from m2scale.artifacts.run_config import load_extension_config
 from m2scale.config import schema
-from m2scale.config.pack import DocumentKind, PictureKind
 from m2scale.data.language_model import LanguageModel
-from m2scale.data.sentences import Sentences
+from m2scale.data.sentences import Frames, Sentences
 from m2scale.evaluation.terms import term_consistency
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
+from m2scale.model.context import Context, with_context
 from m2scale.model.keys import all_modules
 from m2scale.model.network import Network
-from m2scale.model.readers import documents
 from m2scale.model.specs import build_module, spec_for
+from m2scale.pack_kind import all_kinds
+from m2scale.packs.document import encoders as documents
 from m2scale.search.beam import Search
 from m2scale.tasks.choice import build_tasks
-from m2scale.tasks.loss import around, total_loss
+from m2scale.tasks.loss import total_loss
 from m2scale.tasks.task import Batch
 from m2scale.training.feed import Feed
 from tests.support.packs import pack_config_file
@@ -33,15 +32,15 @@ from tests.support.runs import make_plan
 
 SIZES, DRAW = {"en": 12, "de": 14}, np.random.default_rng(0)
 TEXT, OTHER = Sentences.of([[4, 5, 6, 7], [8], [9, 10, 11, 4, 4]]), Sentences.of([[5, 5, 6], [7, 8], [9, 10, 4, 6]])
-FRAMES = Sentences.of([DRAW.normal(size=(n, 6)).astype(np.float16) for n in (23, 9, 30)])
-PICTURES = Sentences.of([DRAW.normal(size=(n, 6)).astype(np.float16) for n in (17, 0, 17)])
+FRAMES = Frames.of([DRAW.normal(size=(n, 6)).astype(np.float16) for n in (23, 9, 30)])
+PICTURES = Frames.of([DRAW.normal(size=(n, 6)).astype(np.float16) for n in (17, 0, 17)])
 SIDES = {
     "source@-1": OTHER,
     "target@-1": TEXT,
     "source@1": TEXT.emptied(np.array([True, False, False])),
     "picture": PICTURES,
 }
-PACKS = {kind: {"kind": kind} for kind in get_args(DocumentKind) + get_args(PictureKind)} | {
+PACKS = {kind: {"kind": kind} for kind, traits in all_kinds() if traits.has_context_encoder} | {
     "speech": {"kind": "speech", "layers": 1},
     "transcribed": {"kind": "speech", "layers": 1, "transcript": "en"},
     "interactive": {"kind": "speech", "layers": 1, "transcript": "en", "interactive": True},
@@ -63,22 +62,22 @@ def lesson(name, dtype=torch.float32):
         "model": sizes | SHAPES[name],
     }
     config = schema.Config.model_validate(settings)
-    is_source, shape = config.model.pack and config.model.pack.is_source, config.model
-    pairs = [("x", "en"), ("x", "de")] if is_source else [("en", "de")] + [("de", "en")] * shape.representor
+    is_source, model_config = config.model.pack and config.model.pack.is_source, config.model
+    pairs = [("x", "en"), ("x", "de")] if is_source else [("en", "de")] + [("de", "en")] * model_config.representor
     tasks = build_tasks(Coverage([pairs[0][0]], list(map(Direction._make, pairs)), []), config)
     tokens, keys = (
         dict.fromkeys(SIZES, 14) if name == "group" else SIZES,
         {key for task in tasks for key in task.modules},
     )
-    modules = {key: build_module(key, shape, tokens).eval() for key in keys}
+    modules = {key: build_module(key, model_config, tokens).eval() for key in keys}
     torch.manual_seed(0)
     for key, module in modules.items():
-        assert sum(each.numel() for each in module.parameters()) == spec_for(key, shape, tokens).parameters()
+        assert sum(each.numel() for each in module.parameters()) == spec_for(key, model_config, tokens).parameters()
         for each in module.requires_grad_(any(key in task.trained for task in tasks)).parameters():
             each.data += torch.randn_like(each) / 20
         module.to(dtype)
-    seeds = np.array([4, 1, 8]) if shape.pack else None
-    return Network(shape, modules), [
+    seeds = np.array([4, 1, 8]) if model_config.pack else None
+    return Network(model_config, modules), [
         Batch(task, FRAMES if is_source else TEXT, OTHER, SIDES, seeds=seeds) for task in tasks
     ]
 
@@ -106,10 +105,13 @@ def test_neither_a_loss_nor_a_translation_depends_on_its_batch(name):
     network, (*_, batch) = lesson(name)
 
     def results(own):
-        task, plain = own.task, Batch(own.task, own.source, own.target, own.sides)
-        memory = network.informed(network.encode([task.source], [own.source])[0], around(network, plain))
-        limits, voice = np.full(len(own.source), 5), network.voice(task.target)
-        found = network.module("decoder", task.target).write(memory, limits, Search(2), voice)
+        task = own.task
+        (memory,) = network.model_config.pack_kind.encode(network, [task.source], [own.source])
+        memory = with_context(
+            network, memory, Context(network.without_pack, task.source, task.target, own.source, own.extras)
+        )
+        limits, embeddings = np.full(len(own.source), 5), network.target_embeddings(task.target)
+        found = network.module("decoder", task.target).generate(memory, limits, Search(2), embeddings)
         return float(total_loss(network, [own], 0.1, 1.0).parts[0]["translation"]), [best.tokens for best, *_ in found]
 
     (total, together), alone = results(batch), [results(batch[n : n + 1]) for n in range(3)]
@@ -119,15 +121,19 @@ def test_neither_a_loss_nor_a_translation_depends_on_its_batch(name):
 
 def test_a_representor_has_under_seven_tenths_of_the_layers():
     def layers(**settings):
-        shape = schema.Model.model_validate(settings)
-        return sum(spec_for(key, shape, {}).parameters() for key in all_modules(["en", "de", "fr", "cs"], shape))
+        model_config = schema.Model.model_validate(settings)
+        return sum(
+            spec_for(key, model_config, {}).parameters() for key in all_modules(["en", "de", "fr", "cs"], model_config)
+        )
 
     assert layers(representor=True) < 0.7 * layers()
 
 
 def test_a_pack_reads_a_language_that_came_later():
-    shape = schema.Model.model_validate(SHAPES["cascaded"])
-    assert spec_for(all_modules(["fr"], shape)[3], shape, {"fr": 9}).parameters() == 9 * shape.width
+    model_config = schema.Model.model_validate(SHAPES["cascaded"])
+    assert (
+        spec_for(all_modules(["fr"], model_config)[3], model_config, {"fr": 9}).parameters() == 9 * model_config.width
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(4, 9)), max_size=20))
@@ -157,12 +163,12 @@ def test_context_stays_in_its_document_and_is_never_test_text(model, tmp_path):
     decode, seen = plan.manifest.vocabulary("en").decode, {}
     for step in range(6):
         (batch,), (again,) = (Feed(plan, [0]).batches(step).values() for _ in range(2))
-        assert {name: own.rows() for name, own in batch.sides.items()} == {
-            n: own.rows() for n, own in again.sides.items()
+        assert {name: own.rows() for name, own in batch.extras.items()} == {
+            n: own.rows() for n, own in again.extras.items()
         }
         sides = [
             batch.source,
-            *(around(Network(plan.config.model, {}), batch).side(f"source@{n}") for n in (-2, -1, 1)),
+            *(Context(None, "en", "qab", batch.source, batch.extras).column(f"source@{n}") for n in (-2, -1, 1)),
         ]
         for own, *others in zip(
             *([decode(row).partition(" ")[0] for row in side.rows()] for side in sides), strict=True

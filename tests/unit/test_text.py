@@ -60,7 +60,7 @@ def test_no_span_is_lost_doubled_or_glued_to_a_word_and_no_number_goes_unreporte
 def unlimited(model):
     """The generated sentences are so short that a few more tokens would have a line cut in two."""
     translator = Translator.load(model)
-    translator._model.folder.index.max_tokens = 100
+    translator.router.model.folder.index.max_tokens = 100
     return translator
 
 
@@ -140,8 +140,10 @@ def test_joining_a_lines_sentences_takes_linear_time():
 
 def test_no_split_gives_the_model_the_whole_line(model, monkeypatch):
     translator, seen = unlimited(model), []
-    search = translator._model.search
-    monkeypatch.setattr(translator._model, "search", lambda rows, *rest: seen.append(len(rows)) or search(rows, *rest))
+    search = translator.router.model.search
+    monkeypatch.setattr(
+        translator.router.model, "search", lambda rows, *rest: seen.append(len(rows)) or search(rows, *rest)
+    )
     for split in (True, False):
         translator.translate(["The dog! The fox."], "en", "qaa", split=split, respell=False)
     assert seen == [2, 1]

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from m2scale import Translator, UserError
+from tests.support.packs import simultaneous_states
 from tests.unit.test_decoding import LINES
 
 WORDS = sorted({word for line in LINES for word in line.split()})
@@ -36,7 +37,7 @@ def test_changing_an_unread_word_never_changes_a_written_one(translator, words, 
     """The lines are translated side by side, where a whole source is at hand and could leak."""
     read = data.draw(st.integers(1, len(words) - 1))
     other = [*words[:read], *data.draw(st.lists(st.sampled_from(WORDS), min_size=1, max_size=4))]
-    speeches = translator._speeches([" ".join(words), " ".join(other)], "qaa", "en", wait, None, None)
+    speeches = simultaneous_states(translator, [" ".join(words), " ".join(other)], "qaa", "en", wait)
     first, second = ([w for w, delay in zip(s.words, s.delays, strict=True) if delay <= read] for s in speeches)
     assert first == second
     assert all(delay >= min(wait + n, len(words)) for n, delay in enumerate(speeches[0].delays))

@@ -25,7 +25,7 @@ class Adversarial(Term):
 
     share: float  # of such a row's tokens
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
         return Needs(searches=1)  # about what one more backward pass costs
 
     def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:
@@ -34,7 +34,7 @@ class Adversarial(Term):
         from m2scale.kernels.layout import Layout, to_device
 
         source, layout = batch.source, Layout.of(batch.source.lengths)
-        table, gradient = live.source_gradient(batch)
+        table, gradient = live.source_gradient(Direction(batch.task.source, batch.task.target), source, batch.target)
         tokens, directions = to_device(source.tokens, table.device), F.normalize(table[SPECIAL_TOKENS:], dim=1)
         nearest = (table[tokens] @ directions.T).topk(_NEIGHBOURS + 1).indices[:, 1:] + SPECIAL_TOKENS
         gains, best = ((table[nearest] - table[tokens, None]) * gradient[:, None]).sum(2).max(1)

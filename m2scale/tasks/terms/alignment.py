@@ -11,7 +11,7 @@ import numpy as np
 
 from m2scale.config import schema
 from m2scale.languages.direction import Direction
-from m2scale.tasks.task import Batch, Forward, Mirror, Needs, Term
+from m2scale.tasks.task import Batch, ForwardPass, Needs, TargetEncoding, Term
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,16 +32,20 @@ class Alignment(Term, ABC):
     weight: float
     hub: str
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
-        return Needs(mirror=Mirror.FIXED if direction.target == self.hub else Mirror.LEARNING)
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
+        return Needs(target_encoding=TargetEncoding.FIXED if direction.target == self.hub else TargetEncoding.LEARNING)
 
-    def loss(self, batch: Batch, seen: Forward) -> "Tensor":
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
         import torch
 
         from m2scale.kernels.layout import to_device
 
-        assert seen.mirror is not None
-        ours, hubs = (seen.memory, seen.mirror) if batch.task.target == self.hub else (seen.mirror, seen.memory)
+        assert forward.target_encoding is not None
+        ours, hubs = (
+            (forward.memory, forward.target_encoding)
+            if batch.task.target == self.hub
+            else (forward.target_encoding, forward.memory)
+        )
         # The last block is filled up with sentences that weigh nothing, and that nothing is compared with.
         tokens = np.pad(batch.target.lengths + 1, (0, -len(batch.target) % self.block_rows))
         weights = to_device(tokens.astype(np.float32).reshape(-1, self.block_rows), ours.states.device)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from m2scale.config import schema
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import CLASSIFIER, ModuleKey, key_of
-from m2scale.tasks.task import Batch, Forward, Mirror, Needs, Term
+from m2scale.tasks.task import Batch, ForwardPass, Needs, TargetEncoding, Term
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,12 +23,16 @@ class Critic(Term):
 
     weight: float
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
-        return Needs(trains=frozenset([_CRITIC]), mirror=Mirror.FIXED)
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
+        return Needs(trains=frozenset([_CRITIC]), target_encoding=TargetEncoding.FIXED)
 
-    def loss(self, batch: Batch, seen: Forward) -> "Tensor":
-        assert seen.mirror is not None
-        critic, ours, hubs = seen.network.modules[_CRITIC], seen.memory.real_states(), seen.mirror.real_states()
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
+        assert forward.target_encoding is not None
+        critic, ours, hubs = (
+            forward.network.modules[_CRITIC],
+            forward.memory.real_states(),
+            forward.target_encoding.real_states(),
+        )
         telling = critic(ours.detach())[:, _OTHER].sum() + critic(hubs)[:, _HUB].sum()
         return -self.weight * (telling + critic(ours, learning=False)[:, _HUB].sum())
 
@@ -41,16 +45,18 @@ class Discriminator(Term):
 
     weight: float
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
-        return Needs(trains=frozenset([_classifier_for(direction.target, shape)]))
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
+        return Needs(trains=frozenset([_classifier_for(direction.target, model_config)]))
 
-    def loss(self, batch: Batch, seen: Forward) -> "Tensor":
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
         from m2scale.kernels.layout import to_device
 
-        key = _classifier_for(batch.task.target, shape := seen.network.shape)
-        own = seen.network.modules[key](seen.decoded.means())[:, key.languages(shape).index(batch.task.target)]
+        key = _classifier_for(batch.task.target, model_config := forward.network.model_config)
+        own = forward.network.modules[key](forward.decoded.means())[
+            :, key.languages(model_config).index(batch.task.target)
+        ]
         return -self.weight * own @ to_device(batch.target.lengths + 1, own.device).float()
 
 
-def _classifier_for(language: str, shape: schema.Model) -> ModuleKey:
-    return key_of("decoder", language, shape)._replace(kind=CLASSIFIER)
+def _classifier_for(language: str, model_config: schema.Model) -> ModuleKey:
+    return key_of("decoder", language, model_config)._replace(kind=CLASSIFIER)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from m2scale.config import schema
 from m2scale.languages.direction import Direction
-from m2scale.tasks.task import Batch, Forward, Mirror, Needs, Term
+from m2scale.tasks.task import Batch, ForwardPass, Needs, TargetEncoding, Term
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,15 +19,15 @@ class Consistency(Term):
 
     weight: float
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
-        return Needs(mirror=Mirror.LEARNING, decodings=1)
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
+        return Needs(target_encoding=TargetEncoding.LEARNING, decodings=1)
 
-    def loss(self, batch: Batch, seen: Forward) -> "Tensor":
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
         from m2scale.model.packed import Packed
 
-        assert seen.mirror is not None
-        copying = seen.network.teach(batch.task.target, batch.target, Packed.join([seen.mirror])).states
-        logits = seen.network.voice(batch.task.target).logits
+        assert forward.target_encoding is not None
+        copying = forward.network.loss(batch.task.target, batch.target, Packed.join([forward.target_encoding])).states
+        logits = forward.network.target_embeddings(batch.task.target).logits
         # Rows of zeros agree, so the filler adds nothing.
-        first, second = (logits(each.zero_filled()).float().log_softmax(1) for each in (seen.decoded, copying))
+        first, second = (logits(each.zero_filled()).float().log_softmax(1) for each in (forward.decoded, copying))
         return self.weight * (first.exp() * (first - second)).sum()

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from m2scale.config import schema
-from m2scale.data.sentences import Sentences
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import decoding_modules
-from m2scale.tasks.task import Batch, Forward, Mirror, Needs, Term
+from m2scale.tasks.task import Batch, ForwardPass, Needs, TargetEncoding, Term
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,22 +30,23 @@ class Dual(Term):
 
     with_language_model: bool
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
-        there = frozenset(decoding_modules(direction.source, shape))
-        return Needs(trains=there, mirror=Mirror.LEARNING, decodings=1, searches=1)
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
+        there = frozenset(decoding_modules(direction.source, model_config))
+        return Needs(trains=there, target_encoding=TargetEncoding.LEARNING, decodings=1, searches=1)
 
     def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:
         assert batch.seeds is not None
         samples = live.sample(batch.target, batch.task.target, batch.task.source, batch.seeds, _SAMPLED_TOKENS)
         scores = live.language_model(batch.task.source).mean_log_probs(samples) if self.with_language_model else 0
-        fluency = Sentences(np.zeros(len(samples)) + scores, np.ones(len(samples), np.int64))
-        return replace(batch, source=samples, sides={self.name: fluency}, seeds=None)
+        return replace(batch, source=samples, rewards=_FLUENCY_SHARE * (np.zeros(len(samples)) + scores), seeds=None)
 
-    def loss(self, batch: Batch, seen: Forward) -> "Tensor":
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
         from m2scale.model.packed import Packed
 
-        assert seen.mirror is not None
-        returned = -seen.losses.cpu().numpy() / (batch.target.lengths + 1)
-        rewards = (returned + _FLUENCY_SHARE * batch.sides[self.name].tokens).reshape(-1, self.block_rows)
+        assert forward.target_encoding is not None
+        returned = -forward.losses.cpu().numpy() / (batch.target.lengths + 1)
+        rewards = (returned + batch.rewards).reshape(-1, self.block_rows)
         advantages = np.clip(rewards - rewards.mean(1, keepdims=True), -1, 1).ravel()
-        return seen.network.teach(batch.task.source, batch.source, Packed.join([seen.mirror]), advantages).total
+        return forward.network.loss(
+            batch.task.source, batch.source, Packed.join([forward.target_encoding]), advantages
+        ).total

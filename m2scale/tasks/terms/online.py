@@ -20,8 +20,8 @@ class OnlineBacktranslation(Term):
     route: tuple[str, ...]  # the languages that the target goes through to the source, both included
     word_by_word: int = 0  # so many batches come first that an induced lexicon translates
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
-        runs = frozenset(key for leg in pairwise(self.route) for key in translating_modules(*leg, shape))
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
+        runs = frozenset(key for leg in pairwise(self.route) for key in translating_modules(*leg, model_config))
         return Needs(runs=runs, searches=len(self.route) - 1)
 
     def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from m2scale.config import schema
 from m2scale.languages.direction import Direction
-from m2scale.tasks.task import Batch, Forward, Needs, Term
+from m2scale.tasks.task import Batch, ForwardPass, Needs, Term
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,12 +19,12 @@ class Stability(Term):
 
     weight: float
 
-    def needs(self, direction: Direction, shape: schema.Model) -> Needs:
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
         return Needs(decodings=0.5)  # about what another encoding costs
 
-    def loss(self, batch: Batch, seen: Forward) -> "Tensor":
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
         from m2scale.kernels.layout import to_device
 
-        (noisy,) = seen.network.encode([batch.task.source], [batch.sides[self.name]])
-        distances = (noisy.means() - seen.memory.means().detach()).square().mean(1)
+        (noisy,) = forward.network.encode([batch.task.source], [batch.extras[self.name]])
+        distances = (noisy.means() - forward.memory.means().detach()).square().mean(1)
         return self.weight * distances @ to_device(batch.target.lengths + 1, distances.device).float()

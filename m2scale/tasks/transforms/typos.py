@@ -20,7 +20,7 @@ class Typos(Transform):
 
     def __call__(self, batch: Batch, random: np.random.Generator, vocabulary: Callable[[str], Vocabulary]) -> Batch:
         noisy = self._misspelt(batch.source, vocabulary(batch.task.source), random)
-        return replace(batch, sides=batch.sides | {self.side: noisy}) if self.side else replace(batch, source=noisy)
+        return replace(batch, extras=batch.extras | {self.side: noisy}) if self.side else replace(batch, source=noisy)
 
     def _misspelt(self, text: Sentences, vocabulary: Vocabulary, random: np.random.Generator) -> Sentences:
         """Only the chosen words are spelt out and encoded again, so that this keeps up with a GPU."""

@@ -1,1 +1,0 @@
-"""Kinds of decoder, one to a file."""

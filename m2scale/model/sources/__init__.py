@@ -1,1 +1,0 @@
-"""Encoders of languages that are only read, and that come as features: speech, or a pretrained encoder's states."""

@@ -1,0 +1,85 @@
+"""What all decoder packs share. Each holds copies of the ordinary decoder's layers, and uses its frozen vocabulary."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from m2scale.config import schema
+from m2scale.data.order import scramble
+from m2scale.data.sentences import Sentences
+from m2scale.kernels.layout import Layout
+from m2scale.model.causal_decoder import CausalDecoder
+from m2scale.model.decoder import Decoder, DecoderBatch, DecoderLoss, NextLogits, TargetEmbeddings
+from m2scale.model.packed import Memory
+from m2scale.search.beam import Search
+from m2scale.search.sampling import sample
+from m2scale.search.stepper import NBest, Stepper, capacity_for
+
+
+def new_stack(model_config: schema.Model, adapter: int) -> CausalDecoder:
+    return CausalDecoder(model_config.model_copy(update={"tie_output": True}), 0, adapter)
+
+
+def uniform_per_token(seeds: np.ndarray, layout: Layout) -> np.ndarray:
+    """A number from 0 to 1 for each token, which depends only on its sentence's seed and its position."""
+    return scramble((np.repeat(seeds, layout.lengths) + layout.positions() + 1).astype(np.uint64)) / 2.0**64
+
+
+def draft_limits(memory: Memory) -> np.ndarray:
+    """For text that a decoder writes for its own use. No reference has a say in them."""
+    return 2 * memory.layout.lengths + 8
+
+
+def best_of(found: list[NBest]) -> Sentences:
+    return Sentences.of([own[0].tokens if own else [] for own in found])
+
+
+def sampled(
+    decoder: Decoder, memory: Memory, limits: np.ndarray, embeddings: TargetEmbeddings, seeds: np.ndarray
+) -> Sentences:
+    """A draft for each sentence, from the 4 likeliest tokens, cut to those that hold 0.8 of the probability."""
+    drawn = sample(decoder.stepper(memory, capacity_for(limits), embeddings), limits, seeds.astype(np.uint64), 4, 0.8)
+    return Sentences.of([each.tokens for each in drawn])
+
+
+def with_projection_of(base: CausalDecoder, pack: Decoder) -> Any:
+    """The pack as it runs beside the ordinary decoder. Neither changes."""
+    twin: Any = copy.copy(pack)
+    twin._parameters, twin._modules = pack._parameters | {"projection": base.projection}, dict(pack._modules)
+    return twin
+
+
+class PackDecoder(Decoder):
+    def __init__(self, model_config: schema.Model, adapter: int) -> None:
+        super().__init__()
+        assert model_config.pack is not None
+        self.settings, self.stack = model_config.pack, new_stack(model_config, adapter)
+        self.register_parameter("projection", None)
+
+    def applied_to(self, base: CausalDecoder) -> Self:
+        return with_projection_of(base, self)
+
+    def initial_weights(self, ordinary: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        stacks = [name for name, child in self.named_children() if isinstance(child, CausalDecoder)]
+        return {f"{stack}.{name}": each for stack in stacks for name, each in ordinary.items() if name != "projection"}
+
+
+class ForwardDecoder(PackDecoder):
+    """The ordinary decoder, trained on. It is the control for the other kinds, and several build on it."""
+
+    def loss(self, batch: DecoderBatch) -> DecoderLoss:
+        return self.stack.loss(batch)
+
+    def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
+        return self.stack.generate(memory, limits, search, embeddings)
+
+    def stepper(self, memory: Memory, capacity: int, embeddings: TargetEmbeddings) -> Stepper:
+        return self.stack.stepper(memory, capacity, embeddings)
+
+    def next_logits(
+        self, prefix: Sentences, unfinished: np.ndarray, memory: Memory, embeddings: TargetEmbeddings
+    ) -> NextLogits:
+        return self.stack.next_logits(prefix, unfinished, memory, embeddings)

@@ -1,0 +1,147 @@
+"""Readers of the sentences around one, in its document."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from m2scale.config import schema
+from m2scale.data.context import SOURCE, TARGET, neighbour
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import START
+from m2scale.kernels.layout import Layout, to_device
+from m2scale.model.context import Context
+from m2scale.model.layers import EncoderLayer
+from m2scale.model.packed import Memory, Packed
+from m2scale.packs.common.decoder import best_of, draft_limits, sampled
+from m2scale.packs.common.gated import ContextMemory, GatedAttention
+from m2scale.packs.document.cache_decoder import attended_and_final
+from m2scale.search.beam import Search
+
+CACHE_SLOTS = 64
+
+
+class _Neighbours(nn.Module):
+    """Each neighbour is bridged by itself, and gets a vector that says which it is."""
+
+    def __init__(self, model_config: schema.Model, count: int) -> None:
+        super().__init__()
+        assert model_config.pack is not None
+        self.offsets, self.marks = (
+            model_config.context_offsets,
+            nn.Parameter(torch.randn(count, model_config.width) / 2),
+        )
+
+    def texts(self, context: Context, role: str) -> list[Sentences]:
+        return [context.column(neighbour(role, offset)) for offset in self.offsets]
+
+    def marked(self, memories: Sequence[Memory]) -> list[Packed]:
+        return [Packed(each.states + mark, each.layout) for each, mark in zip(memories, self.marks, strict=True)]
+
+
+class Concatenation(_Neighbours):
+    """The memory is followed by those of the earlier sentences and of their translations."""
+
+    def __init__(self, model_config: schema.Model) -> None:
+        assert model_config.pack is not None
+        super().__init__(model_config, 2 * model_config.pack.context)
+
+    def forward(self, memory: Memory, context: Context) -> Memory:
+        sides = (context.source, SOURCE), (context.target, TARGET)
+        earlier = [each for code, role in sides for each in context.memories(code, self.texts(context, role))]
+        return Packed.beside([memory, *self.marked(earlier)])
+
+
+class TwoPass(_Neighbours):
+    """The memory is followed by those of the ordinary decoder's drafts: of the sentence, and of its neighbours.
+
+    In training they are sampled, since greedy drafts of the training text are better than any that will be met.
+    """
+
+    def __init__(self, model_config: schema.Model) -> None:
+        assert model_config.pack is not None
+        super().__init__(model_config, model_config.pack.context + 2)
+
+    def forward(self, memory: Memory, context: Context) -> Memory:
+        sources, count = Sentences.join([context.text, *self.texts(context, SOURCE)]), len(context.text)
+        drafts = self._drafts(sources, context).emptied(sources.lengths == 0)
+        parts = [drafts[first : first + count] for first in range(0, len(drafts), count)]
+        return Packed.beside([memory, *self.marked(context.memories(context.target, parts))])
+
+    @torch.no_grad()
+    def _drafts(self, sources: Sentences, context: Context) -> Sentences:
+        (memory,), network = context.memories(context.source, [sources]), context.base
+        decoder, embeddings = network.module("decoder", context.target), network.target_embeddings(context.target)
+        limits = np.where(sources.lengths, draft_limits(memory), 1)
+        if context.seeds is None:
+            return best_of(decoder.generate(memory, limits, Search(beam=1), embeddings))
+        seeds = (context.seeds + 10_000 * np.arange(len(self.marks))[:, None]).ravel()
+        return sampled(decoder, memory, limits, embeddings, seeds)
+
+
+class Cascaded(_Neighbours):
+    """One more layer encodes the earlier sentences. The memory attends to that, and so will the decoder."""
+
+    def __init__(self, model_config: schema.Model) -> None:
+        assert model_config.pack is not None
+        super().__init__(model_config, model_config.pack.context)
+        self.layers = nn.ModuleList([EncoderLayer(model_config), GatedAttention(model_config)])
+
+    def forward(self, memory: Memory, context: Context) -> Memory:
+        encode, attend = self.layers
+        earlier = Packed.beside(self.marked(context.memories(context.source, self.texts(context, SOURCE))))
+        encoded = Packed(encode(earlier.states, earlier.layout), earlier.layout)
+        key_value = attend.get_submodule("attention.key_value")(encoded.states)
+        return ContextMemory(attend(memory.states, memory.layout, key_value, encoded.layout), memory.layout, encoded)
+
+
+class Cache(nn.Module):
+    """A slot for each of the newest tokens of the earlier translations: its key, its state and its output vector.
+
+    It is filled afresh for each sentence, so no state outlives a batch. One more slot is for finding nothing.
+    """
+
+    def __init__(self, model_config: schema.Model) -> None:
+        super().__init__()
+        assert model_config.pack is not None
+        self.offsets, self.nothing = model_config.context_offsets, nn.Parameter(torch.zeros(1, 3 * model_config.width))
+
+    def forward(self, memory: Memory, context: Context) -> Memory:
+        count = len(context.text)
+        nothing = Packed(self.nothing.expand(count, -1), Layout.of(np.ones(count)))
+        return ContextMemory(memory.states, memory.layout, Packed.beside([nothing, self._slots(context)]))
+
+    @torch.no_grad()
+    def _slots(self, context: Context) -> Packed:
+        sources, written = (
+            Sentences.join([context.column(neighbour(role, offset)) for offset in self.offsets])
+            for role in (SOURCE, TARGET)
+        )
+        (memory,), network = context.memories(context.source, [sources]), context.base
+        decoder, embeddings = network.module("decoder", context.target), network.target_embeddings(context.target)
+        given = embeddings.embedded(written.preceded_by(START))
+        seen = [given.layout] * len(decoder.layers)
+        keys, states = attended_and_final(decoder, given, seen, decoder.read(memory), memory.layout)
+        slots, sizes = slots_of(written.owners() % len(context.text), written.tokens, len(context.text))
+        kept = np.flatnonzero(slots >= 0)
+        rows, tokens, places, shares = (
+            to_device(each, keys.device)
+            for each in (kept + written.owners()[kept], written.tokens[kept], slots[kept], np.bincount(slots[kept]))
+        )
+        entries = torch.cat([keys[rows], states[rows], embeddings.projection[tokens]], 1).float()
+        sums = entries.new_zeros(len(shares), entries.shape[1]).index_add_(0, places, entries)
+        return Packed((sums / shares[:, None]).to(keys.dtype), Layout.of(sizes))
+
+
+def slots_of(owners: np.ndarray, tokens: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For tokens from oldest to newest: the slot of each, or -1 if it has been evicted; and each owner's slots."""
+    ranks: list[dict[int, int]] = [{} for _ in range(count)]
+    pairs = list(zip(owners.tolist(), tokens.tolist(), strict=True))
+    for owner, token in reversed(pairs):
+        if len(ranks[owner]) < CACHE_SLOTS:
+            ranks[owner].setdefault(token, len(ranks[owner]))
+    sizes = np.array(list(map(len, ranks)))
+    starts = sizes.cumsum() - sizes
+    slots = [starts[owner] + ranks[owner][token] if token in ranks[owner] else -1 for owner, token in pairs]
+    return np.array(slots, np.int64), sizes

@@ -1,0 +1,50 @@
+"""A domain's adapters: a low-rank change to each matrix of a frozen module (LoRA, Hu et al. 2022).
+
+For translation the change is added once, as the module loads, so a domain costs no speed.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from m2scale.model.specs import TOKEN_TABLES
+
+
+class _Factors(nn.Module):
+    def __init__(self, rows: int, columns: int, rank: int, new_rows: int = 0) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(columns, rank, bias=False), nn.Linear(rank, rows, bias=False)
+        nn.init.normal_(self.down.weight, std=rank**-0.5)
+        nn.init.zeros_(self.up.weight)
+        self.new_rows = nn.Parameter(torch.zeros(new_rows, columns)) if new_rows else None
+
+    def forward(self, matrix: Tensor) -> Tensor:
+        changed = matrix.addmm(self.up.weight, self.down.weight)
+        return changed if self.new_rows is None else torch.cat([changed, self.new_rows])
+
+
+class LowRankChange(nn.Module):
+    """A table of tokens also gets rows for the pack's new pieces."""
+
+    def __init__(self, matrices: Mapping[str, tuple[int, int]], rank: int, new_tokens: int) -> None:
+        super().__init__()
+        self._names = [name for name in matrices if name not in TOKEN_TABLES]
+        self.layers = nn.ModuleList(_Factors(*matrices[name], rank) for name in self._names)
+        self.table_name = next((name for name in TOKEN_TABLES if name in matrices), None)
+        self.table = _Factors(*matrices[self.table_name], rank, new_tokens) if self.table_name else None
+
+    def applied_to(self, base: nn.Module) -> Any:
+        """A module that acts as `base` does with the change, for one forward pass. `base` stays as it is."""
+        factors = dict(zip([*self._names, self.table_name], [*self.layers, self.table], strict=True))
+
+        def changed(module: Any, path: str) -> nn.Module:
+            twin, own = copy.copy(module), module._parameters
+            twin.training = self.training
+            twin._parameters = {n: f(each) if (f := factors.get(path + n)) else each for n, each in own.items()}
+            twin._modules = {name: changed(child, f"{path}{name}.") for name, child in module._modules.items()}
+            return twin
+
+        return changed(base, "")
