@@ -99,8 +99,8 @@ def measure(name: str, size: int, rounds: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=3000, help="the smaller input's characters")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--size", type=int, default=10_000, help="the smaller input's characters")
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", default="", help="the shapes whose names start with this")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()

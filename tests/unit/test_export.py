@@ -61,6 +61,22 @@ def test_each_kind_of_stored_model_exports(kind, tmp_path):
     assert exported_lines(tmp_path) == Translator.load(folder.location).translate(LINES, "qaa", "qab")
 
 
+def test_an_export_translates_files_as_translate_does(cli, tmp_path):
+    export_model(ModelFolder(str(OLD_MODEL)), ["en", "qaa"], "fp32", str(folder := tmp_path / "export"))
+    files = {
+        "a.md": "# two dog\n\n- old **cat** sees `x`\n",
+        "a.pot": 'msgid "one dog"\nmsgid_plural "%d dog"\nmsgstr[0] ""\n',
+        "a.xlf": "<xliff><file><trans-unit><source>two dog</source></trans-unit></file></xliff>",
+        "a.json": "{}",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+        options = "--from=en", "--to=qaa", "-i", tmp_path / name
+        status, out, _ = cli("translate", OLD_MODEL, *options)
+        result = run_export(folder, *options)
+        assert (result.returncode, result.stdout, status) == (status, out, 2 if name == "a.json" else 0)
+
+
 def test_int8_is_smaller_and_nearly_the_same(cli, fluent_model, export, tmp_path):
     assert cli("export", fluent_model, "--out", tmp_path, "--precision=int8")[0] == 0
     small, large = ((each / "languages/qab/decoder.onnx").stat().st_size for each in (tmp_path, export))

@@ -55,7 +55,7 @@ class _Prose(NamedTuple):
 
 def read(content: bytes, encoding: str) -> Document:
     mark, text = decoded(content, encoding)
-    front_matter = found[0] if (found := _FRONT_MATTER.match(text)) else ""
+    front_matter = text[: found.end()] if (found := _FRONT_MATTER.match(_with_line_feeds(text))) else ""
     stretches = list(_stretches(text[len(front_matter) :]))
 
     def write(translations: list[str], language: str) -> bytes:
@@ -68,6 +68,11 @@ def read(content: bytes, encoding: str) -> Document:
         return "".join([mark, front_matter, *written]).encode()
 
     return Document([line for parts, _ in stretches for line in lines_of(parts)], write)
+
+
+def _with_line_feeds(text: str) -> str:
+    """In CommonMark a CR alone ends a line too, but the parser misses that in headings and code."""
+    return re.sub("\r(?!\n)", "\n", text)
 
 
 def _events(parser: pyromark.Markdown, text: str) -> Iterator[_Event]:
@@ -92,7 +97,7 @@ def _stretches(text: str) -> Iterator[_Prose]:
     """The whole text, in order: each run of inline content, each block of HTML, and what lies between them."""
     source, done, scanner = text.encode(), 0, Scanner()
     run, block = list[_Event](), _Event("", "", None, 0, 0)
-    for event in _events(_PARSER, text):
+    for event in _events(_PARSER, _with_line_feeds(text)):
         if event.name in _INLINE or event.name == "Html":
             run.append(event)
             continue

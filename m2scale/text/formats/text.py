@@ -22,9 +22,10 @@ def rows_of(text: str) -> list[tuple[str, str]]:
 
 
 def read(content: bytes, encoding: str) -> Document:
-    """As in a stream of lines, CR alone ends no line, and a blank line comes back empty."""
+    """As in a stream of lines, a stray CR ends no line, and a blank line comes back empty."""
     mark, text = decoded(content, encoding)
-    parts = re.split(r"(\r?\n)", text)
+    ends_with_cr = "\n" not in text and text.count("\r") > 1
+    parts = re.split("(\r)" if ends_with_cr else "(\r?\n)", text)
 
     def write(translations: list[str], language: str) -> bytes:
         rows = zip(translations, parts[::2], [*parts[1::2], ""], strict=True)

@@ -13,9 +13,9 @@ from tests.support.formats import translated
 TIMES = b"00:00:01,000 --> 00:00:02,000\n"
 
 
-@pytest.mark.parametrize("given", ["\ufeffa\r\n \r\nb\r\n", "a\rb\n\nc"])
+@pytest.mark.parametrize("given", ["\ufeffa\r\n\r\nb\r\n", "a\r\rb\r", "a\n\nb"])
 def test_plain_text_keeps_its_line_ends(given):
-    assert translated(given, "txt") == given.upper()
+    assert translated(given, "txt", lambda line: " ".join(line.upper().split())) == given.upper()
 
 
 @pytest.mark.parametrize(

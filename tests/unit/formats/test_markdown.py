@@ -11,6 +11,7 @@ from tests.support.formats import lines_in, translated
         "## «é title» {#anchor}\n\n«other»\n=====\n",
         "- «click» **«save»** «now»\r\n  1. [x] _«done»_ ~~«not»~~\r\n",
         '«open the» [«list»](a/list.md "title") «or» <https://a.org> «with» `code` ![alt](a.png)',
+        "---\ra: b\r---\r# «a»\r\r- «b»\r\r```\rcode\r```\r",
         "«a»\n\n```py\nprint('text')\n```\n\n    indented\n\n***\n\n$$x + y$$\n",
         "\ufeff---\ntitle: a page\n---\n«text»\n",
         "> [!NOTE]\n> «one»  \n> «two»\\\n> «three»\n",
