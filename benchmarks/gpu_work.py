@@ -80,7 +80,7 @@ class _Engine:
 
 
 def count_step(languages: int) -> Counter[str]:
-    """Its sums over the team are counted as they are with several workers: a copy there and one back."""
+    """Its all-reduces are counted as they are with several workers: a copy there and one back."""
     os.environ.setdefault("DS_ACCELERATOR", "cpu")  # or DeepSpeed prints a warning as it is imported
     from m2scale.training.worker import Worker
 
@@ -88,12 +88,12 @@ def count_step(languages: int) -> Counter[str]:
     network, batches = _network(plan), generated_batches(plan, np.random.default_rng(0))
     bundles = plan.bundles(plan.place([""]))
     engines = [_Engine({key: network.modules[key] for key in each.keys}, plan) for each in bundles]
-    team = SimpleNamespace(sum=lambda values: (values.to("meta").cpu(), values)[1])
-    parts = {"plan": plan, "config": plan.config, "network": network, "engines": engines, "team": team}
+    comm = SimpleNamespace(all_reduce=lambda values: (values.to("meta").cpu(), values)[1])
+    parts = {"plan": plan, "config": plan.config, "network": network, "engines": engines, "comm": comm}
     vars(worker).update(parts, progress=Progress(), translator=None, _fp16=None)
     with as_on_an_h100() as count:
         worker.step(batches, Meter())
-        team.sum(torch.zeros(1))  # the loop's question whether to stop
+        comm.all_reduce(torch.zeros(1))  # the loop's question whether to stop
     return count.totals + Counter(tokens=sum(batch.target_tokens for batch in batches.values()))
 
 

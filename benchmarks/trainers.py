@@ -24,8 +24,8 @@ from m2scale.model.specs import build_module
 from m2scale.parallel.flat import FlatParameters
 from m2scale.parallel.plan import Plan
 from m2scale.tasks.task import Batch
-from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
+from m2scale.training.loader import BatchLoader
 
 Step = Callable[[dict[int, Batch]], None]
 
@@ -33,11 +33,11 @@ Step = Callable[[dict[int, Batch]], None]
 def with_deepspeed(plan: Plan, device: torch.device, network: type[Network] | None = None) -> Step:
     """The product's own step, with no Ray around it."""
     os.environ["DS_ACCELERATOR"] = device.type
-    from m2scale.parallel.team import Team
+    from m2scale.parallel.communicator import Communicator
     from m2scale.training.meter import Meter
     from m2scale.training.worker import Worker
 
-    worker = Worker(plan, {}, Team(torch.distributed.HashStore(), 0, 1, device, timeout=600), node="")
+    worker = Worker(plan, {}, Communicator(torch.distributed.HashStore(), 0, 1, device, timeout=600), node="")
     if network:
         worker.network = network(worker.network.model_config, worker.network.modules)
     return lambda batches: worker.step(batches, Meter())
@@ -168,7 +168,7 @@ def main(kind: str, config_file: str, device_name: str, *overrides: str) -> None
         for function in (with_deepspeed, grouped, plain_loop, bare, products, plain_transformer)
     }
     step, timer = kinds[kind](plan, device), StepTimer(version=version("torch"))
-    for batches in Feed(plan, range(len(plan.schedule.slots))).from_step(0):
+    for batches in BatchLoader(plan, range(len(plan.schedule.slots))).from_step(0):
         step(batches)
         if device.type == "cuda":
             torch.cuda.synchronize()

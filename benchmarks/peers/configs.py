@@ -7,7 +7,7 @@ import sentencepiece
 from ruamel.yaml import YAML
 
 from benchmarks.harness import BATCH_TOKENS, SHAPE, Bench
-from m2scale.config.presets import underlay
+from m2scale.config.presets import with_defaults
 from m2scale.data.prepared import Manifest
 
 _OPTIMIZER = {"optim": "adam", "adam_beta2": 0.98, "learning_rate": 1e-4, "max_grad_norm": 1.0, "label_smoothing": 0.1}
@@ -61,7 +61,7 @@ def eole_config(bench: Bench, precision: str, autocast: bool, changes: dict[str,
             "num_workers": 0,
         },
     }
-    return _written(folder / f"eole-{precision}-{autocast}.yaml", underlay(changes, settings))
+    return _written(folder / f"eole-{precision}-{autocast}.yaml", with_defaults(changes, settings))
 
 
 def mammoth_config(bench: Bench, precision: str) -> Path:

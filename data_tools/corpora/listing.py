@@ -15,7 +15,7 @@ from m2scale.languages.direction import Direction
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedSource:
     """A source, and the entry of the config that it comes from."""
 
     split: str
@@ -23,7 +23,7 @@ class Listed:
     source: Source
 
 
-def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Listed]:
+def list_sources(config: Config, split: str, must_exist: bool = True) -> list[ListedSource]:
     """Without `must_exist`, a file is opened only if the config does not name its languages."""
     listed, pack = [], config.model.pack
     spoken = [pack.name] if pack and pack.traits.medium == "speech" else []
@@ -31,7 +31,7 @@ def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Li
         key = f"data.{split}.{number}"
         for template in templates(corpus, config.data.root, key):
             sources = find_files(template, key) if must_exist or not template.languages else [template]
-            listed += [Listed(split, number, with_media(with_languages(each), spoken)) for each in sources]
+            listed += [ListedSource(split, number, with_media(with_languages(each), spoken)) for each in sources]
     return listed
 
 
@@ -43,8 +43,8 @@ def with_media(source: Source, spoken: Collection[str]) -> Source:
     return replace(source, media=media[0]) if media else source
 
 
-def coverage_of(config: Config, training: list[Listed]) -> Coverage:
-    real = {listed.source.spoken_or_written for listed in training if listed.source.format != "synthetic"}
+def coverage_of(config: Config, training: list[ListedSource]) -> Coverage:
+    real = {listed.source.natural_languages for listed in training if listed.source.format != "synthetic"}
     synthetic = {listed.source.languages for listed in training if listed.source.format == "synthetic"}
     if not real:
         raise UserError("data.train has only synthetic data, on which a model forgets. Add the real corpora too.")
@@ -68,7 +68,7 @@ def coverage_of(config: Config, training: list[Listed]) -> Coverage:
     return coverage
 
 
-def mixed_scripts(sources: list[Listed]) -> list[str]:
+def mixed_scripts(sources: list[ListedSource]) -> list[str]:
     """A warning for each language that files serve in several scripts, as zh_CN and zh_TW both serve zh."""
     serving = defaultdict(set)
     for source in {listed.source for listed in sources if listed.source.format not in ("text", "synthetic")}:

@@ -32,7 +32,7 @@ class Source:
     voices: tuple[str, ...] = ()  # with any, those cells are text for these to speak
 
     @property
-    def spoken_or_written(self) -> tuple[str, ...]:
+    def natural_languages(self) -> tuple[str, ...]:
         """Its languages, without the pictures that go with them."""
         return tuple(code for code in self.languages if code != PICTURE)
 

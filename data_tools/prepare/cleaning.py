@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from data_tools.prepare.store import Result, Store
 from m2scale.config import schema
-from m2scale.data.order import scramble
+from m2scale.data.order import hash64
 
 _RATIO_SLACK = 10  # letters added to both sides, so that "No." may stand against "Auf keinen Fall."
 _ROWS_PER_PASS = 4_000_000  # bounds the memory of the search for duplicates
@@ -83,4 +83,4 @@ def _mark_duplicates(store: Store, parts: list[list[str]], verdicts: list[np.nda
 
 def _row_hashes(store: Store, parts: list[list[str]]) -> Iterator[np.ndarray]:
     for part in parts:
-        yield scramble(store.table(part[0])["hash"].to_numpy()) + store.table(part[-1])["hash"].to_numpy()
+        yield hash64(store.table(part[0])["hash"].to_numpy()) + store.table(part[-1])["hash"].to_numpy()

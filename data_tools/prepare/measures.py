@@ -8,7 +8,7 @@ import pyarrow as pa
 from data_tools.prepare.parts import text_column
 from data_tools.prepare.store import Result, Store
 from m2scale.data.vocabulary import normalize
-from m2scale.languages.identify import is_foreign
+from m2scale.languages.identify import is_wrong_language
 from m2scale.languages.length import letters
 
 
@@ -22,6 +22,8 @@ def measure(store: Store, part: str, language: str, identify: bool) -> Result:
     columns = {
         "hash": np.frombuffer(hashes, np.uint64),
         "letters": pa.array(map(letters, texts), pa.int32(), size=len(texts)),
-        "foreign": np.array([is_foreign(text, language) for text in texts] if identify else [False] * len(texts)),
+        "foreign": np.array(
+            [is_wrong_language(text, language) for text in texts] if identify else [False] * len(texts)
+        ),
     }
     return {"files": [store.put_table("measures", columns)]}

@@ -113,7 +113,7 @@ def _with_content(place: int, media: _MediaStamps, row: Row) -> Row:
     return row._replace(texts=texts)
 
 
-def first_release_split(store: Store, source: Source, stamps: list[str | None]) -> Result | None:
+def format_1_split(store: Store, source: Source, stamps: list[str | None]) -> Result | None:
     """The rows that the readers of format 1 made of these very files. A run that began with them goes on with them."""
     described = {key: getattr(source, key) for key in ("format", "files", "languages", "lines", "encoding")}
     earlier = [

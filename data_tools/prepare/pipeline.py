@@ -7,17 +7,17 @@ from functools import cached_property, partial
 from itertools import combinations
 
 from data_tools.corpora import archives
-from data_tools.corpora.listing import Listed, coverage_of, list_sources, mixed_scripts
+from data_tools.corpora.listing import ListedSource, coverage_of, list_sources, mixed_scripts
 from data_tools.corpora.sources import BLANK_LINES
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
 from data_tools.prepare.features import extract_features, unversioned_features
 from data_tools.prepare.lexicon import induce_lexicon
 from data_tools.prepare.measures import measure
-from data_tools.prepare.parts import FEATURED_PART_ROWS, first_release_split, media_changed, split_source
+from data_tools.prepare.misalignment import misalignment_warnings
+from data_tools.prepare.parts import FEATURED_PART_ROWS, format_1_split, media_changed, split_source
 from data_tools.prepare.progress import Part
-from data_tools.prepare.slips import slip_warnings
-from data_tools.prepare.store import Runner, Store, run_here, run_in_turn
+from data_tools.prepare.store import Runner, Store, run_in_threads, run_sequentially
 from data_tools.prepare.vocabulary import Text
 from data_tools.prepare.vocabulary_choice import choose_vocabularies
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints
@@ -58,11 +58,11 @@ class Preparation:
     def input_bytes(self) -> int:
         return sum(archives.size(file) for listed in self.sources for file in listed.source.files)
 
-    def run(self, runner: Runner = run_here, feature_runner: Runner = run_in_turn) -> Manifest:
+    def run(self, runner: Runner = run_in_threads, feature_runner: Runner = run_sequentially) -> Manifest:
         """The run's manifest is replaced only if the data still fits its checkpoint."""
         self._runner, self._feature_runner, self._run = runner, feature_runner, partial(self.store.run, runner)
         checkpoint = Checkpoints(self.config.run_dir).newest()
-        with self.store.undone_if_refused() if checkpoint and not self.config.data.prepared else nullcontext():
+        with self.store.rollback_on_user_error() if checkpoint and not self.config.data.prepared else nullcontext():
             manifest = self._with_stored_media(checkpoint) or self._stages()
             if checkpoint and checkpoint.data != manifest.fingerprints() and any(self._earlier_splits):
                 manifest = self._stages(as_first_read=True)
@@ -90,7 +90,7 @@ class Preparation:
         # The length limit applies later, to tokens; left out here, a change to it redoes less.
         self._judge("train", self.config.data.clean.model_copy(update={"max_tokens": 0}))
         self._judge("valid", _VALIDATION_RULES)
-        self.warnings += slip_warnings(self.of("train"), self.store, self._runner)
+        self.warnings += misalignment_warnings(self.of("train"), self.store, self._runner)
         log.info("Making the vocabularies.")
         vocabularies = self._make_vocabularies()
         log.info("Encoding the text.")
@@ -120,11 +120,11 @@ class Preparation:
     def _with(self, view: str) -> list[Part]:
         return [part for part in self.of("train") if set(languages_of(view)) <= set(part.languages)]
 
-    def _views_of(self, listed: Listed) -> list[str]:
+    def _views_of(self, listed: ListedSource) -> list[str]:
         """The pairs that the source serves, and the denoised languages that it has in none of them."""
         if listed.source.format == "synthetic":
             return [synthetic_view(*listed.source.languages)]
-        languages = sorted(listed.source.spoken_or_written)
+        languages = sorted(listed.source.natural_languages)
         pairs = [pair for pair in combinations(languages, 2) if view_name(*pair) in self._views]
         is_wanted_alone = listed.split == "train" or (listed.split == "valid" and not self.coverage.directions)
         unpaired = set(languages).difference(*pairs) if is_wanted_alone else set()
@@ -138,8 +138,8 @@ class Preparation:
         for call in calls if self._featured and not stored_media else ():
             if (result := self.store.recall(split_source, call)) and media_changed(call[0], result):
                 self.store.forget(split_source, call)
-        results = self.store.run(run_here, split_source, calls)
-        self._earlier_splits = [first_release_split(self.store, *call[:2]) for call in calls]
+        results = self.store.run(run_in_threads, split_source, calls)
+        self._earlier_splits = [format_1_split(self.store, *call[:2]) for call in calls]
         for listed, now, earlier in zip(self.sources, results, self._earlier_splits, strict=True):
             result = earlier if as_first_read and earlier else now
             key, views = f"data.{listed.split}.{listed.corpus}", self._views_of(listed)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from data_tools.corpora.listing import Listed
+from data_tools.corpora.listing import ListedSource
 from data_tools.prepare.store import Result
 from data_tools.prepare.vocabulary import Text
 from m2scale.data.views import languages_of
@@ -12,7 +12,7 @@ from m2scale.data.views import languages_of
 class Part:
     """Some rows of one source, and what each stage has made of them, by language or by view."""
 
-    listed: Listed
+    listed: ListedSource
     text: str
     views: list[str]
     languages: list[str]

@@ -26,12 +26,12 @@ Job = Callable[[], Result]
 Runner = Callable[[Sequence[Job]], list[Result]]
 
 
-def run_here(jobs: Sequence[Job]) -> list[Result]:
+def run_in_threads(jobs: Sequence[Job]) -> list[Result]:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(lambda job: job(), jobs))
 
 
-def run_in_turn(jobs: Sequence[Job]) -> list[Result]:
+def run_sequentially(jobs: Sequence[Job]) -> list[Result]:
     return [job() for job in jobs]
 
 
@@ -65,7 +65,7 @@ class Store:
         return read_hashed_table(storage.join(self.root, name))
 
     @contextmanager
-    def undone_if_refused(self) -> Iterator[None]:
+    def rollback_on_user_error(self) -> Iterator[None]:
         """Deletes the files that a refused preparation added. Only for a store that no other job shares."""
         before = self._files()
         try:

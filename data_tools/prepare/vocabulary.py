@@ -8,12 +8,12 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2 as proto
 
 from data_tools.prepare.cleaning import Verdict
-from data_tools.prepare.more_pieces import with_more_pieces
 from data_tools.prepare.parts import text_column
 from data_tools.prepare.store import Result, Store
+from data_tools.prepare.vocabulary_extension import add_pieces
 from m2scale import storage
 from m2scale.config import schema
-from m2scale.data.order import scramble
+from m2scale.data.order import hash64
 from m2scale.data.vocabulary import SPECIAL_TOKENS, Vocabulary, normalize
 from m2scale.data.word_list import without_unfiltered_list, word_list_field, words_in
 from m2scale.errors import UserError
@@ -54,7 +54,7 @@ def extend_vocabulary(
 ) -> Result:
     model, sample = store.get(file), sample_of(store, texts, settings)
     words = word_list_field(sample, settings.words, min_sentences, words_in(without_unfiltered_list(model)))
-    return _stored(store, with_more_pieces(model, sample, pieces) + words)
+    return _stored(store, add_pieces(model, sample, pieces) + words)
 
 
 def import_vocabulary(store: Store, location: str, stamp: str | None) -> Result:
@@ -75,7 +75,7 @@ def sample_of(store: Store, texts: list[Text], settings: schema.Vocab) -> list[s
     keys, places = np.empty(0, np.uint64), np.empty((0, 2), np.int64)
     for number, (_, _, measures, verdicts) in enumerate(texts):
         kept = np.any([store.table(file)["verdict"].to_numpy() == Verdict.kept for file in verdicts], axis=0)
-        new_keys = scramble(store.table(measures)["hash"].to_numpy() + np.uint64(settings.seed))
+        new_keys = hash64(store.table(measures)["hash"].to_numpy() + np.uint64(settings.seed))
         rows = np.flatnonzero(kept & (new_keys < keys[-1]) if len(keys) == settings.sample else kept)
         keys, first = np.unique(np.concatenate([keys, new_keys[rows]]), return_index=True)
         places = np.concatenate([places, np.column_stack([np.full(len(rows), number), rows])])[first[: settings.sample]]

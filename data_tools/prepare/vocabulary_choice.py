@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 
-from data_tools.prepare.store import Runner, Store, run_here
+from data_tools.prepare.store import Runner, Store, run_in_threads
 from data_tools.prepare.vocabulary import Text, extend_vocabulary, import_vocabulary, min_sentences, train_vocabulary
 from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoints
@@ -43,7 +43,9 @@ def choose_vocabularies(
         log.info(
             "The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing(small)
         )
-    results += store.run(run_here, import_vocabulary, [(file, storage.stamp(file)) for file in locations.values()])
+    results += store.run(
+        run_in_threads, import_vocabulary, [(file, storage.stamp(file)) for file in locations.values()]
+    )
     if (pack := config.model.pack) and pack.new_pieces and not resumed:
         calls = [
             (r["files"][0], by_owner[owner], shared_settings, pack.pieces, min_sentences(by_owner[owner]))
@@ -56,7 +58,7 @@ def choose_vocabularies(
     }
 
     for code, location in settings.models.items():
-        if not Vocabulary(store.get(entries[owners[code]].file)).spells_everything:
+        if not Vocabulary(store.get(entries[owners[code]].file)).has_byte_fallback:
             warnings.append(
                 f"vocab.models.{code}: {location} has no byte fallback, so each character that it lacks is lost, and "
                 "is written as ⁇. Train it with byte_fallback=true, or leave it out."
@@ -66,7 +68,7 @@ def choose_vocabularies(
         kept = listing([f"{code} ({size})" for code, size in sizes.items()])
         warnings.append(f"vocab.size is not used: the weights of train.init_from need their own vocabularies: {kept}.")
     if config.domain_tags and (
-        poor := [o for o, e in entries.items() if not Vocabulary(store.get(e.file)).spells_everything]
+        poor := [o for o, e in entries.items() if not Vocabulary(store.get(e.file)).has_byte_fallback]
     ):
         raise UserError(f"A corpus's 'domain' needs vocabularies with byte fallback, which that of {poor[0]} lacks.")
     return {code: entries[owner] for code, owner in owners.items()}

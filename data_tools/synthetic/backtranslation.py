@@ -37,14 +37,14 @@ class Recipe(schema.Section):
     generation: Generation
     filters: Filters
 
-    def written_from(self, language: str) -> dict[str, str]:
+    def targets_for(self, language: str) -> dict[str, str]:
         """For real text in this language: the languages to generate, and the direction that each will train."""
         real, written = (0, 1) if self.forward else (1, 0)
         return {pair[written]: str(pair) for pair in self.directions if pair[real] == language}
 
 
 def recipe_for(
-    model: ModelFolder | Pretrained, directions: list[Direction], forward: bool, settings: schema.Writing
+    model: ModelFolder | Pretrained, directions: list[Direction], forward: bool, settings: schema.SyntheticData
 ) -> Recipe:
     """Builds a job's recipe. Raises UserError if the model lacks a direction or a method that the settings need."""
     how, via = settings.generation, settings.generation.via
@@ -59,7 +59,9 @@ def recipe_for(
         steps = list(pairwise(dict.fromkeys([real, via or real, written])))
         for step in steps + [(written, real)] * (settings.filters.min_round_trip is not None):
             model.require_direction(Direction(*step))
-    own: dict[str, Any] = {name: getattr(settings, name) for name in schema.Writing.model_fields} | {"generation": how}
+    own: dict[str, Any] = {name: getattr(settings, name) for name in schema.SyntheticData.model_fields} | {
+        "generation": how
+    }
     return Recipe(model=model.digest, directions=directions, forward=forward, **own)
 
 
@@ -101,7 +103,7 @@ def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, lang
     ]
     fit = [not reason for reason in unfit]
     real, lines, pivots = list(compress(texts, fit)), list(compress(lines, fit)), list(compress(pivots, fit))
-    keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.written_from(language)
+    keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.targets_for(language)
     shards, counts = {}, {}
     for other, made in generate(model, real, keys, language, list(directions), recipe.generation, pivots).items():
         reasons = _drop_reasons(model, recipe, Direction(language, other), real, made, keys)

@@ -10,7 +10,7 @@ import numpy as np
 
 from data_tools.corpora import synthetic
 from data_tools.corpora.sources import Source
-from data_tools.prepare.store import Store, run_here
+from data_tools.prepare.store import Store, run_in_threads
 from m2scale import storage
 from m2scale.data.order import derive_seed, shuffled
 from m2scale.data.prepared import Manifest, Shard, read_hashed_table, row_index, token_column
@@ -110,7 +110,7 @@ def write_both_directions(folders: Sequence[str], out: str) -> None:
     """Join finished back-translations into one folder, in which each row also trains the opposite direction."""
     store, shards, rows = Store(out), defaultdict(list), defaultdict[str, int](int)
     found = [(pair, file) for each in folders for pair, files in synthetic.read_index(each).items() for file in files]
-    copies = run_here([partial(_copy_both_ways, store, file) for _, file in found])
+    copies = run_in_threads([partial(_copy_both_ways, store, file) for _, file in found])
     for (pair, _), copy in zip(found, copies, strict=True):
         for direction, name in zip((pair, pair.reverse), copy["files"], strict=True):
             shards[str(direction)].append(name)

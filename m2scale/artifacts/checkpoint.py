@@ -54,7 +54,7 @@ class Progress(BaseModel):
     loss_scale: float = 1.0
     steps_at_this_scale: int = 0
 
-    def note_validation(self, metrics: dict[str, float], best_by: str) -> bool:
+    def record_validation(self, metrics: dict[str, float], best_by: str) -> bool:
         """Whether this step's model is the best so far."""
         loss, bleu = metrics["valid_loss"], metrics.get("valid_bleu")
         if best_by == "bleu" and bleu is not None:
@@ -92,7 +92,7 @@ class Checkpoint(BaseModel):
             self.settings = _IMPLIED_BY_FORMAT_1 | self.settings
         return self
 
-    def require_fit(self, config: Config) -> None:
+    def require_compatible(self, config: Config) -> None:
         now = settings_of(config)
         self._refuse(
             config,

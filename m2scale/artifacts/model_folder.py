@@ -215,18 +215,18 @@ class ModelFolder:
             whose = f"The {pack.title}" if pack and pack.traits.role == "domain" else "The model"
             raise UserError(f"{whose} has no language '{language}'. {suggestion(language, known)}")
 
-    def writes(self, language: str) -> bool:
+    def can_generate(self, language: str) -> bool:
         overlays = [key for key in decoding_modules(language, self.model_config) if key.pack]
         return language in self.index.vocabularies and all(str(key) in self.index.modules for key in overlays)
 
     def require_target(self, language: str) -> None:
         self.require_language(language)
-        if (pack := self.model_config.pack) and not self.writes(language):
-            known = ", ".join(filter(self.writes, self.languages))
+        if (pack := self.model_config.pack) and not self.can_generate(language):
+            known = ", ".join(filter(self.can_generate, self.languages))
             raise UserError(f"The {pack.title} was not trained to write {language}. It writes {known}.")
 
     def has_direction(self, pair: Direction) -> bool:
-        return pair.source in (*self.index.vocabularies, *self.sources) and self.writes(pair.target)
+        return pair.source in (*self.index.vocabularies, *self.sources) and self.can_generate(pair.target)
 
     def require_direction(self, pair: Direction) -> None:
         if pair.source not in self.sources:
@@ -258,14 +258,14 @@ class ModelFolder:
         weights = read_tensors(self.location, self.module_file(key))
         sizes = self.vocabulary_sizes(key)
         if sum(tensor.numel() for tensor in weights.values()) != spec_for(key, self.model_config, sizes).parameters():
-            raise self.misfit(key)
+            raise self.shape_mismatch(key)
         return weights
 
     def vocabulary_sizes(self, key: ModuleKey) -> dict[str, int]:
         owners = [code for code in key.languages(self.model_config) if code in self.index.vocabularies]
         return {code: len(self.vocabulary(code)) for code in owners[:1]}
 
-    def misfit(self, key: ModuleKey) -> DamagedFileError:
+    def shape_mismatch(self, key: ModuleKey) -> DamagedFileError:
         return DamagedFileError(
             f"{self.location}/{self.module_file(key).name} does not have the shape that {INDEX} gives."
         )

@@ -49,10 +49,10 @@ def backtranslate(
     from m2scale.artifacts.pretrained import open_model
     from m2scale.cli.tables import print_table
     from m2scale.config.loading import checked
-    from m2scale.config.schema import Cluster, Tracking, Writing
+    from m2scale.config.schema import Cluster, SyntheticData, Tracking
     from m2scale.inference.precision import require_precision
     from m2scale.languages.direction import parse_directions
-    from m2scale.tracking.address import noted_store, run_note_of
+    from m2scale.tracking.address import read_run_file, recorded_uri
     from ray_jobs.runtime.resources import device_kind
     from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job, estimate
 
@@ -65,7 +65,7 @@ def backtranslate(
         "filters": {"min_score": min_score, "min_round_trip": min_round_trip, "max_ratio": max_ratio},
     }
     pairs = choose_directions(writer, parse_directions(directions), {s.languages[0] for s in sources}, forward)
-    recipe = recipe_for(writer, pairs, forward, checked(Writing, settings, "backtranslate"))
+    recipe = recipe_for(writer, pairs, forward, checked(SyntheticData, settings, "backtranslate"))
     work = Backtranslation(storage.model_name(model), recipe, storage.absolute(out), device)
     if dry_run:
         expected = estimate(work, sources, workers)
@@ -76,8 +76,8 @@ def backtranslate(
             else f"About {expected['rows']:,} rows in {time} on {workers} workers like this machine."
         )
         return
-    note = run_note_of(writer.location)
-    tracking = {"uri": tracking_uri or (note and noted_store(note)), "experiment": experiment}
+    note = read_run_file(writer.location)
+    tracking = {"uri": tracking_uri or (note and recorded_uri(note)), "experiment": experiment}
     cluster = Cluster(workers=workers, min_workers=1, device=device_kind(device), accelerator_type=accelerator_type)
     result = backtranslate_job(work, sources, cluster, checked(Tracking, tracking, "backtranslate"))
     if export:

@@ -14,7 +14,7 @@ from m2scale.cli.messages import say
 from m2scale.cli.options import AsJson
 
 if TYPE_CHECKING:
-    from m2scale.training.events import Finding
+    from m2scale.training.events import CheckResult
 
 
 def check(
@@ -23,16 +23,16 @@ def check(
     """Try the kernels, the network, the storage and MLflow, and estimate a run's time."""
     from m2scale.artifacts.run_config import load_run_config
     from ray_jobs.workflows.check import check_job
-    from ray_jobs.workflows.distil import with_taught_pairs
+    from ray_jobs.workflows.distil import with_teacher_corpora
 
-    def show(finding: "Finding") -> None:
+    def show(finding: "CheckResult") -> None:
         say(f"{'ok' if finding.passed else 'FAILED':6} {finding.name}: {finding.text}")
 
     with tempfile.TemporaryDirectory() as scratch:
         config, *overrides = (
             arguments if arguments and "=" not in arguments[0] else [_generated(Path(scratch)), *(arguments or [])]
         )
-        settings = with_taught_pairs(load_run_config(config, overrides))
+        settings = with_teacher_corpora(load_run_config(config, overrides))
         result = check_job(settings, show)
     if as_json:
         print(json.dumps(result))

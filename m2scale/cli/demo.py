@@ -74,13 +74,13 @@ def write_demo(folder: Path) -> Path:
 
     from data_tools.toy_languages import write_corpora
     from m2scale import storage
-    from m2scale.storage.ownership import record, require_ours
+    from m2scale.storage.ownership import record, require_owned
 
     config = folder / "demo.yaml"
     if config.exists() and not config.read_text().startswith(_HEADER):
         raise UserError(f"{config} is not the demo's, and would be overwritten. Choose another --out.")
     if not config.exists():
-        record(str(folder), require_ours(str(folder), ["generated"]))
+        record(str(folder), require_owned(str(folder), ["generated"]))
     data = {"root": "generated", **write_corpora(folder / "generated", LANGUAGES, _PAIRS)}
     with storage.open_write(str(config)) as file:
         file.write(_HEADER.encode())

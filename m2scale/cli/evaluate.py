@@ -111,13 +111,13 @@ def analyze(
     source = max(sources, key=lambda source: len(source.languages))
     distinct = dict.fromkeys(tuple(row.texts) for row in read_rows(source) if all(map(str.strip, row.texts)))
     rows = list(distinct)[: space.MAX_SENTENCES]
-    if len(rows) < 2 or len(source.spoken_or_written) < 2:
+    if len(rows) < 2 or len(source.natural_languages) < 2:
         raise UserError(f"{source.files[0]} needs two or more lines that have text in two or more languages.")
     loaded = LoadedModel(ModelFolder(model), device, precision, max_languages=1)
     vectors = {
         code: space.sentence_vectors(loaded, code, [row[n] for row in rows])
         for n, code in enumerate(source.languages)
-        if code in source.spoken_or_written
+        if code in source.natural_languages
     }
     result = space.compare_spaces(vectors)
     means = {key: value for key, value in result.items() if key != "pairs"}

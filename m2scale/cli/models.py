@@ -14,9 +14,9 @@ def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, 
     from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.scores import print_addition
     from ray_jobs.workflows.add_languages import add_languages_job
-    from ray_jobs.workflows.distil import teach
+    from ray_jobs.workflows.distil import run_teachers
 
-    result = add_languages_job(teach(load_run_config(config, [*(overrides or []), f"train.init_from={model}"])))
+    result = add_languages_job(run_teachers(load_run_config(config, [*(overrides or []), f"train.init_from={model}"])))
     print(json.dumps(result)) if as_json else print_addition(result)
 
 

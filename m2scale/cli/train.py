@@ -16,10 +16,10 @@ def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = F
     """Clean the corpora, train the vocabularies and write the shards."""
     from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_report
-    from ray_jobs.workflows.distil import teach
+    from ray_jobs.workflows.distil import run_teachers
     from ray_jobs.workflows.prepare import prepare_job
 
-    report = prepare_job(teach(load_run_config(config, overrides or [])))
+    report = prepare_job(run_teachers(load_run_config(config, overrides or [])))
     print(json.dumps(report)) if as_json else print_report(report)
 
 
@@ -34,10 +34,10 @@ def plan(
     from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_plan
     from ray_jobs.workflows.addition_configs import addition_configs
-    from ray_jobs.workflows.distil import with_taught_pairs
+    from ray_jobs.workflows.distil import with_teacher_corpora
 
     if not add_to:
-        summary = _plan_summary(with_taught_pairs(load_run_config(config, overrides or [])))
+        summary = _plan_summary(with_teacher_corpora(load_run_config(config, overrides or [])))
         print(json.dumps(summary)) if as_json else print_plan(summary)
         return
     settings = load_run_config(config, [*(overrides or []), f"train.init_from={add_to}"])
@@ -78,9 +78,9 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
 def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train a model. It prepares the data if needed, and resumes by itself."""
     from m2scale.artifacts.run_config import load_run_config
-    from ray_jobs.workflows.distil import teach
+    from ray_jobs.workflows.distil import run_teachers
 
-    settings = teach(load_run_config(config, overrides or []))
+    settings = run_teachers(load_run_config(config, overrides or []))
     if settings.backtranslate.rounds:
         from ray_jobs.workflows.rounds import rounds_job
 
@@ -93,9 +93,9 @@ def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fal
 def extend(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train the config's pack, such as a domain, without changing the model's own modules."""
     from m2scale.artifacts.run_config import load_extension_config
-    from ray_jobs.workflows.distil import teach
+    from ray_jobs.workflows.distil import run_teachers
 
-    settings = teach(load_extension_config(model, config, overrides or []))
+    settings = run_teachers(load_extension_config(model, config, overrides or []))
     _print_outcome(train_with_progress(settings, compare=True), settings, as_json)
 
 

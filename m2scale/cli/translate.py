@@ -37,7 +37,7 @@ def translate(
     """Translate text line by line, or a file with its markup."""
     from m2scale import Translator
     from m2scale.cli.streams import output_file, read_glossary
-    from m2scale.cli.translating import Translating
+    from m2scale.cli.translating import TranslateCommand
     from m2scale.inference.options import DecodeOptions
 
     targets = [code.strip() for code in target.split(",")]
@@ -47,7 +47,7 @@ def translate(
     )
     options = replace(options, domain=domain, decoder=decoder, wait=wait, documents=documents)
     router = Translator.load(model, device, precision, max_languages=len(targets) + 2).router
-    job = Translating(router, source, targets, options, input_file, encoding, n_best is not None)
+    job = TranslateCommand(router, source, targets, options, input_file, encoding, n_best is not None)
     parts = job.output(file_format, pictures)
     with output_file(output) as out:
         for part in parts:

@@ -16,7 +16,7 @@ from m2scale.text.output import Found, translated_document, translated_lines, wr
 
 
 @dataclass(frozen=True)
-class Translating:
+class TranslateCommand:
     router: Router
     source: str
     targets: list[str]

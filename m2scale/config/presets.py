@@ -25,19 +25,19 @@ _WITH_A_FIXED_BRIDGE: Tree = {
 }
 
 
-def underlay(given: Any, defaults: Any) -> Any:
+def with_defaults(given: Any, defaults: Any) -> Any:
     """`given`, with the defaults wherever it is silent."""
     if given is None and isinstance(defaults, dict):
         return defaults
     if not (isinstance(given, dict) and isinstance(defaults, dict)):
         return given
-    return defaults | {key: underlay(value, defaults.get(key)) for key, value in given.items()}
+    return defaults | {key: with_defaults(value, defaults.get(key)) for key, value in given.items()}
 
 
 # How each method differs from the schema's defaults. Stored runs name their method, so none may ever change.
 METHODS: dict[str, Tree] = {
     "flexible": {},
     "fixed": _WITH_A_FIXED_BRIDGE,
-    "published": underlay({"tasks": {"denoise_hub": False}, "loss": {"alignment": 0.0}}, _WITH_A_FIXED_BRIDGE),
+    "published": with_defaults({"tasks": {"denoise_hub": False}, "loss": {"alignment": 0.0}}, _WITH_A_FIXED_BRIDGE),
 }
 UNRECORDED_METHOD: Final = "fixed"  # that of a run or a model which names none

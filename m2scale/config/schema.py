@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from m2scale.config.pack import Pack
-from m2scale.config.presets import BIG_TRAINING, BRIDGE_LAYERS, FIXED_QUERIES, METHODS, SIZES, underlay
+from m2scale.config.presets import BIG_TRAINING, BRIDGE_LAYERS, FIXED_QUERIES, METHODS, SIZES, with_defaults
 from m2scale.config.values import (
     Count,
     DirectionName,
@@ -316,13 +316,13 @@ class Filters(Section):
     max_ratio: Annotated[float, Field(gt=1)] = 3.0
 
 
-class Writing(Section):
+class SyntheticData(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     generation: Generation = Generation()
     filters: Filters = Filters()
 
 
-class Backtranslate(Writing):
+class Backtranslate(SyntheticData):
     rounds: Annotated[int, Field(ge=0, le=100)] = 0
     directions: list[DirectionName] = []
     forward: bool = False
@@ -339,7 +339,7 @@ class CompletePairs(Section):
     filters: Filters = Filters()
 
 
-class Distil(Writing):
+class Distil(SyntheticData):
     teachers: dict[DirectionName, Location] = {}
 
 
@@ -403,8 +403,8 @@ class Config(Section):
         if not isinstance(given, dict):
             return given
         if isinstance(given.get("model"), dict) and given["model"].get("preset") == "big":
-            given = underlay(given, BIG_TRAINING)
-        return underlay(given, METHODS.get(str(given.get("method")), {}))
+            given = with_defaults(given, BIG_TRAINING)
+        return with_defaults(given, METHODS.get(str(given.get("method")), {}))
 
     @property
     def domain_tags(self) -> list[str]:

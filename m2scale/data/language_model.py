@@ -31,7 +31,7 @@ class LanguageModel:
         for share, counts, keys in zip(_SHARES, self._counts, _grams(text), strict=True):
             grams, histories = map(_count_of, counts, keys)
             chances = chances + share * grams / np.maximum(histories, 1)
-        return np.bincount(text.followed_by(END).owners(), np.log(chances)) / (text.lengths + 1)
+        return np.bincount(text.followed_by(END).row_ids(), np.log(chances)) / (text.lengths + 1)
 
 
 def _grams(text: Sentences) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -16,7 +16,7 @@ def add_noise(
 
     `word_starts` says of each token of the vocabulary whether it begins a word.
     """
-    owners = text.owners()
+    owners = text.row_ids()
     opens = np.diff(owners, prepend=-1) > 0  # the token begins a sentence
     if noise.unit == "word":
         assert word_starts is not None

@@ -10,7 +10,7 @@ def derive_seed(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
-def scramble(values: np.ndarray) -> np.ndarray:
+def hash64(values: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each uint64: the finaliser of SplitMix64."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -24,18 +24,18 @@ def shuffled(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
     """
     half = np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))
     low_bits = (np.uint64(1) << half) - np.uint64(1)
-    keys = scramble(np.uint64(seed) + np.arange(4, dtype=np.uint64))
+    keys = hash64(np.uint64(seed) + np.arange(4, dtype=np.uint64))
     values, pending = positions.astype(np.uint64), np.arange(len(positions))
     while len(pending):
         left, right = values[pending] >> half, values[pending] & low_bits
         for key in keys:
-            left, right = right, left ^ (scramble(right + key) & low_bits)
+            left, right = right, left ^ (hash64(right + key) & low_bits)
         values[pending] = (left << half) | right
         pending = pending[values[pending] >= size]
     return values.astype(np.int64)
 
 
-class Rota:
+class WeightedRoundRobin:
     """Members take turns in proportion to their weights, evenly spread, however far apart the weights are.
 
     A member's turn number k is due at (k + ½) / its share, and turns are taken as they fall due.
@@ -69,24 +69,24 @@ class Rota:
         return counts
 
 
-class Toss:
+class RandomMix:
     """Of every two turns, a seeded coin gives one to each rota. So the counts still have a closed form."""
 
-    def __init__(self, first: Rota, second: Rota, seed: int) -> None:
-        self._rotas, self._split, self._seed = (first, second), len(first), seed
+    def __init__(self, first: WeightedRoundRobin, second: WeightedRoundRobin, seed: int) -> None:
+        self._samplers, self._split, self._seed = (first, second), len(first), seed
 
     def _side_at(self, turn: int) -> int:
         return (derive_seed(self._seed, turn // 2) + turn) % 2
 
     def member_at(self, turn: int) -> int:
         side = self._side_at(turn)
-        return side * self._split + self._rotas[side].member_at(turn // 2)
+        return side * self._split + self._samplers[side].member_at(turn // 2)
 
     def turns_before(self, turn: int, member: int) -> int:
         side = int(member >= self._split)
         own_turns = turn // 2 + (turn % 2 == 1 and self._side_at(turn - 1) == side)
-        return self._rotas[side].turns_before(own_turns, member - side * self._split)
+        return self._samplers[side].turns_before(own_turns, member - side * self._split)
 
     def share(self, member: int) -> float:
         side = int(member >= self._split)
-        return self._rotas[side].share(member - side * self._split) / 2
+        return self._samplers[side].share(member - side * self._split) / 2

@@ -28,13 +28,13 @@ class Ragged:
         first = self.lengths[: rows.start or 0].sum()
         return type(self)(self.values[first : first + self.lengths[rows].sum()], self.lengths[rows])
 
-    def owners(self) -> np.ndarray:
+    def row_ids(self) -> np.ndarray:
         """The index of each value's sequence."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def emptied(self, rows: np.ndarray) -> Self:
         """A copy in which the sequences that this mask selects have length 0."""
-        return type(self)(self.values[~rows[self.owners()]], self.lengths * ~rows)
+        return type(self)(self.values[~rows[self.row_ids()]], self.lengths * ~rows)
 
 
 class Frames(Ragged):
@@ -58,7 +58,7 @@ class Sentences(Ragged):
         """With each run of tokens[start:end] replaced. They are in order, and none crosses into another sentence."""
         parts, lengths = np.split(self.tokens, np.column_stack([starts, ends]).ravel()), self.lengths.copy()
         parts[1::2] = [np.array(tokens, np.int64) for tokens in new]
-        np.add.at(lengths, self.owners()[starts], np.array(list(map(len, new)), np.int64) - (ends - starts))
+        np.add.at(lengths, self.row_ids()[starts], np.array(list(map(len, new)), np.int64) - (ends - starts))
         return Sentences(np.concatenate(parts), lengths)
 
     def followed_by(self, token: int) -> "Sentences":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from m2scale.data.context import Columns, as_columns, neighbour
-from m2scale.data.order import Rota, derive_seed, shuffled
+from m2scale.data.order import WeightedRoundRobin, derive_seed, shuffled
 from m2scale.data.prepared import BUCKET_LENGTHS, Shard, row_index, token_column
 
 
@@ -81,7 +81,9 @@ class Stream:
         self._groups = [
             Epochs(store, group, batch_tokens, derive_seed(seed, i), neighbours) for i, group in enumerate(groups)
         ]
-        self._rota = Rota([weight * len(group) for weight, group in zip(weights, self._groups, strict=True)])
+        self._sampler = WeightedRoundRobin(
+            [weight * len(group) for weight, group in zip(weights, self._groups, strict=True)]
+        )
 
     @property
     def batches_per_epoch(self) -> int:
@@ -91,5 +93,5 @@ class Stream:
         return self.batch_with_corpora(number)[0]
 
     def batch_with_corpora(self, number: int) -> tuple[Columns, np.ndarray]:
-        group = self._rota.member_at(number)
-        return self._groups[group].batch_with_corpora(self._rota.turns_before(number, group))
+        group = self._sampler.member_at(number)
+        return self._groups[group].batch_with_corpora(self._sampler.turns_before(number, group))

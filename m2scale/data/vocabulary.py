@@ -77,7 +77,7 @@ class Vocabulary:
         return "".join([letter for letter, _ in counts.most_common() if letter.isalpha()][:_LONGEST_ALPHABET])
 
     @property
-    def spells_everything(self) -> bool:
+    def has_byte_fallback(self) -> bool:
         return self._pieces.is_byte(self._pieces.piece_to_id("<0x00>"))
 
     @cached_property
@@ -90,12 +90,12 @@ class Vocabulary:
         return self.word_starts | [bool(regex.match(f"[{UNSPACED}]", piece)) for piece in self.spellings]
 
     @cached_property
-    def lettered(self) -> np.ndarray:
+    def is_alphabetic(self) -> np.ndarray:
         """Whether each token holds nothing but letters and a word mark."""
         return np.array([piece == "▁" or piece.removeprefix("▁").isalpha() for piece in self.spellings])
 
     @cached_property
-    def ink(self) -> np.ndarray:
+    def non_space_bytes(self) -> np.ndarray:
         """Each token's bytes of text, without spaces. Summed, they say where in a text a token stands."""
         sizes = [len(piece.replace("▁", "").encode()) for piece in self.spellings[SPECIAL_TOKENS:]]
         return np.array([0] * SPECIAL_TOKENS + [1 if self._pieces.is_byte(n) else size for n, size in enumerate(sizes)])

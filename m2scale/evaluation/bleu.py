@@ -17,8 +17,8 @@ _TOKENIZERS = {  # by script. The last five put no spaces between words, and sac
 }
 
 
-def bleu_for(language: str, tokenizer: str | None = None, case_blind: bool = False) -> BLEU:
-    return BLEU(case_blind, force=True, tokenize=tokenizer or _TOKENIZERS.get(script_of(language) or "", "13a"))
+def bleu_for(language: str, tokenizer: str | None = None, lowercase: bool = False) -> BLEU:
+    return BLEU(lowercase, force=True, tokenize=tokenizer or _TOKENIZERS.get(script_of(language) or "", "13a"))
 
 
 def bootstrap(

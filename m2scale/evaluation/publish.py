@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained
-from m2scale.tracking.address import noted_store, run_note_of
+from m2scale.tracking.address import read_run_file, recorded_uri
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ class Destination:
         files: dict[str, bytes],
     ) -> None:
         """Add all to the MLflow run of a model that is still in its run's folder, and write the files."""
-        if self.tracked and isinstance(model, ModelFolder) and (note := run_note_of(model.location)):
-            if uri := noted_store(note, self.tracking_uri):
+        if self.tracked and isinstance(model, ModelFolder) and (note := read_run_file(model.location)):
+            if uri := recorded_uri(note, self.tracking_uri):
                 from m2scale.tracking.scores import log_scores  # slow to import
 
                 log_scores(uri, note["mlflow_run_id"], test_set, metrics, model.index.step, files)

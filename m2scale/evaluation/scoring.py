@@ -115,7 +115,7 @@ def _can_pivot(view: ModelFolder | Pretrained) -> bool:
     """Whether the model, with the chosen domain or decoder, can translate into its hubs and on from them."""
     if not isinstance(view, ModelFolder):
         return False
-    return not view.model_config.pack_kind.has_context_encoder and all(map(view.writes, view.index.coverage.hubs))
+    return not view.model_config.pack_kind.has_context_encoder and all(map(view.can_generate, view.index.coverage.hubs))
 
 
 def score_model(scoring: Scoring, tests: Tests) -> Scored:
@@ -164,7 +164,7 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
             scores |= bootstrap(lines, theirs.get(pair), test.references, bleu)
         scores |= kind_for_option(options.pack_option).metrics(lines, test.sources, test.references)
         if noisy:
-            blind = bleu_for(pair.target, scoring.tokenizer, case_blind=True)
+            blind = bleu_for(pair.target, scoring.tokenizer, lowercase=True)
             clean = blind.corpus_score(lines, references).score or math.inf
             scores["noise"] = {n: blind.corpus_score(own[pair], references).score / clean for n, own in noisy.items()}
     return directions, hypotheses

@@ -82,7 +82,7 @@ class ExportedModel:
         log_probs, tokens = self.run("", "ranking", logits=logits, count=np.array([k]))
         return log_probs, tokens
 
-    def of_ending(self, logits: np.ndarray) -> np.ndarray:
+    def end_log_probs(self, logits: np.ndarray) -> np.ndarray:
         return _log_softmax(logits)[:, END]
 
     def run(self, language: str, graph: str, **inputs: np.ndarray) -> list[np.ndarray]:

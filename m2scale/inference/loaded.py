@@ -39,7 +39,7 @@ def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
     try:
         module.load_state_dict(weights)
     except RuntimeError:
-        raise folder.misfit(key) from None
+        raise folder.shape_mismatch(key) from None
     overlays = [] if key.pack else with_overlays([key], model_config)[1:]
     return load_module(folder, overlays[0]).applied_to(module) if overlays else module
 

@@ -19,7 +19,7 @@ from m2scale.kernels.int8 import Int8Linear
 from m2scale.kernels.native import LANES
 from m2scale.languages.direction import Direction
 from m2scale.languages.families import macrolanguage
-from m2scale.languages.identify import is_foreign, likely_languages
+from m2scale.languages.identify import is_wrong_language, likely_languages
 from m2scale.languages.length import letters
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search
@@ -200,7 +200,7 @@ def _is_off_target(text: str, pair: Direction) -> bool:
     if letters(text) < _MIN_IDENTIFIED_LETTERS:
         return False
     for other in dict.fromkeys([pair.source, "en"]):
-        if macrolanguage(other) != macrolanguage(pair.target) and not is_foreign(text, other):
+        if macrolanguage(other) != macrolanguage(pair.target) and not is_wrong_language(text, other):
             (likeliest, probability), _ = likely_languages(text, [pair.target, other], lambda *_: 0)
             if likeliest == other and probability > _OFF_TARGET_PROBABILITY:
                 return True

@@ -83,7 +83,7 @@ class Layout:
         """Each token's position in its sentence."""
         return np.arange(self.tokens) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
 
-    def owners(self) -> np.ndarray:
+    def row_ids(self) -> np.ndarray:
         """Each token's sentence."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
@@ -93,7 +93,7 @@ class Layout:
 
     def sums(self, values: Tensor) -> Tensor:
         """[rows, …] → [sentences, …], for sentences that lie back to back."""
-        owners = to_device(self.owners(), values.device)
+        owners = to_device(self.row_ids(), values.device)
         return values.new_zeros(len(self), *values.shape[1:]).index_add_(0, owners, values[: self.tokens])
 
     def bounds(self, device: torch.device) -> tuple[Tensor, Tensor]:

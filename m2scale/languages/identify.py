@@ -37,7 +37,7 @@ def require_identifiable(languages: list[str]) -> None:
         )
 
 
-def is_foreign(text: str, language: str) -> bool:
+def is_wrong_language(text: str, language: str) -> bool:
     """Whether the text is clearly in another language."""
     if letters(text) < _MIN_IDENTIFIED_LENGTH:
         return False

@@ -16,8 +16,8 @@ from m2scale.model.embedding import token_table
 from m2scale.model.layers import Adapter, DecoderLayer, History
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
-from m2scale.search.choice import search_with
 from m2scale.search.stepper import NBest, Stepper
+from m2scale.search.torch_search import search_with
 
 
 class CausalDecoder(Decoder):

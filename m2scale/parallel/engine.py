@@ -21,21 +21,21 @@ from torch import Tensor, nn
 from m2scale.config import schema
 from m2scale.errors import UserError
 from m2scale.model.keys import ModuleKey
+from m2scale.parallel.communicator import Communicator
 from m2scale.parallel.flat import FlatParameters
 from m2scale.parallel.muon import layer_matrices
 from m2scale.parallel.optimizer import MOMENTS, ModuleOptimizer
 from m2scale.parallel.presets import zero_of
-from m2scale.parallel.team import Team
 
 Tensors = dict[str, Tensor]
 
 
-def start_deepspeed(team: Team, precision: str) -> None:
+def start_deepspeed(comm: Communicator, precision: str) -> None:
     deepspeed.utils.logger.setLevel(logging.ERROR)
     if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise UserError("This worker's device cannot train in fp16. Use a GPU, or another train.precision.")
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # or a CPU run compiles it, for over a minute
-    os.environ |= {"RANK": str(team.rank), "WORLD_SIZE": str(team.size), "LOCAL_RANK": str(team.device.index or 0)}
+    os.environ |= {"RANK": str(comm.rank), "WORLD_SIZE": str(comm.size), "LOCAL_RANK": str(comm.device.index or 0)}
     deepspeed.init_distributed(dist.get_backend(), dist_init_required=False, verbose=False)
 
 
@@ -72,18 +72,18 @@ class Engine:
         self,
         modules: Mapping[ModuleKey, nn.Module],
         holders: tuple[int, ...],
-        team: Team,
+        comm: Communicator,
         train: schema.Train,
         settings: dict[str, Any],
         dtype: torch.dtype,
     ) -> None:
-        self.keys, self.replicas, self._device = list(modules), len(holders), team.device
-        self._mpu = _Replicas(team.group(holders), team.group((team.rank,)))
+        self.keys, self.replicas, self._device = list(modules), len(holders), comm.device
+        self._mpu = _Replicas(comm.group(holders), comm.group((comm.rank,)))
         zero = zero_of(settings)
         self._offloads, self._partitioned = zero.offloads, zero.partitions and (self.replicas > 1 or zero.offloads)
         matrices = [m for module in modules.values() for m in layer_matrices(module) if train.optimizer == "muon"]
         # ZeRO aligns partitions to two elements; padded like this, they are all the same size.
-        self.flat = FlatParameters(modules, 2 * self.replicas if self._partitioned else 1, matrices).to(team.device)
+        self.flat = FlatParameters(modules, 2 * self.replicas if self._partitioned else 1, matrices).to(comm.device)
         self._part = self._mpu.get_data_parallel_rank() if self._partitioned else 0
         self._optimizer = ModuleOptimizer(self.flat, train, self._part, self._gathered)
         full_settings = self._settings(settings)

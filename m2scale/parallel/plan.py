@@ -48,8 +48,8 @@ class Plan:
         self.parameters = {
             key: spec_for(key, config.model, sizes).parameters() for task in tasks for key in task.modules
         }
-        toss_seed = config.seed if config.tasks.pick == "random" else None
-        self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step, toss_seed)
+        mix_seed = config.seed if config.tasks.pick == "random" else None
+        self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step, mix_seed)
 
     def stream(self, task: Task) -> Stream:
         assert self.manifest is not None
@@ -195,7 +195,7 @@ class Plan:
     def _slot_work(self) -> list[float]:
         work = {task: self._batch_work(task) for task in self.schedule.tasks}
         slots = self.schedule.slots
-        return [sum(work[task] * slot.rota.share(i) for i, task in enumerate(slot.tasks)) for slot in slots]
+        return [sum(work[task] * slot.sampler.share(i) for i, task in enumerate(slot.tasks)) for slot in slots]
 
     def _batch_work(self, task: Task) -> float:
         """Multiply-adds in the forward pass of a mean batch."""

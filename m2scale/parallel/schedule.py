@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from m2scale.data.order import Rota, Toss, derive_seed
+from m2scale.data.order import RandomMix, WeightedRoundRobin, derive_seed
 from m2scale.model.keys import ModuleKey
 from m2scale.tasks.task import Task
 
@@ -18,10 +18,10 @@ class Slot:
     """Yields one batch a step, from tasks that take turns."""
 
     tasks: list[Task]
-    rota: Rota | Toss
+    sampler: WeightedRoundRobin | RandomMix
 
     def task_at(self, step: int) -> Task:
-        return self.tasks[self.rota.member_at(step)]
+        return self.tasks[self.sampler.member_at(step)]
 
 
 class Schedule:
@@ -32,7 +32,7 @@ class Schedule:
         weights: Mapping[Task, float],
         hubs: Collection[str],
         slot_count: int | None = None,
-        toss_seed: int | None = None,
+        mix_seed: int | None = None,
     ) -> None:
         self.hubs = frozenset(hubs)
         families = _families(weights, self.hubs)
@@ -41,13 +41,13 @@ class Schedule:
         )
         translating = [task for task in self.tasks if task.kind != "denoising"]
         denoising = [task for task in self.tasks if task.kind == "denoising"]
-        if toss_seed is None or not (translating and denoising):
+        if mix_seed is None or not (translating and denoising):
             self.slots = [Slot(*each) for each in _cut(self.tasks, weights, families, slot_count or len(self.tasks))]
         else:
             sides = (_cut(side, weights, families, slot_count or len(translating)) for side in (translating, denoising))
             self.slots = [
-                Slot(first + second, Toss(first_rota, second_rota, derive_seed(toss_seed, "toss", number)))
-                for number, ((first, first_rota), (second, second_rota)) in enumerate(zip(*sides, strict=True))
+                Slot(first + second, RandomMix(first_sampler, second_sampler, derive_seed(mix_seed, "toss", number)))
+                for number, ((first, first_sampler), (second, second_sampler)) in enumerate(zip(*sides, strict=True))
             ]
         self._seats: dict[Task, list[tuple[int, int]]] = defaultdict(list)  # (slot, member of its rota)
         for number, slot in enumerate(self.slots):
@@ -58,11 +58,11 @@ class Schedule:
         """How many batches the slot's task has had before this one. Steps count from 0."""
         earlier = 0
         for number, member in self._seats[self.slots[slot].task_at(step)]:
-            earlier += self.slots[number].rota.turns_before(step + (number < slot), member)
+            earlier += self.slots[number].sampler.turns_before(step + (number < slot), member)
         return earlier
 
     def batches_per_step(self, task: Task) -> float:
-        return sum(self.slots[number].rota.share(member) for number, member in self._seats[task])
+        return sum(self.slots[number].sampler.share(member) for number, member in self._seats[task])
 
     def never_idle(self) -> set[ModuleKey]:
         """The modules that some slot trains, whichever of its tasks has the turn."""
@@ -74,7 +74,7 @@ class Schedule:
 
 def _cut(
     tasks: list[Task], weights: Mapping[Task, float], families: Mapping[Task, int], slot_count: int
-) -> Iterator[tuple[list[Task], Rota]]:
+) -> Iterator[tuple[list[Task], WeightedRoundRobin]]:
     """The tasks are laid end to end, each as long as its weight, and the line is cut into equal slots."""
     edges = np.cumsum([0, *(weights[task] for task in tasks)]) / sum(weights[task] for task in tasks) * slot_count
     cuts = np.arange(slot_count + 1, dtype=float)
@@ -86,7 +86,7 @@ def _cut(
         overlaps = np.diff(np.clip(edges, cuts[number], cuts[number + 1]))
         members = np.flatnonzero(overlaps > 1e-6 * np.minimum(1, np.diff(edges)))
         # The offset staggers the slots, so that a step mixes the kinds of task.
-        yield [tasks[i] for i in members], Rota(list(overlaps[members]), offset=number)
+        yield [tasks[i] for i in members], WeightedRoundRobin(list(overlaps[members]), offset=number)
 
 
 def _families(tasks: Collection[Task], hubs: frozenset[str]) -> dict[Task, int]:

@@ -21,7 +21,7 @@ class Ranking(Protocol):
         """Each row's k best log-probabilities, best first, and their tokens."""
         ...
 
-    def of_ending(self, logits: Any) -> np.ndarray:
+    def end_log_probs(self, logits: Any) -> np.ndarray:
         """Each row's log-probability of the end."""
         ...
 
@@ -58,7 +58,7 @@ class Finished:
         self._counts[sentence] += 1
         self._best[sentence] = max(self._best[sentence], score)
 
-    def may_go_on(self, sentences: np.ndarray, length: int, best_live: np.ndarray) -> np.ndarray:
+    def should_continue(self, sentences: np.ndarray, length: int, best_live: np.ndarray) -> np.ndarray:
         """Whether each sentence lacks a full n-best list, or has a live hypothesis that could still score best.
 
         The live hypotheses have `length` tokens, and `best_live` is the highest of their log-probabilities. That can
@@ -85,14 +85,14 @@ def beam_search(
         length, width = prefixes.shape[1], len(prefixes) // len(live)
         logits = step(live, parents, prefixes[:, -1])
         if search.no_repeat:
-            forbid_repeats(logits, prefixes, search.no_repeat)
+            block_repeated_ngrams(logits, prefixes, search.no_repeat)
         # One more than the beam, so that a full beam goes on even where the end is among the best.
         log_probs, tokens = ranking.best(logits, beam + 1)
         if length == 1:
             log_probs[tokens == END] = -np.inf
         if len(ending := np.flatnonzero(np.repeat(limits[live] < length, width))):
             tokens[ending], log_probs[ending] = END, -np.inf
-            log_probs[ending, 0] = ranking.of_ending(logits[ending])
+            log_probs[ending, 0] = ranking.end_log_probs(logits[ending])
 
         totals = (scores[:, None] + log_probs).reshape(len(live), -1)
         order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]
@@ -103,7 +103,7 @@ def beam_search(
         ended = tokens == END
         for row, rank in zip(*np.nonzero(ended[:, :beam] & np.isfinite(totals[:, :beam])), strict=True):
             finished.add(live[row], prefixes[origins[row, rank], 1:].tolist(), float(totals[row, rank]))
-        going_on = finished.may_go_on(live, length, np.where(ended, -np.inf, totals).max(1))
+        going_on = finished.should_continue(live, length, np.where(ended, -np.inf, totals).max(1))
 
         chosen = np.flatnonzero(going_on)[:, None], np.argsort(ended[going_on], axis=1, kind="stable")[:, :beam]
         live, parents, scores = live[going_on], origins[chosen].ravel(), totals[chosen].ravel()
@@ -111,7 +111,7 @@ def beam_search(
     return finished.n_best()
 
 
-def forbid_repeats(logits: Any, prefixes: np.ndarray, size: int) -> None:
+def block_repeated_ngrams(logits: Any, prefixes: np.ndarray, size: int) -> None:
     if prefixes.shape[1] <= size:
         return
     ngrams = np.lib.stride_tricks.sliding_window_view(prefixes[:, 1:], size, axis=1)

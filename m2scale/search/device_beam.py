@@ -10,7 +10,7 @@ from m2scale.kernels.layout import to_device
 from m2scale.search.beam import Finished, Search
 from m2scale.search.stepper import Hypothesis, Stepper
 
-STEPS_BETWEEN_LOOKS = 4  # until the next look, a finished sentence is computed on, and ignored
+STEPS_BETWEEN_SYNCS = 4  # until the next look, a finished sentence is computed on, and ignored
 
 
 def device_beam_search(
@@ -32,7 +32,7 @@ def device_beam_search(
         parents, scores, tokens = (each.gather(1, chosen) for each in (origins, totals, tokens))
         log_probs = torch.stack([torch.where(ended, totals, -torch.inf)[:, :beam], scores], 2)
         endings.append(torch.cat([log_probs, prefixes[origins[:, :beam], 1:].float()], 2))
-        if len(endings) == STEPS_BETWEEN_LOOKS or (limits[live] < length).all():
+        if len(endings) == STEPS_BETWEEN_SYNCS or (limits[live] < length).all():
             going_on = np.flatnonzero(_collect(endings, live, finished))
             live, endings, rows = live[going_on], [], to_device(going_on, device)
             parents, scores, tokens = parents[rows], scores[rows], tokens[rows]
@@ -64,5 +64,5 @@ def _collect(endings: list[Tensor], live: np.ndarray, finished: Finished) -> np.
         found = step.numpy()
         for row, rank in zip(*np.nonzero(np.isfinite(found[:, :, 0]) & going_on[:, None]), strict=True):
             finished.add(live[row], found[row, rank, 2:].astype(np.int64).tolist(), float(found[row, rank, 0]))
-        going_on &= finished.may_go_on(live, found.shape[2] - 1, found[:, 0, 1])
+        going_on &= finished.should_continue(live, found.shape[2] - 1, found[:, 0, 1])
     return going_on

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from m2scale.data.order import scramble
+from m2scale.data.order import hash64
 from m2scale.data.vocabulary import END, START
 from m2scale.kernels import kernels_for_logits
 from m2scale.search.stepper import Hypothesis, Stepper
@@ -15,7 +15,7 @@ def draw(logits: torch.Tensor, seeds: np.ndarray, k: int, mass: float) -> tuple[
     log_probs, tokens = (part.to("cpu", torch.float64 if part.is_floating_point() else None).numpy() for part in top)
     chances = np.exp(log_probs)
     through = np.where(chances.cumsum(1) - chances < mass, chances, 0).cumsum(1)
-    picks = np.arange(len(seeds)), (through < (scramble(seeds) / 2.0**64 * through[:, -1])[:, None]).sum(1)
+    picks = np.arange(len(seeds)), (through < (hash64(seeds) / 2.0**64 * through[:, -1])[:, None]).sum(1)
     return tokens[picks], log_probs[picks]
 
 

@@ -136,7 +136,7 @@ class Service:
             return False
         if domain and source in self.translator.sources:
             return False
-        return view.writes(target) if source == AUTO else view.has_direction(Direction(source, target))
+        return view.can_generate(target) if source == AUTO else view.has_direction(Direction(source, target))
 
     async def translate(
         self,

@@ -17,7 +17,7 @@ import pyarrow.fs as arrow_fs
 from m2scale.errors import DamagedFileError, UserError
 from m2scale.storage.local_output import open_by_renaming
 from m2scale.storage.locations import URI, absolute, is_remote, is_web, join, parent
-from m2scale.storage.outages import patient
+from m2scale.storage.retry import with_retries
 from m2scale.storage.web import download, web_stamp
 
 _MAX_INDEX_BYTES = 1 << 30
@@ -39,7 +39,7 @@ def _locate(location: str) -> tuple[Any, str]:
     return arrow_fs.LocalFileSystem(), absolute(location)
 
 
-@patient
+@with_retries
 def _info(location: str) -> Any:
     filesystem, path = _locate(location)
     return filesystem.get_file_info(path)
@@ -65,7 +65,7 @@ def size(location: str) -> int:
     return int((stamp(location) or "").partition(" ")[0] or 0)
 
 
-@patient
+@with_retries
 def names_in(folder: str) -> list[str]:
     filesystem, path = _locate(folder)
     entries = filesystem.get_file_info(arrow_fs.FileSelector(path, allow_not_found=True))
@@ -91,7 +91,7 @@ def glob(pattern: str) -> list[str]:
     return [location for location in found if exists(location)]
 
 
-@patient
+@with_retries
 def open_read(location: str) -> IO[bytes]:
     if is_web(location):
         return download(location)
@@ -117,7 +117,7 @@ def open_write(location: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-@patient
+@with_retries
 def _upload(location: str, local: str) -> None:
     filesystem, path = _locate(location)
     arrow_fs.copy_files(local, path, destination_filesystem=filesystem)
@@ -128,7 +128,7 @@ def is_partial(name: str) -> bool:
     return bool(_PARTIAL.fullmatch(name))
 
 
-@patient
+@with_retries
 def read_bytes(location: str) -> bytes:
     with open_read(location) as file:
         return file.read()
@@ -161,7 +161,7 @@ def read_versioned(location: str, newest: int) -> Any:
     return index
 
 
-@patient
+@with_retries
 def copy(source: str, destination: str) -> None:
     with open_read(source) as reader, open_write(destination) as writer:
         shutil.copyfileobj(reader, writer, 1 << 22)
@@ -172,7 +172,7 @@ def require_empty(folder: str) -> None:
         raise UserError(f"{folder} is not empty, and what it holds could be lost. Choose a new folder.")
 
 
-@patient
+@with_retries
 def remove(location: str) -> None:
     """Delete a file, or a folder with all it holds. A missing one is fine."""
     filesystem, path = _locate(location)

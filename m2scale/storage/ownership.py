@@ -18,7 +18,7 @@ _EARLIER_MARKS = {
 }
 
 
-def require_ours(folder: str, names: Collection[str]) -> set[str]:
+def require_owned(folder: str, names: Collection[str]) -> set[str]:
     """Refuse if one of these entries is there and is somebody else's. Returns those that are not yet recorded."""
     if storage.exists(folder):
         raise UserError(f"{folder} is a file. Name a folder.")

@@ -103,4 +103,4 @@ def _forms(word: str, case: Case, language: str) -> list[str]:
 
 def _knows(letter: str, vocabulary: Vocabulary) -> bool:
     """Text in lower case leaves a vocabulary with no capitals."""
-    return bool(vocabulary.lettered[vocabulary.encode(letter)].all())
+    return bool(vocabulary.is_alphabetic[vocabulary.encode(letter)].all())

@@ -198,14 +198,20 @@ class Pipeline:
             tokens = reader.encode(text)
             sources += [
                 tokens,
-                *(_masked(tokens, reader, _ink(text[:start]), _ink(text[:end])) for start, end in stretches),
+                *(
+                    _masked(tokens, reader, _non_space_bytes(text[:start]), _non_space_bytes(text[:end]))
+                    for start, end in stretches
+                ),
             ]
             targets += [writer.encode(draft.written)] * (1 + len(stretches))
         scored = zip(targets, self.engine.log_probs(sources, targets, self.source, target), strict=True)
         influences: dict[Draft, Influences] = {}
         for draft, stretches in traced.items():
             tokens, whole = next(scored)
-            word_ends, sizes = np.cumsum(list(map(_ink, draft.written_words))), writer.ink[tokens]
+            word_ends, sizes = (
+                np.cumsum(list(map(_non_space_bytes, draft.written_words))),
+                writer.non_space_bytes[tokens],
+            )
             owners = np.minimum(np.searchsorted(word_ends, sizes.cumsum() - sizes, side="right"), len(word_ends) - 1)
             influences[draft] = {
                 s: np.bincount(owners, whole - next(scored)[1], len(word_ends)).round(2) for s in stretches
@@ -220,12 +226,12 @@ def _faults(draft: Draft, best: float) -> tuple[int, bool, int, bool]:
     return draft.lost, draft.score < best - _MUCH_WORSE, len(draft.doubted), draft.is_reordered
 
 
-def _ink(text: str) -> int:
+def _non_space_bytes(text: str) -> int:
     return len("".join(text.split()).encode())
 
 
 def _masked(tokens: list[int], vocabulary: Vocabulary, start: int, end: int) -> list[int]:
-    """`start` and `end` count ink."""
-    sizes = vocabulary.ink[tokens]
+    """`start` and `end` count non-space bytes."""
+    sizes = vocabulary.non_space_bytes[tokens]
     starts = sizes.cumsum() - sizes
     return np.where((starts + np.maximum(sizes, 1) > start) & (starts < end), MASK, tokens).tolist()

@@ -63,7 +63,7 @@ def _likely_starts(text: str, code: str) -> Iterator[int]:
 def word_cuts(text: str, vocabulary: Vocabulary, limit: int) -> Iterator[int]:
     """Cuts that leave at most `limit` tokens together, between words where there are any."""
     tokens, first = vocabulary.encode(text), 0
-    token_ends = vocabulary.ink[tokens].cumsum()
+    token_ends = vocabulary.non_space_bytes[tokens].cumsum()
     character_ends = np.cumsum([0 if character.isspace() else len(character.encode()) for character in text])
     while len(tokens) - first > limit:
         ends = range(first + limit, first + limit // 2, -1)

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from m2scale import storage
 from m2scale.errors import redact
 
-RUN_NOTE = "run.json"
+RUN_FILE = "run.json"
 
 
 def tracking_uri(configured: str | None) -> str:
@@ -19,13 +19,13 @@ def sqlite_file(uri: str) -> str | None:
     return unquote(uri.removeprefix(storage.SQLITE).partition("?")[0]) if uri.startswith(storage.SQLITE) else None
 
 
-def run_note_of(model: str) -> dict[str, str] | None:
+def read_run_file(model: str) -> dict[str, str] | None:
     """For a model that is still in its run's folder."""
-    note = storage.join(storage.parent(model), RUN_NOTE)
+    note = storage.join(storage.parent(model), RUN_FILE)
     return storage.read_json(note) if model.endswith("/model") and storage.exists(note) else None
 
 
-def noted_store(note: dict[str, str], configured: str | None = None) -> str | None:
+def recorded_uri(note: dict[str, str], configured: str | None = None) -> str | None:
     """A note holds no secret, so a URI that had one must come again, from the config or the environment."""
     noted, offered = note.get("tracking_uri"), [configured, os.environ.get("MLFLOW_TRACKING_URI")]
     if noted and "***" not in noted:

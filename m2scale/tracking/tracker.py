@@ -17,7 +17,7 @@ from mlflow.exceptions import MlflowException
 from m2scale import storage
 from m2scale.config import schema
 from m2scale.errors import UserError, brief, redact, redact_all
-from m2scale.tracking.address import RUN_NOTE, sqlite_file, tracking_uri
+from m2scale.tracking.address import RUN_FILE, sqlite_file, tracking_uri
 from m2scale.tracking.delivery import Delivery
 from m2scale.tracking.models import ModelUpload
 
@@ -70,7 +70,7 @@ class Tracker:
         self._delivery = Delivery(probe=partial(self._client.get_run, self.run_id))
 
     def _open_run(self, folder: str, identity: str, resuming: bool) -> str:
-        note = storage.join(folder, RUN_NOTE)
+        note = storage.join(folder, RUN_FILE)
         if storage.exists(note) and (resuming or storage.read_json(note).get("identity") == identity):
             try:
                 run = self._client.get_run(storage.read_json(note)["mlflow_run_id"])

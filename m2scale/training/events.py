@@ -32,7 +32,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """What one of `m2scale check`'s trials has shown."""
 
     name: str
@@ -49,7 +49,7 @@ class Record(BaseModel):
     metrics: dict[str, float]
 
 
-Event = Started | Notice | Artifact | Samples | Finding | Record
+Event = Started | Notice | Artifact | Samples | CheckResult | Record
 
 
 class Monitor(Protocol):

@@ -14,12 +14,12 @@ from m2scale.training.worker import Worker
 def training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
     metrics = meter.metrics() | {"learning_rate": learning_rate(worker.progress.step, worker.config.train)}
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for rank, (usage, terms) in enumerate(worker.team.gather((meter.usage(worker.team.device), meter.terms))):
+    for rank, (usage, terms) in enumerate(worker.comm.all_gather((meter.usage(worker.comm.device), meter.terms))):
         metrics |= {f"{name}/worker-{rank}": value for name, value in usage.items()}
         for name, sums in terms.items():
             totals[name] += sums
     metrics |= {f"loss/{name}": float(total / tokens) for name, (total, tokens) in totals.items()}
-    metrics |= _gradient_norms(worker) | _system(worker.team.device)
+    metrics |= _gradient_norms(worker) | _system(worker.comm.device)
     return metrics | ({"loss_scale": worker.progress.loss_scale} if worker.precision == "fp16" else {})
 
 

@@ -19,10 +19,10 @@ def resume(worker: Worker, monitor: Monitor) -> None:
     base = starting_model(worker.config) if worker.config.train.init_from else None
     worker.base_digests = module_digests(base) if base else None
     for step in steps:
-        if found := [fault for fault in worker.team.gather(_try_loading(worker, checkpoints, step, base)) if fault]:
+        if found := [fault for fault in worker.comm.all_gather(_try_loading(worker, checkpoints, step, base)) if fault]:
             faults.append(found[0])
             continue
-        if faults and worker.team.rank == 0:
+        if faults and worker.comm.rank == 0:
             monitor.report(Notice(f"{' '.join(faults)} Going on from the checkpoint of step {step}."))
             for damaged in steps[: len(faults)]:
                 checkpoints.remove(damaged)
@@ -59,7 +59,7 @@ def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int, base: Mode
     folder = checkpoints.folder(step)
     try:
         checkpoint = checkpoints.read(step)
-        checkpoint.require_fit(worker.config)
+        checkpoint.require_compatible(worker.config)
         checkpoint.require_same_data(worker.config, worker.manifest)
         if base and checkpoint.base is not None:
             require_unchanged(base, checkpoint.base)

@@ -26,7 +26,7 @@ Files = dict[str, StoredFile]
 
 
 def _is_writer(worker: Worker, key: ModuleKey) -> bool:
-    return worker.placement.holders[key][0] == worker.team.rank
+    return worker.placement.holders[key][0] == worker.comm.rank
 
 
 def _write_weights(worker: Worker, folder: str, average: int = 1, for_model: bool = False) -> Files:
@@ -37,7 +37,7 @@ def _write_weights(worker: Worker, folder: str, average: int = 1, for_model: boo
             digests = [vocabularies[code].digest for code in key.languages(worker.config.model) if code in vocabularies]
             weights = _averaged(worker, key, average) if average > 1 else worker.weights(key)
             files[str(key)] = write_tensors(folder, f"modules/{key}", weights, " ".join(dict.fromkeys(digests)))
-    return worker.team.merge(files)
+    return worker.comm.all_gather_dict(files)
 
 
 def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
@@ -59,7 +59,7 @@ def save_model(worker: Worker, average: int = 1) -> None:
     folder, base = storage.join(config.run_dir, "model"), starting_model(config) if config.train.init_from else None
     if base:
         require_unchanged(base, worker.base_digests or {})
-    worker.team.gather(None)  # the checkpoints to average are complete, and the model before is published
+    worker.comm.all_gather(None)  # the checkpoints to average are complete, and the model before is published
     own = {
         code: write_vocabulary(folder, code, _vocabulary_to_publish(worker, key, code))
         for key in worker.network.modules
@@ -75,10 +75,10 @@ def save_model(worker: Worker, average: int = 1) -> None:
         stand_ins=bool(worker.config.tasks.stand_ins),
         step=worker.progress.step,
         average=average,
-        vocabularies=worker.team.merge(own),
+        vocabularies=worker.comm.all_gather_dict(own),
         modules=_write_weights(worker, folder, average, for_model=True),
     )
-    if worker.team.rank == 0:
+    if worker.comm.rank == 0:
         if base and config.model.pack:
             index = with_pack(index, base, folder)
         elif base and config.train.keep_languages:
@@ -86,17 +86,17 @@ def save_model(worker: Worker, average: int = 1) -> None:
         index.publish(folder)
 
 
-def settle_model(worker: Worker) -> None:
+def finalize_model(worker: Worker) -> None:
     """Make RUN_DIR/model what a finished run's settings ask for. A mean of checkpoints moves the best one aside."""
     config, progress = worker.config, worker.progress
     model, best = (storage.join(config.run_dir, name) for name in ("model", "best"))
     if config.train.average > 1:
-        if worker.team.rank == 0 and holds_step(model, progress.best_step):
+        if worker.comm.rank == 0 and holds_step(model, progress.best_step):
             ModelFolder(model).copy_to(best)
         save_model(worker, config.train.average)
     elif progress.model_step(config) == progress.step:
         save_model(worker)
-    elif worker.team.rank == 0 and not holds_step(model, progress.best_step):
+    elif worker.comm.rank == 0 and not holds_step(model, progress.best_step):
         if not holds_step(best, progress.best_step):
             raise UserError(
                 f"The best weights, of step {progress.best_step}, are no longer in {config.run_dir}. "
@@ -117,8 +117,8 @@ def save_checkpoint(worker: Worker) -> None:
         settings=settings_of(worker.config),
         data=worker.manifest.fingerprints(),
         modules=_write_weights(worker, folder),
-        optimizers=worker.team.merge(own),
+        optimizers=worker.comm.all_gather_dict(own),
         base=worker.base_digests,
     )
-    if worker.team.rank == 0:
+    if worker.comm.rank == 0:
         checkpoints.publish(checkpoint, worker.config.train.keep_checkpoints)

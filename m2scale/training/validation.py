@@ -68,15 +68,15 @@ def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
     manifest, train, network = worker.manifest, worker.config.train, worker.network
     kind = "translation" if manifest.coverage.directions else "online"
     tasks = [task for task in worker.plan.schedule.tasks if task.kind == kind and task.view in manifest.valid]
-    batch_tokens = min(micro_batch_tokens(train, network.model_config, worker.team.device), 4096)
+    batch_tokens = min(micro_batch_tokens(train, network.model_config, worker.comm.device), 4096)
     totals = torch.zeros(len(tasks), 4, dtype=torch.float64)
     for index, task in enumerate(tasks):
-        if worker.team.rank not in (able := worker.holders_of(task.modules)):
+        if worker.comm.rank not in (able := worker.holders_of(task.modules)):
             continue
         batches = Epochs(
             manifest.store, manifest.valid[task.view], batch_tokens, 0, network.model_config.context_offsets
         )
-        for number in range(able.index(worker.team.rank), len(batches), len(able)):
+        for number in range(able.index(worker.comm.rank), len(batches), len(able)):
             batch = batch_of(task, batches.batch(number), network.model_config)
             target = batch.target
             source = worker.translator.translate(target, task.target, task.source) if kind == "online" else batch.source
@@ -89,7 +89,7 @@ def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
             if len(target) > 1:
                 shuffled = network.loss(task.target, Sentences.join([target[1:], target[:1]]), memory).total.item()
                 totals[index, 2:] += torch.tensor([shuffled - loss, tokens])
-    sums = dict(zip((task.name for task in tasks), worker.team.sum(totals).tolist(), strict=True))
+    sums = dict(zip((task.name for task in tasks), worker.comm.all_reduce(totals).tolist(), strict=True))
     losses = {name: loss / tokens for name, (loss, tokens, _, _) in sums.items()}
     return losses, {name: gain / tokens for name, (_, _, gain, tokens) in sums.items() if tokens}
 
@@ -102,7 +102,7 @@ def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
     scores, samples = {}, {}
     for pair, encoded in received.items():
         decode = translator.vocabulary(pair.target).decode
-        memory = Packed(encoded.states.to(worker.team.device), Layout.of(encoded.lengths))
+        memory = Packed(encoded.states.to(worker.comm.device), Layout.of(encoded.lengths))
         written = [decode(row) for row in translator.greedy(pair.target, memory, encoded.limits)]
         wanted = [decode(row) for row in AlignedRows(manifest, pair).first(count, pair.target)]
         scores[pair] = bleu_for(pair.target).corpus_score(written, [wanted]).score
@@ -110,12 +110,12 @@ def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
             {"source": source, "translation": translation, "reference": reference}
             for source, translation, reference in zip(encoded.shown, written, wanted, strict=False)
         ]
-    return worker.team.merge(scores), worker.team.merge(samples)
+    return worker.comm.all_gather_dict(scores), worker.comm.all_gather_dict(samples)
 
 
 def _deliver(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
     """The encoded sources, on the one worker that is to translate them. Its holders take turns."""
-    team, model_config, text = worker.team, worker.config.model, AlignedRows(worker.manifest, pair)
+    comm, model_config, text = worker.comm, worker.config.model, AlignedRows(worker.manifest, pair)
     senders = worker.holders_of(encoding_modules(pair.source, model_config))
     receivers = worker.holders_of(decoding_modules(pair.target, model_config))
     if not (senders and receivers and text.exist):
@@ -124,10 +124,10 @@ def _deliver(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
         senders = receivers = both
     sender, receiver = senders[turn % len(senders)], receivers[turn % len(receivers)]
     encoded = None
-    if team.rank == sender and (rows := text.first(worker.config.train.bleu_sentences, pair.source)):
+    if comm.rank == sender and (rows := text.first(worker.config.train.bleu_sentences, pair.source)):
         (memory,) = worker.network.encode([pair.source], [sources := Sentences.of(rows)])
         shown = [worker.translator.vocabulary(pair.source).decode(row) for row in rows[:_SAMPLES]]
         encoded = _Encoded(memory.states.cpu(), memory.layout.lengths, length_limits(sources), shown)
     if sender != receiver:
-        encoded = team.broadcast(encoded, sender)
-    return encoded if team.rank == receiver else None
+        encoded = comm.broadcast(encoded, sender)
+    return encoded if comm.rank == receiver else None

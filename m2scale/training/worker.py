@@ -15,14 +15,14 @@ from m2scale.kernels.hardware import DTYPES, has_fast_bf16, tune_for
 from m2scale.model.grouped import GroupedNetwork
 from m2scale.model.keys import ModuleKey
 from m2scale.model.network import Network
+from m2scale.parallel.communicator import Communicator
 from m2scale.parallel.engine import Engine, Tensors, start_deepspeed
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import choose_precision
-from m2scale.parallel.team import Team
 from m2scale.tasks.live import LiveTranslator
 from m2scale.tasks.task import Batch
 from m2scale.training.gradients import accumulate_gradients
-from m2scale.training.initial import initial_module
+from m2scale.training.initialization import initial_module
 from m2scale.training.meter import Meter
 from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
 
@@ -30,33 +30,33 @@ from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learnin
 class Worker:
     """Builds only the modules that the placement gives it."""
 
-    def __init__(self, plan: Plan, deepspeed_settings: dict[str, Any], team: Team, node: str) -> None:
+    def __init__(self, plan: Plan, deepspeed_settings: dict[str, Any], comm: Communicator, node: str) -> None:
         assert plan.manifest is not None
-        self.plan, self.config, self.manifest, self.team = plan, plan.config, plan.manifest, team
-        self.placement = plan.place(team.gather(node))
-        fast_bf16 = all(team.gather(has_fast_bf16(team.device)))
+        self.plan, self.config, self.manifest, self.comm = plan, plan.config, plan.manifest, comm
+        self.placement = plan.place(comm.all_gather(node))
+        fast_bf16 = all(comm.all_gather(has_fast_bf16(comm.device)))
         self.precision = choose_precision(self.config, deepspeed_settings, fast_bf16)
         self._fp16 = deepspeed_settings.get("fp16", {}) if self.precision == "fp16" else None
         self.progress = Progress(loss_scale=1.0 if self._fp16 is None else initial_loss_scale(self._fp16))
-        self.network = (Network if team.device.type == "cpu" else GroupedNetwork)(self.config.model, {})
+        self.network = (Network if comm.device.type == "cpu" else GroupedNetwork)(self.config.model, {})
         self.translator = LiveTranslator(self.network, self.manifest)
         self.base_digests: dict[str, str] | None = None  # of train.init_from's modules, as the run found them
         self.engines: list[Engine] = []  # in the order in which they step
         self._frozen_weights: dict[ModuleKey, Tensors] = {}  # in fp32, as they are saved
         dtype = DTYPES[self.precision]
-        tune_for(team.device, self.config.train.deterministic)
-        self.kernel_faults = [] if team.device.type == "cpu" else gpu_kernels(team.device, dtype).try_all()
-        team.form_groups(self.placement.holders.values())
-        start_deepspeed(team, self.precision)
-        for key in self.placement.modules_of(team.rank):
+        tune_for(comm.device, self.config.train.deterministic)
+        self.kernel_faults = [] if comm.device.type == "cpu" else gpu_kernels(comm.device, dtype).try_all()
+        comm.form_groups(self.placement.holders.values())
+        start_deepspeed(comm, self.precision)
+        for key in self.placement.modules_of(comm.rank):
             self.network.modules[key] = module = initial_module(key, self.config, self.manifest)
             if key not in plan.trained:
                 self._frozen_weights[key] = module.state_dict()
-                module.eval().requires_grad_(False).to(team.device, dtype)
+                module.eval().requires_grad_(False).to(comm.device, dtype)
         for holders, keys in plan.bundles(self.placement):
-            if team.rank in holders:
+            if comm.rank in holders:
                 modules = {key: self.network.modules[key] for key in keys}
-                self.engines.append(Engine(modules, holders, team, self.config.train, deepspeed_settings, dtype))
+                self.engines.append(Engine(modules, holders, comm, self.config.train, deepspeed_settings, dtype))
         self._engine_of = {key: engine for engine in self.engines for key in engine.keys}
 
     def holders_of(self, keys: Iterable[ModuleKey]) -> list[int]:
@@ -68,7 +68,9 @@ class Worker:
 
     def gradient_norms(self) -> dict[ModuleKey, float]:
         """Of every worker's modules, at their last update."""
-        return self.team.merge({key: norm for each in self.engines for key, norm in each.gradient_norms().items()})
+        return self.comm.all_gather_dict(
+            {key: norm for each in self.engines for key, norm in each.gradient_norms().items()}
+        )
 
     def load(self, key: ModuleKey, weights: Tensors, optimizer_state: Tensors) -> None:
         if key in self._engine_of:
@@ -89,7 +91,7 @@ class Worker:
         loss_scale = 1.0 if self._fp16 is None else self.progress.loss_scale
         tokens = torch.zeros(len(slots), dtype=torch.int64)
         tokens[own_slots] = torch.tensor([batch.target_tokens for batch in own_batches])
-        tokens = self.team.sum(tokens)
+        tokens = self.comm.all_reduce(tokens)
 
         started = time.thread_time()
         torch.manual_seed(derive_seed(self.config.seed, "dropout", step, own_slots[0]))
@@ -103,7 +105,7 @@ class Worker:
         votes = np.zeros((2, len(slots)))
         votes[0, own_slots] = [part[batch.task.kind] for batch, part in zip(own_batches, parts, strict=True)]
         votes[1, own_slots] = own_gradient_sum
-        losses, gradient_sums = self.team.sum(torch.from_numpy(votes))
+        losses, gradient_sums = self.comm.all_reduce(torch.from_numpy(votes))
         suspects = ~losses.isfinite() if not losses.isfinite().all() else ~gradient_sums.isfinite()
         skipped = bool(suspects.any())
 

@@ -14,18 +14,18 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from m2scale.parallel.plan import Plan
 from m2scale.training.events import Event
-from ray_jobs.runtime.blame import Fault, blame, is_hung
-from ray_jobs.runtime.mailbox import Mailbox, Pulse
-from ray_jobs.runtime.worker_main import OwnRendezvousConfig, run_worker
+from ray_jobs.runtime.mailbox import Heartbeat, Mailbox
+from ray_jobs.runtime.root_cause import Fault, is_hung, root_cause
+from ray_jobs.runtime.worker_main import RendezvousConfig, run_worker
 
 _POLL_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 60
 
 
-def _end(pulses: list[Pulse], fitting: threading.Thread) -> None:
+def _end(heartbeats: list[Heartbeat], fitting: threading.Thread) -> None:
     """A thread that still waits on Ray when the session closes makes Ray end the process, before any error is shown."""
-    for pulse in pulses:
-        ray.kill(pulse.actor)
+    for heartbeat in heartbeats:
+        ray.kill(heartbeat.actor)
     fitting.join(_SHUTDOWN_SECONDS)
 
 
@@ -55,17 +55,17 @@ class Attempt:
             while True:
                 fitting.join(_POLL_SECONDS)
                 ended = not fitting.is_alive()
-                events, pulses = ray.get(self._mailbox.collect.remote(stopping()))
+                events, heartbeats = ray.get(self._mailbox.collect.remote(stopping()))
                 for event in events:
                     on_event(event)
-                if errors := [pulse.error for pulse in pulses if pulse.error]:
-                    _end(pulses, fitting)
+                if errors := [heartbeat.error for heartbeat in heartbeats if heartbeat.error]:
+                    _end(heartbeats, fitting)
                     raise errors[0]
                 if ended:
-                    return self._diagnose(pulses) if self._failure else None
-                if is_hung(pulses, self._timeout, time.monotonic()):
-                    fault = self._diagnose(pulses)
-                    _end(pulses, fitting)
+                    return self._diagnose(heartbeats) if self._failure else None
+                if is_hung(heartbeats, self._timeout, time.monotonic()):
+                    fault = self._diagnose(heartbeats)
+                    _end(heartbeats, fitting)
                     return fault
         finally:
             ray.kill(self._mailbox)
@@ -80,14 +80,16 @@ class Attempt:
                 DataParallelTrainer(
                     run_worker,
                     train_loop_config=self._job,
-                    backend_config=OwnRendezvousConfig(),
+                    backend_config=RendezvousConfig(),
                     scaling_config=self._scaling,
                     run_config=RunConfig(name="m2scale", storage_path=unused_storage, failure_config=never_retry),
                 ).fit()
             except Exception as error:
                 self._failure = error
 
-    def _diagnose(self, pulses: list[Pulse]) -> Fault:
+    def _diagnose(self, heartbeats: list[Heartbeat]) -> Fault:
         lost = getattr(self._failure, "worker_failures", {})
         reported = {rank: f"{error} {getattr(error, 'health_check_failure', '')}" for rank, error in lost.items()}
-        return blame(pulses, reported, str(self._failure) if self._failure else None, self._timeout, time.monotonic())
+        return root_cause(
+            heartbeats, reported, str(self._failure) if self._failure else None, self._timeout, time.monotonic()
+        )

@@ -16,7 +16,7 @@ from typing import IO
 
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.storage.ownership import record, require_ours
+from m2scale.storage.ownership import record, require_owned
 from ray_jobs.runtime import CHILD_VARIABLE
 from ray_jobs.runtime.resources import room_for, worker_resources
 from ray_jobs.runtime.session import Session
@@ -38,7 +38,7 @@ class _Child:
 def write_child_config(config: Config) -> str:
     """The tracking URI is left out, since it can hold a password; children get it from the environment."""
     location = storage.join(config.run_dir, "config.json")
-    record(config.run_dir, require_ours(config.run_dir, ["config.json"]))
+    record(config.run_dir, require_owned(config.run_dir, ["config.json"]))
     storage.write_bytes(
         location, config.model_dump_json(indent=1, by_alias=True, exclude={"tracking": {"uri"}}).encode()
     )

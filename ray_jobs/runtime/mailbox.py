@@ -14,14 +14,14 @@ from m2scale.training.events import Event
 
 
 @dataclass
-class Pulse:
+class Heartbeat:
     """A worker's latest sign of life."""
 
     rank: int
     actor: Any
     node: str
     process: int
-    meetings: int = 0
+    collective_count: int = 0
     done: bool = False
     error: Exception | None = None  # a UserError or RunError, which no restart would mend
     crash: str = ""  # any other exception
@@ -37,19 +37,21 @@ class Mailbox:
 
     def __init__(self) -> None:
         self._events: list[Event] = []
-        self._pulses: dict[int, Pulse] = {}
+        self._heartbeats: dict[int, Heartbeat] = {}
         self._stop = False
 
-    def post(self, pulse: Pulse, events: list[Event]) -> bool:
-        pulse.received, before = time.monotonic(), self._pulses.get(pulse.rank)
-        pulse.advanced = before.advanced if before and before.meetings == pulse.meetings else pulse.received
-        self._pulses[pulse.rank] = pulse
+    def post(self, heartbeat: Heartbeat, events: list[Event]) -> bool:
+        heartbeat.received, before = time.monotonic(), self._heartbeats.get(heartbeat.rank)
+        heartbeat.advanced = (
+            before.advanced if before and before.collective_count == heartbeat.collective_count else heartbeat.received
+        )
+        self._heartbeats[heartbeat.rank] = heartbeat
         self._events += events
         return self._stop
 
-    def collect(self, stop: bool) -> tuple[list[Event], list[Pulse]]:
+    def collect(self, stop: bool) -> tuple[list[Event], list[Heartbeat]]:
         events, self._events, self._stop = self._events, [], stop
-        return events, list(self._pulses.values())
+        return events, list(self._heartbeats.values())
 
 
 class Reporter:
@@ -57,8 +59,8 @@ class Reporter:
 
     def __init__(self, mailbox: Any, rank: int) -> None:
         actor = ray.get_runtime_context().current_actor
-        self.pulse = Pulse(rank, actor, ray.util.get_node_ip_address(), os.getpid())
-        self.count_meetings: Callable[[], int] = lambda: 0
+        self.heartbeat = Heartbeat(rank, actor, ray.util.get_node_ip_address(), os.getpid())
+        self.count_collectives: Callable[[], int] = lambda: 0
         self._mailbox, self._stop = mailbox, False
         self._events: deque[Event] = deque()
         self._closed = threading.Event()
@@ -75,17 +77,17 @@ class Reporter:
     def close(self) -> None:
         self._closed.set()
         self._poster.join()
-        self.pulse.done = True
+        self.heartbeat.done = True
         self._post()
 
     def _keep_posting(self) -> None:
-        while not self._closed.wait(1.0 if self.pulse.rank == 0 else 2.0):
+        while not self._closed.wait(1.0 if self.heartbeat.rank == 0 else 2.0):
             try:
                 self._post()
             except ray.exceptions.RayError:
                 os._exit(1)  # the driver is gone, and its lock with it, so nothing more may be written
 
     def _post(self) -> None:
-        self.pulse.meetings = self.count_meetings()
+        self.heartbeat.collective_count = self.count_collectives()
         events = [self._events.popleft() for _ in range(len(self._events))]
-        self._stop = ray.get(self._mailbox.post.remote(self.pulse, events))
+        self._stop = ray.get(self._mailbox.post.remote(self.heartbeat, events))

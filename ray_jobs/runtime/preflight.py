@@ -15,7 +15,7 @@ _PACKAGES = ("torch", "deepspeed", "sentencepiece", "pyarrow")
 _WORKING_COPY = "/runtime_resources/working_dir_files/"
 
 
-def require_lasting(locations: dict[str, str | None]) -> None:
+def require_persistent(locations: dict[str, str | None]) -> None:
     for key, location in locations.items():
         if location and _WORKING_COPY in location:
             raise UserError(
@@ -24,8 +24,8 @@ def require_lasting(locations: dict[str, str | None]) -> None:
             )
 
 
-def require_lasting_store(settings: schema.Tracking) -> None:
-    require_lasting({"tracking.uri": sqlite_file(tracking_uri(settings.uri))})
+def require_persistent_store(settings: schema.Tracking) -> None:
+    require_persistent({"tracking.uri": sqlite_file(tracking_uri(settings.uri))})
 
 
 def outputs_of(config: Config) -> dict[str, str | None]:

@@ -72,23 +72,23 @@ def wait_for_workers(session: Session, resources: dict[str, float], cancelled: C
             )
 
 
-class Reinforcements:
+class ScaleUpRequest:
     """Keeps asking an autoscaler for the workers that a run lacks."""
 
     def __init__(self, session: Session, resources: dict[str, float], missing: int) -> None:
         self._ray, self._wanted, self._groups = session.start(), [resources] * missing, list[Any]()
-        self._asked, self._have_come = 0.0, False
+        self._asked, self._is_granted = 0.0, False
 
     def ask(self) -> None:
         """Only once the run's own workers are placed, or these would take their room."""
         self._groups, self._asked = [self._ray.util.placement_group([each]) for each in self._wanted], time.monotonic()
 
-    def have_come(self) -> bool:
+    def is_granted(self) -> bool:
         """All of them; or some, after a while, so that nodes which come one by one do not cost a restart each."""
         placed = [self._ray.util.placement_group_table(group)["state"] == "CREATED" for group in self._groups]
         is_late = time.monotonic() - self._asked > _SECONDS_BEFORE_SOME
-        self._have_come |= any(placed) and (all(placed) or is_late)
-        return self._have_come
+        self._is_granted |= any(placed) and (all(placed) or is_late)
+        return self._is_granted
 
     def release(self) -> None:
         while self._groups:

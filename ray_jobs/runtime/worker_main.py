@@ -20,16 +20,16 @@ from m2scale.parallel.plan import Plan
 from ray_jobs.runtime.mailbox import Reporter
 
 
-class _OwnRendezvous(Backend):
+class _RendezvousBackend(Backend):
     """Ray's Torch backend opens its rendezvous port on every interface, so the workers meet by themselves."""
 
     share_cuda_visible_devices = True  # NCCL needs to see its neighbours' GPUs
 
 
-class OwnRendezvousConfig(BackendConfig):
+class RendezvousConfig(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
-        return _OwnRendezvous
+        return _RendezvousBackend
 
 
 def run_worker(job: dict[str, Any]) -> None:
@@ -37,11 +37,11 @@ def run_worker(job: dict[str, Any]) -> None:
     try:
         _train(job["plan"], job["deepspeed"], job["resources"], job["checking"], reporter)
     except (UserError, RunError) as error:
-        reporter.pulse.error = error
+        reporter.heartbeat.error = error
         raise
     except Exception as error:
         cause = traceback.format_exception_only(error)[0].strip()[:500]
-        reporter.pulse.crash = cause if _has_memory_left() else f"no memory left ({cause})"
+        reporter.heartbeat.crash = cause if _has_memory_left() else f"no memory left ({cause})"
         raise
     finally:
         reporter.close()
@@ -63,7 +63,7 @@ def _train(
     # Imported here, so that the driver and Ray Train's controller never load them.
     import torch
 
-    from m2scale.parallel.team import Team
+    from m2scale.parallel.communicator import Communicator
     from m2scale.training.checks import run_checks
     from m2scale.training.loop import train
     from m2scale.training.worker import Worker
@@ -74,17 +74,17 @@ def _train(
     device = torch.device("cpu")
     if "GPU" in resources:
         if not torch.cuda.is_available():
-            raise UserError(f"Ray gave {reporter.pulse} a GPU that PyTorch cannot use. Install a CUDA build there.")
+            raise UserError(f"Ray gave {reporter.heartbeat} a GPU that PyTorch cannot use. Install a CUDA build there.")
         device = torch.device("cuda", os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(str(ray.get_gpu_ids()[0])))
 
-    team = Team(_rendezvous(address, rank, size, timeout), rank, size, device, timeout)
-    reporter.count_meetings = lambda: team.meetings
+    comm = Communicator(_rendezvous(address, rank, size, timeout), rank, size, device, timeout)
+    reporter.count_collectives = lambda: comm.collective_count
     node = ray.get_runtime_context().get_node_id()
     if checking:
-        run_checks(plan, deepspeed_settings, team, node, reporter)
+        run_checks(plan, deepspeed_settings, comm, node, reporter)
     else:
-        train(Worker(plan, deepspeed_settings, team, node), reporter)
-    team.gather(None)  # nobody leaves while worker 0 is still publishing
+        train(Worker(plan, deepspeed_settings, comm, node), reporter)
+    comm.all_gather(None)  # nobody leaves while worker 0 is still publishing
 
 
 def _rendezvous(address: str, rank: int, size: int, timeout: float) -> Any:

@@ -1,6 +1,6 @@
 """Splits the config of an addition into one training for each new language."""
 
-from data_tools.corpora.listing import Listed, list_sources
+from data_tools.corpora.listing import ListedSource, list_sources
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, schema
@@ -73,7 +73,7 @@ def _completion_partners(config: Config, base: ModelFolder, language: str, hubs:
     return sorted([*relative, *(others[n * len(others) // count] for n in range(count))])
 
 
-def _as_corpus(listed: Listed, config: Config) -> schema.Corpus:
+def _as_corpus(listed: ListedSource, config: Config) -> schema.Corpus:
     """The config's entry, narrowed to the files of this one source."""
     source = listed.source
     entry = getattr(config.data, listed.split)[listed.corpus].model_copy(update={"documents": source.documents or None})

@@ -17,7 +17,7 @@ from data_tools.corpora import archives, synthetic
 from data_tools.corpora.readers import read_rows
 from data_tools.corpora.sources import Source
 from data_tools.prepare.parts import split_source
-from data_tools.prepare.store import Store, run_here
+from data_tools.prepare.store import Store, run_in_threads
 from data_tools.synthetic.backtranslation import Recipe, translate_shard
 from data_tools.synthetic.training_text import write_training_text
 from m2scale import storage
@@ -27,9 +27,9 @@ from m2scale.config.schema import flatten
 from m2scale.errors import UserError
 from m2scale.inference.generate import generate, load_writer
 from m2scale.inference.precision import require_int8
-from m2scale.tracking.address import run_note_of
+from m2scale.tracking.address import read_run_file
 from ray_jobs.runtime.pool import map_on_actors
-from ray_jobs.runtime.preflight import require_lasting, require_visible
+from ray_jobs.runtime.preflight import require_persistent, require_visible
 from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
 from ray_jobs.workflows.job import Job, locked_job
 
@@ -71,7 +71,7 @@ def backtranslate_job(
     work: Backtranslation, sources: list[Source], cluster: schema.Cluster, tracking: schema.Tracking | None = None
 ) -> dict[str, Any]:
     """With `tracking` it is an MLflow run. A round's is not, since the round's own run names its data."""
-    require_lasting({"--out": work.out})
+    require_persistent({"--out": work.out})
     with locked_job(work.out, _entries(work), cluster) as job:
         work = replace(work, device=job.session.use_device(work.device))
         if job.session.is_private:
@@ -117,7 +117,7 @@ def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tr
     except UserError as error:
         log.warning("This back-translation is not recorded in MLflow. %s", error)
         return None
-    note = run_note_of(open_model(work.model).location)
+    note = read_run_file(open_model(work.model).location)
     links = {"job": "backtranslate", "out": work.out} | ({"model_run": note["mlflow_run_id"]} if note else {})
     tracker.log_settings({}, links | flatten(work.recipe.model_dump(mode="json"), "backtranslate."))
     return tracker
@@ -136,7 +136,7 @@ def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict
             counts = {source: sum(1 for _ in read_rows(source)) for source in own}
             sample = replace(max(own, key=counts.__getitem__), lines=f":{_SAMPLE_LINES}")
             for part in split_source(store, sample, [])["files"]:
-                targets = list(work.recipe.written_from(language))
+                targets = list(work.recipe.targets_for(language))
                 generate(model, ["."], [""], language, targets, work.recipe.generation)  # loads off the clock
                 started, scale = time.perf_counter(), sum(counts.values()) / len(store.table(part))
                 result = translate_shard(store, model, work.recipe, part, language, "")
@@ -147,7 +147,7 @@ def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict
 
 def _training_text(work: Backtranslation) -> list[Source]:
     run_dir = work.text_from or storage.parent(open_model(work.model).location)
-    languages = filter(work.recipe.written_from, sorted({code for pair in work.recipe.directions for code in pair}))
+    languages = filter(work.recipe.targets_for, sorted({code for pair in work.recipe.directions for code in pair}))
     return [write_training_text(run_dir, code, work.out, work.recipe.generation.via) for code in languages]
 
 
@@ -166,10 +166,10 @@ def _shards(work: Backtranslation, sources: list[Source]) -> list[dict[str, str]
     require_same(settings)
     sources = sources or _training_text(work)
     calls = [(source, list(map(archives.stamp, source.files)), SHARD_LINES) for source in sources]
-    with store.undone_if_refused():
+    with store.rollback_on_user_error():
         shards = [
             {"part": part, "language": source.languages[0], "origin": storage.file_name(source.files[0])}
-            for source, result in zip(sources, store.run(run_here, split_source, calls), strict=True)
+            for source, result in zip(sources, store.run(run_in_threads, split_source, calls), strict=True)
             for part in result["files"]
         ]
         settings["input"] = storage.digest(json.dumps(shards).encode())

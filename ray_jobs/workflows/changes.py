@@ -32,7 +32,7 @@ def measure_changes(config: Config) -> list[dict[str, Any]]:
     listed, changes = list_sources(config, "test") or list_sources(config, "valid"), []
     for number, group in groupby(listed, lambda each: each.corpus):
         sources = [each.source for each in group]
-        pairs = sorted({pair for source in sources for pair in directions_among(source.spoken_or_written)})
+        pairs = sorted({pair for source in sources for pair in directions_among(source.natural_languages)})
         if pairs := [pair for pair in pairs if base.has_direction(pair) and trained.has_direction(pair)]:
             log.info("Scoring %s before and after.", name := storage.file_name(sources[0].files[0]))
             before, after = (

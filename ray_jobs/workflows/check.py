@@ -10,9 +10,9 @@ from m2scale.data.prepared import Manifest
 from m2scale.errors import UserError
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
-from m2scale.storage.ownership import record, require_ours
-from m2scale.training.events import Event, Finding
-from ray_jobs.runtime.preflight import check_nodes, require_lasting, require_visible
+from m2scale.storage.ownership import record, require_owned
+from m2scale.training.events import CheckResult, Event
+from ray_jobs.runtime.preflight import check_nodes, require_persistent, require_visible
 from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
 from ray_jobs.workflows.job import Job, run_dir_job
 from ray_jobs.workflows.prepare import run_preparation
@@ -20,18 +20,18 @@ from ray_jobs.workflows.prepare import run_preparation
 _SAMPLED_ROWS = 20_000
 
 
-def check_job(config: Config, show: Callable[[Finding], None]) -> dict[str, Any]:
+def check_job(config: Config, show: Callable[[CheckResult], None]) -> dict[str, Any]:
     """It works in RUN_DIR/check, and removes that."""
-    findings, folder = list[Finding](), storage.join(config.run_dir, "check")
+    findings, folder = list[CheckResult](), storage.join(config.run_dir, "check")
 
     def note(event: Event) -> None:
-        if isinstance(event, Finding):
+        if isinstance(event, CheckResult):
             findings.append(event)
             show(event)
 
-    require_lasting({"run_dir": folder})
+    require_persistent({"run_dir": folder})
     preparation, manifest = Preparation(config), Manifest.load(config.run_dir)
-    record(config.run_dir, require_ours(config.run_dir, ["check"]))
+    record(config.run_dir, require_owned(config.run_dir, ["check"]))
     with run_dir_job(trial := _trial_config(config, folder)) as job:
         try:
             if job.session.is_private:
@@ -61,12 +61,12 @@ def _trial_config(config: Config, folder: str) -> Config:
     return Config.model_validate(settings)
 
 
-def _tried(name: str, success: str, trial: Callable[[], None]) -> Finding:
+def _tried(name: str, success: str, trial: Callable[[], None]) -> CheckResult:
     try:
         trial()
     except UserError as error:
-        return Finding(name, False, str(error))
-    return Finding(name, True, success)
+        return CheckResult(name, False, str(error))
+    return CheckResult(name, True, success)
 
 
 def _write_to_mlflow(job: Job, trial: Config) -> None:
@@ -82,4 +82,4 @@ def _run_workers(job: Job, plan: Plan, note: Callable[[Event], None]) -> None:
     if fault := Attempt(plan, deepspeed_settings(plan.config), resources, workers, checking=True).run(
         note, lambda: False
     ):
-        note(Finding("run", False, fault.text))
+        note(CheckResult("run", False, fault.text))

@@ -138,7 +138,7 @@ def _translate_hub_text(
     """Back-translate a sample of the training rows into `out`, from the hub text that is their real translation."""
     config, settings, hub = stage.first, stage.first.complete_pairs, completions[0].hub
     generation = schema.Generation(beam=settings.beam, via=hub)
-    writing = schema.Writing(precision=settings.precision, generation=generation, filters=settings.filters)
+    writing = schema.SyntheticData(precision=settings.precision, generation=generation, filters=settings.filters)
     recipe = recipe_for(model, sorted(each.directions[0] for each in completions), False, writing)
     weights = [corpus.weight for corpus in config.data.train]
     sources = [

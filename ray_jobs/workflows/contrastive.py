@@ -17,14 +17,14 @@ from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.direction import Direction
 from m2scale.pack_kind import kind_for_option
 from m2scale.packs.document.contrastive import contrastive_accuracy
-from ray_jobs.runtime.preflight import require_lasting
+from ray_jobs.runtime.preflight import require_persistent
 
 
 def contrastive_job(scoring: Scoring, prefix: str, directions: Sequence[Direction], out: str | None) -> dict[str, Any]:
     """Without a decoder that reads documents, it is the score of the sentences alone."""
     if len(directions) != 1:
         raise UserError("A contrastive test has one direction. Name it, as in --directions en:fr.")
-    require_lasting({"--out": out})
+    require_persistent({"--out": out})
     folder, options, (pair,) = ModelFolder(scoring.model), scoring.options, directions
     if options.documents or options.decoder:
         options = replace(options, decoder=kind_for_option("documents").choose_decoder(folder, options))

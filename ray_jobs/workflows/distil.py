@@ -13,8 +13,8 @@ from m2scale.languages.direction import Direction
 log = logging.getLogger(__name__)
 
 
-def with_taught_pairs(config: Config) -> Config:
-    """The config that trains the student. Its new files exist once `teach` has run."""
+def with_teacher_corpora(config: Config) -> Config:
+    """The config that trains the student. Its new files exist once `run_teachers` has run."""
     taught = [
         schema.Corpus(file=storage.join(folder, synthetic.export_name(pair, synthetic.AS_CORPUS)), languages=list(pair))
         for folder, (_, pairs) in _lessons(config).items()
@@ -24,7 +24,7 @@ def with_taught_pairs(config: Config) -> Config:
     return config.model_copy(update={"data": data, "distil": schema.Distil()})
 
 
-def teach(config: Config) -> Config:
+def run_teachers(config: Config) -> Config:
     """Each teacher's work is a back-translation job, and resumes like one."""
     if not config.distil.teachers:
         return config
@@ -51,7 +51,7 @@ def teach(config: Config) -> Config:
                 f"All that {work.model} wrote for {empty[0]} was dropped: {dict(result['dropped'][empty[0]])}."
             )
         synthetic.export(work.out, synthetic.AS_CORPUS)
-    return with_taught_pairs(config)
+    return with_teacher_corpora(config)
 
 
 def _lessons(config: Config) -> dict[str, tuple[str, list[Direction]]]:

@@ -22,7 +22,7 @@ from m2scale.languages.direction import Direction
 from m2scale.pack_kind import kind_for_option
 from m2scale.text.pivot import AUTO, DIRECT
 from ray_jobs.runtime import runs_on_the_head
-from ray_jobs.runtime.preflight import require_lasting
+from ray_jobs.runtime.preflight import require_persistent
 from ray_jobs.runtime.resources import device_kind, worker_resources
 from ray_jobs.runtime.session import Session
 
@@ -47,7 +47,7 @@ def evaluate_job(
 
     A job that scores what it has just trained passes its own `cluster`.
     """
-    require_lasting({"--out": out})
+    require_persistent({"--out": out})
     model, options = open_model(scoring.model), scoring.options
     if options.documents and isinstance(model, ModelFolder):
         options = replace(options, decoder=kind_for_option("documents").choose_decoder(model, options))
@@ -131,7 +131,7 @@ def run_on_workers(
 
 def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], directions: Sequence[Direction]) -> Tests:
     """Unless they are named, a teacher gets the directions that it has."""
-    named = sorted({code for source in sources for code in source.spoken_or_written})
+    named = sorted({code for source in sources for code in source.natural_languages})
     texts = read_test_sets(sources, named)
     only_read = model.sources if isinstance(model, ModelFolder) else []
     texts = {pair: own for pair, own in texts.items() if pair.target not in only_read or pair in directions}

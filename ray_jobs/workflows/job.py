@@ -12,10 +12,10 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, schema
 from m2scale.errors import RunError, UserError
 from m2scale.storage.lease import LOCK, Lease
-from m2scale.storage.ownership import record, require_ours
-from m2scale.tracking.address import RUN_NOTE
+from m2scale.storage.ownership import record, require_owned
+from m2scale.tracking.address import RUN_FILE
 from ray_jobs.runtime.origin import origin_tags
-from ray_jobs.runtime.preflight import outputs_of, require_lasting, require_lasting_store
+from ray_jobs.runtime.preflight import outputs_of, require_persistent, require_persistent_store
 from ray_jobs.runtime.session import Session
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Job:
 
     def open_run(self, settings: schema.Tracking, identity: str = "", resuming: bool = True) -> "Tracker":
         """Call it as late as it can be, so that a mistake shows at once and leaves no run behind."""
-        require_lasting_store(settings)
+        require_persistent_store(settings)
         from m2scale.tracking.tracker import Tracker  # slow to import
 
         tracker = Tracker(self.lease.folder, settings, identity, resuming)
@@ -53,7 +53,7 @@ class Job:
 @contextmanager
 def locked_job(folder: str, entries: Collection[str], cluster: schema.Cluster) -> Iterator[Job]:
     """`entries` are the files and folders in `folder` that the job may replace."""
-    unrecorded = require_ours(folder, [LOCK, RUN_NOTE, *entries])
+    unrecorded = require_owned(folder, [LOCK, RUN_FILE, *entries])
     with Lease(folder) as lease, Session(cluster) as session, ExitStack() as cleanup:
         record(folder, unrecorded)
         job = Job(lease, session, cleanup)
@@ -63,7 +63,7 @@ def locked_job(folder: str, entries: Collection[str], cluster: schema.Cluster) -
 
 @contextmanager
 def run_dir_job(config: Config, *entries: str) -> Iterator[Job]:
-    require_lasting(outputs_of(config))
+    require_persistent(outputs_of(config))
     prepared = ("data/manifest.json", "data/report.json", "data/dropped.jsonl")
     with locked_job(config.run_dir, [*prepared, *entries], config.cluster) as job:
         yield job

@@ -7,7 +7,7 @@ from typing import Any
 
 from data_tools.prepare.pipeline import Preparation
 from data_tools.prepare.report import write_report
-from data_tools.prepare.store import Result, run_here, run_in_turn
+from data_tools.prepare.store import Result, run_in_threads, run_sequentially
 from m2scale.config import Config
 from m2scale.data.prepared import Manifest
 from ray_jobs.runtime.pool import map_on_actors
@@ -46,14 +46,14 @@ def run_preparation(preparation: Preparation, job: Job) -> tuple[Manifest, dict[
     small = job.session.is_private and preparation.input_bytes < _WORTH_STARTING_RAY_BYTES
 
     def run_stage(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        results = run_here(tasks) if small else job.session.run_tasks(tasks)
+        results = run_in_threads(tasks) if small else job.session.run_tasks(tasks)
         job.require_lock()
         return results
 
     def run_on_pool(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         """Each part is noted as it is finished, so a job that is run again does only the rest."""
         if job.session.is_private and len(tasks) <= _PARTS_WORTH_A_POOL:
-            return run_in_turn(tasks)
+            return run_sequentially(tasks)
         resources = worker_resources(job.session)
         actors = min(len(tasks), wait_for_workers(job.session, resources, lambda: False))
         items, results = [{"task": number} for number in range(len(tasks))], {}

@@ -18,7 +18,7 @@ from m2scale.config import Config
 from m2scale.data.prepared import store_of
 from m2scale.evaluation.scoring import Scoring
 from m2scale.languages.direction import Direction
-from m2scale.tracking.address import run_note_of
+from m2scale.tracking.address import read_run_file
 from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job
 from ray_jobs.workflows.evaluate import evaluate_job
 from ray_jobs.workflows.job import require_no_training_in, run_dir_job
@@ -89,7 +89,7 @@ def _generate(config: Config, model: ModelFolder, out: str) -> dict[str, Any]:
     recipe = recipe_for(generator, directions, settings.forward, settings)
     work = Backtranslation(generator.location, recipe, out, config.cluster.device, text_from=config.run_dir)
     origin = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": recipe.model}
-    note = run_note_of(generator.location)
+    note = read_run_file(generator.location)
     return origin | ({"model_run": note["mlflow_run_id"]} if note else {})
 
 

@@ -14,7 +14,7 @@ from m2scale.config.loading import checked, read_tree
 from m2scale.errors import RunError, UserError
 from m2scale.tracking.address import tracking_uri
 from ray_jobs.runtime.children import run_children, write_child_config
-from ray_jobs.runtime.preflight import require_lasting, require_lasting_store
+from ray_jobs.runtime.preflight import require_persistent, require_persistent_store
 from ray_jobs.workflows.job import locked_job
 
 Seeds = Annotated[list[schema.Seed], Field(min_length=1)]
@@ -34,7 +34,7 @@ def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, C
     sweep, here = checked(Sweep, read_tree(location), location), storage.parent(location)
     given = [override.removeprefix("run_dir=") for override in overrides if override.startswith("run_dir=")]
     folder = storage.absolute(given[-1]) if given else storage.absolute(sweep.run_dir, here)
-    require_lasting({"run_dir": folder})
+    require_persistent({"run_dir": folder})
     configs: dict[str, Config] = {}
     for variant, own in sweep.variants.items():
         settings = sweep.settings | (own or {})
@@ -52,7 +52,7 @@ def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, C
 
 def sweep_job(folder: str, configs: dict[str, Config]) -> None:
     first = next(iter(configs.values()))
-    require_lasting_store(first.tracking)
+    require_persistent_store(first.tracking)
     with locked_job(folder, [], first.cluster) as job:
         jobs = {name: commands for name, config in configs.items() if (commands := _remaining_commands(config))}
         if jobs and (failures := run_children(job.session, tracking_uri(first.tracking.uri), jobs, job.require_lock)):
@@ -66,7 +66,7 @@ def _remaining_commands(config: Config) -> list[list[str]]:
     scores, file = storage.join(config.run_dir, "scores"), storage.join(config.run_dir, "config.json")
     last_written = storage.join(scores, "analysis.json")
     if checkpoint := Checkpoints(config.run_dir).newest():
-        checkpoint.require_fit(config)
+        checkpoint.require_compatible(config)
     before = storage.read_bytes(file) if storage.exists(file) else None
     if storage.read_bytes(write_child_config(config)) != before:
         storage.remove(last_written)

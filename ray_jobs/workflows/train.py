@@ -22,7 +22,7 @@ from m2scale.training.events import Event, Started
 from m2scale.training.journal import read_journal
 from ray_jobs.runtime import cluster_address
 from ray_jobs.runtime.preflight import check_nodes
-from ray_jobs.runtime.resources import Reinforcements, require_local_gpus, wait_for_workers, worker_resources
+from ray_jobs.runtime.resources import ScaleUpRequest, require_local_gpus, wait_for_workers, worker_resources
 from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
 from ray_jobs.workflows.completion_stage import CompletionStage, why_no_stage
@@ -34,7 +34,7 @@ from ray_jobs.workflows.routes import record_validation_routes
 from ray_jobs.workflows.run_log import RunLog
 
 if TYPE_CHECKING:
-    from ray_jobs.runtime.blame import Fault
+    from ray_jobs.runtime.root_cause import Fault
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
 
     with run_dir_job(config, *entries) as job:
         if checkpoint := checkpoints.newest():
-            checkpoint.require_fit(config)
+            checkpoint.require_compatible(config)
             if config.train.init_from:
                 require_unchanged(starting_model(config), checkpoint.base or {})
         elif not checkpoints.steps() and storage.exists(storage.join(model, CARD)):
@@ -142,11 +142,11 @@ def _run_attempts(
         if workers < plan.config.cluster.workers:
             log.warning("The cluster has room for only %d workers, so the modules are placed on those.", workers)
         log.info("Starting %d workers.", workers)
-        missing = Reinforcements(session, resources, plan.config.cluster.workers - workers)
+        missing = ScaleUpRequest(session, resources, plan.config.cluster.workers - workers)
         fault = _attempt(plan, settings, resources, workers, run_log, stopping, missing)
         newest = Checkpoints(plan.config.run_dir).newest()
         progress = newest.progress if newest else Progress()
-        if stopping() or (fault is None and (progress.is_finished(plan.config) or not missing.have_come())):
+        if stopping() or (fault is None and (progress.is_finished(plan.config) or not missing.is_granted())):
             return
         if fault is None:
             log.info("The cluster has room for more workers, so the run goes on with them from step %d.", progress.step)
@@ -166,7 +166,7 @@ def _attempt(
     workers: int,
     run_log: RunLog,
     stopping: Callable[[], bool],
-    missing: Reinforcements,
+    missing: ScaleUpRequest,
 ) -> "Fault | None":
     """Run one group of workers, and return why it failed, if it did. It also stops once missing workers could join."""
     from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
@@ -177,7 +177,7 @@ def _attempt(
             missing.ask()
 
     try:
-        fault = Attempt(plan, settings, resources, workers).run(on_event, lambda: stopping() or missing.have_come())
+        fault = Attempt(plan, settings, resources, workers).run(on_event, lambda: stopping() or missing.is_granted())
     finally:
         missing.release()
     run_log.catch_up()

@@ -6,8 +6,8 @@ import torch
 from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.kernels.gpu.trials import Kernels
-from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
+from m2scale.training.loader import BatchLoader
 from tests.distributed.test_invariants import EXACT, MUON, relative_error
 from tests.support import reference
 from tests.support.runs import make_config, make_plan, saved_digests, train_plainly
@@ -37,7 +37,7 @@ def test_muon_on_a_gpu_computes_the_plain_update(tmp_path):
 @needs(1)
 def test_the_forward_and_backward_passes_never_wait_for_the_gpu(tmp_path):
     plan = make_plan(make_config(tmp_path))
-    network, batches = reference.initial_network(plan), Feed(plan, range(6)).batches(0)
+    network, batches = reference.initial_network(plan), BatchLoader(plan, range(6)).batches(0)
     for module in network.modules.values():
         module.to("cuda", torch.bfloat16)
     torch.cuda.set_sync_debug_mode("error")

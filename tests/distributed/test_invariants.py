@@ -108,7 +108,7 @@ def die_in_step_six(worker):
     step = worker.step
 
     def step_or_die(*arguments):
-        if worker.progress.step == 5 and worker.team.rank == 1:
+        if worker.progress.step == 5 and worker.comm.rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         step(*arguments)
 

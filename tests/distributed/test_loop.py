@@ -20,7 +20,7 @@ from m2scale.evaluation.scoring import Scoring
 from m2scale.inference.options import DecodeOptions
 from m2scale.model.keys import ModuleKey
 from m2scale.training.events import Artifact, Notice, Record, Samples
-from m2scale.training.feed import Feed
+from m2scale.training.loader import BatchLoader
 from ray_jobs.workflows.addition_configs import addition_configs
 from ray_jobs.workflows.evaluate import evaluate_job
 from tests.support import reference
@@ -127,7 +127,7 @@ def test_with_no_validation_data_the_model_is_the_last(tmp_path):
 def stop_when_worker_one_asks(worker):
     from m2scale.training.loop import train
 
-    return train(worker, Recorder(stop_after=3 if worker.team.rank == 1 else None)).step
+    return train(worker, Recorder(stop_after=3 if worker.comm.rank == 1 else None)).step
 
 
 def test_a_request_to_stop_saves_a_checkpoint(tmp_path):
@@ -231,7 +231,7 @@ def test_the_bytes_reduced_are_those_of_the_plan(tmp_path):
 def test_the_logged_gradient_norm_is_the_whole_steps_before_clipping(tmp_path, preset):
     settings = ["train={steps: 1, clip_norm: 0.001, precision: auto}", "model.dropout=0", "loss.alignment=0"]
     plan = make_plan(make_config(tmp_path, *settings, f"cluster.deepspeed={preset}"))
-    network, batches = reference.initial_network(plan), Feed(plan, range(6)).batches(0).values()
+    network, batches = reference.initial_network(plan), BatchLoader(plan, range(6)).batches(0).values()
     (sum(reference.summed_loss(network, b, 0.1) for b in batches) / sum(b.target_tokens for b in batches)).backward()
     expected = torch.cat([part.grad.flatten() for part in network.module("decoder", "en").parameters()]).norm()
     logged = records(train_plainly(plan.config, 2)[0])[1]

@@ -22,7 +22,7 @@ from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
 from m2scale.errors import UserError
 from m2scale.storage.lease import Lease
-from m2scale.training.feed import Feed
+from m2scale.training.loader import BatchLoader
 from tests.support.jobs import Process, free_port, last_json, logged_steps, m2scale
 from tests.support.runs import make_config, make_plan, saved_digests, small_config_file, train_plainly
 
@@ -97,7 +97,7 @@ def test_corpora_checkpoints_and_the_model_live_on_s3(bucket, tmp_path, monkeypa
 def test_a_node_caches_only_its_own_shards(bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("M2SCALE_CACHE", str(tmp_path / "cache"))
     plan = make_plan(make_config(tmp_path, f"run_dir={bucket}/cached"))
-    Feed(plan, plan.place(["", ""]).slots[0]).batches(0)
+    BatchLoader(plan, plan.place(["", ""]).slots[0]).batches(0)
     own = [shard for view in ("en:qaa", "qaa") for shard in plan.manifest.train[view]]
     expected = {name.split("/")[1].split(".")[0] for shard in own for name in (shard.index, *shard.columns.values())}
     assert {storage.digest(file.read_bytes()) for file in (tmp_path / "cache/files").iterdir()} == expected

@@ -13,7 +13,7 @@ from data_tools.toy_languages import generate, write_corpora
 from m2scale import Translator, UserError
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_extension_config
-from m2scale.config.schema import Generation, Writing
+from m2scale.config.schema import Generation, SyntheticData
 from m2scale.inference.generate import generate as generate_rows
 from m2scale.languages.direction import Direction
 from m2scale.packs.simultaneous.policy import average_lagging
@@ -141,7 +141,7 @@ def test_every_command_takes_a_decoder(cli, extended, tmp_path):
     result = json.loads(cli("evaluate", model, *files, "--directions=qaa:qab", "--decoder=ctc", "--json")[1])
     assert (result["zero_shot_bleu"], result["beam"]) == (pytest.approx(bleu(wanted)), 1)
 
-    settings = Writing(generation=Generation(decoder="ctc"))
+    settings = SyntheticData(generation=Generation(decoder="ctc"))
     how = recipe_for(ModelFolder(model), [Direction("qab", "qaa")], False, settings).generation
     made = generate_rows(translator.router.model, texts["qaa"], texts["qaa"], "qaa", ["qab"], how)["qab"]
     assert [each.text for each in made] == wanted

@@ -48,7 +48,7 @@ def test_a_checkpoint_of_the_default_method_resumes(tmp_path):
     again = load_run_config(str(folder / "config.yaml"), ["train.steps=152"])
     assert (again.method, train_plainly(again)[0][0].step) == ("fixed", 151)
     with pytest.raises(UserError, match=r"train.optimizer \(was adamw, now muon\)"):
-        Checkpoints(f"{STORED}/run").newest().require_fit(
+        Checkpoints(f"{STORED}/run").newest().require_compatible(
             load_run_config(str(folder / "config.yaml"), ["train.optimizer=muon"])
         )
 

@@ -11,8 +11,8 @@ from m2scale.data.vocabulary import END, PAD, START
 from m2scale.inference.loaded import load_module
 from m2scale.model.keys import BRIDGE, all_modules
 from m2scale.model.network import Network
-from m2scale.training.feed import Feed
-from m2scale.training.initial import initial_module
+from m2scale.training.initialization import initial_module
+from m2scale.training.loader import BatchLoader
 from m2scale.training.rates import learning_rate
 
 
@@ -208,7 +208,7 @@ class PlainOptimizer:
 def trained_weights(plan):
     train, network = plan.config.train, initial_network(plan)
     optimizers = {key: PlainOptimizer(network.modules[key], train) for key in plan.trained}
-    feed = Feed(plan, range(len(plan.schedule.slots)))
+    feed = BatchLoader(plan, range(len(plan.schedule.slots)))
     for step in range(train.steps):
         batches = feed.batches(step).values()
         total = sum(summed_loss(network, batch, train.label_smoothing) for batch in batches)

@@ -99,7 +99,7 @@ def train_plainly(config, workers=1, body=run_to_end, device="cpu", before=None)
 
 
 def _worker_main(plan, rank, workers, folder, body, device, before):
-    from m2scale.parallel.team import Team
+    from m2scale.parallel.communicator import Communicator
     from m2scale.training.worker import Worker
 
     torch.set_num_threads(1)
@@ -107,9 +107,9 @@ def _worker_main(plan, rank, workers, folder, body, device, before):
     try:
         if before:
             before()
-        team = Team(torch.distributed.FileStore(f"{folder}/store", workers), rank, workers, place, timeout=60)
-        result = body(Worker(plan, deepspeed_settings(plan.config), team, "node"))
-        team.gather(None)
+        comm = Communicator(torch.distributed.FileStore(f"{folder}/store", workers), rank, workers, place, timeout=60)
+        result = body(Worker(plan, deepspeed_settings(plan.config), comm, "node"))
+        comm.all_gather(None)
     except Exception as error:
         Path(folder, str(rank)).write_bytes(pickle.dumps(error))
         raise

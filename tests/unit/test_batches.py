@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from data_tools.prepare import parts
 from m2scale.config import schema
 from m2scale.data.noise import add_noise
-from m2scale.data.order import Rota, Toss, shuffled
+from m2scale.data.order import RandomMix, WeightedRoundRobin, shuffled
 from m2scale.data.prepared import Shard
 from m2scale.data.sentences import Sentences
 from m2scale.data.stream import Stream
 from m2scale.data.vocabulary import MASK
-from m2scale.training.feed import Feed
+from m2scale.training.loader import BatchLoader
 from tests.support.reference import rows_of
 from tests.support.runs import make_config, make_plan
 
@@ -30,17 +30,17 @@ def contents(batches):
 )
 def test_the_batches_of_a_step_are_a_pure_function(tmp_path, settings):
     plan = make_plan(make_config(tmp_path / "a", *settings))
-    in_order = Feed(plan, plan.place([""]).slots[0]).from_step(0)
+    in_order = BatchLoader(plan, plan.place([""]).slots[0]).from_step(0)
     expected = [contents(next(in_order)) for _ in range(80)]
 
     elsewhere = make_plan(make_config(tmp_path / "b", *settings))
     for workers in (2, 3, 4):
         for step in (79, 0, 41):
-            shares = [Feed(elsewhere, slots).batches(step) for slots in elsewhere.place([""] * workers).slots]
+            shares = [BatchLoader(elsewhere, slots).batches(step) for slots in elsewhere.place([""] * workers).slots]
             assert {slot: batch for share in shares for slot, batch in contents(share).items()} == expected[step]
 
     reseeded = make_plan(make_config(tmp_path / "b", "seed=2", *settings))
-    assert contents(Feed(reseeded, [0]).batches(0))[0] != expected[0][0]
+    assert contents(BatchLoader(reseeded, [0]).batches(0))[0] != expected[0][0]
 
 
 def test_an_epoch_has_every_row_once_in_batches_of_similar_length(tmp_path, monkeypatch):
@@ -92,10 +92,10 @@ def test_a_shuffle_is_a_permutation_that_can_be_read_anywhere(size, seed):
 
 @given(weights=st.lists(st.floats(0.1, 10), min_size=1, max_size=6), offset=st.integers(0, 9))
 def test_a_rota_counts_its_turns_and_keeps_to_its_weights(weights, offset):
-    rota, turns = Rota(weights, offset), Counter()
+    sampler, turns = WeightedRoundRobin(weights, offset), Counter()
     for turn in range(1000):
-        member = rota.member_at(turn)
-        assert rota.turns_before(turn, member) == turns[member]
+        member = sampler.member_at(turn)
+        assert sampler.turns_before(turn, member) == turns[member]
         turns[member] += 1
     assert [turns[i] / 1000 for i in range(len(weights))] == pytest.approx(np.array(weights) / sum(weights), abs=0.015)
 
@@ -116,7 +116,7 @@ def test_noise_has_the_published_rates_and_is_fresh_for_each_batch(tmp_path):
     assert (len(noisy.tokens), (noisy.tokens == MASK).sum()) == pytest.approx((80_000, 10_000), rel=0.03)
     for denoise in ("dae", "rec"):
         plan = make_plan(make_config(tmp_path, "data.train.0.lines=':1'", f"tasks.denoise={denoise}"))
-        batches = [Feed(plan, [2]).batches(step)[2] for step in range(8)]
+        batches = [BatchLoader(plan, [2]).batches(step)[2] for step in range(8)]
         assert {batch.task.name for batch in batches} == {"qaa:qaa"}
         sources = {tuple(batch.source.tokens) for batch in batches}
         assert len(sources) > 4 if denoise == "dae" else sources == {tuple(batches[0].target.tokens)}
@@ -136,11 +136,11 @@ def test_word_and_span_noise_keep_their_units_whole(unit):
 
 @given(first=st.lists(st.floats(0.1, 10), min_size=1, max_size=3), seed=st.integers(0, 99))
 def test_a_toss_is_fair_random_and_counts_its_turns(first, seed):
-    toss, turns, sides = Toss(Rota(first), Rota([1, 2]), seed), Counter(), []
+    mix, turns, sides = RandomMix(WeightedRoundRobin(first), WeightedRoundRobin([1, 2]), seed), Counter(), []
     for turn in range(200):
-        assert [toss.turns_before(turn, member) for member in turns] == list(turns.values())
-        turns[toss.member_at(turn)] += 1
-        sides.append(toss.member_at(turn) < len(first))
+        assert [mix.turns_before(turn, member) for member in turns] == list(turns.values())
+        turns[mix.member_at(turn)] += 1
+        sides.append(mix.member_at(turn) < len(first))
     assert sum(sides) == 100
     assert 25 < sum(sides[::2]) < 75
 
@@ -152,11 +152,11 @@ def test_each_rows_share_follows_its_weight_for_corpora_of_any_size(corpora):
     stream = Stream("", shards, weights, batch_tokens=4096, seed=1)
     # So many batches that a row of weight 1 is due a million times.
     batches = round(10**6 * sum(w * len(group) for w, group in zip(sorted(set(weights)), stream._groups, strict=True)))
-    passes = [stream._rota.turns_before(batches, n) / len(group) for n, group in enumerate(stream._groups)]
+    passes = [stream._sampler.turns_before(batches, n) / len(group) for n, group in enumerate(stream._groups)]
     assert passes == pytest.approx([10**6 * weight for weight in sorted(set(weights))], rel=0.01)
 
 
 @given(members=st.integers(1, 40), offset=st.integers(0, 9))
 def test_equal_weights_take_strict_turns(members, offset):
-    rota = Rota([1 / 3] * members, offset)
-    assert sorted(map(rota.member_at, range(7, 7 + members))) == list(range(members))
+    sampler = WeightedRoundRobin([1 / 3] * members, offset)
+    assert sorted(map(sampler.member_at, range(7, 7 + members))) == list(range(members))

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from m2scale.data.vocabulary import END, SPECIAL_TOKENS
 from m2scale.search.beam import Search, beam_search
-from m2scale.search.choice import TorchRanking
 from m2scale.search.device_beam import device_beam_search
 from m2scale.search.stepper import IMPOSSIBLE
+from m2scale.search.torch_search import TorchRanking
 
 CLASSES = 24
 

@@ -22,10 +22,10 @@ from m2scale.model.keys import ModuleKey
 from m2scale.parallel.bundles import bundle, longest_chain
 from m2scale.parallel.flat import FlatParameters
 from m2scale.search.beam import Search
-from m2scale.search.device_beam import STEPS_BETWEEN_LOOKS, device_beam_search
+from m2scale.search.device_beam import STEPS_BETWEEN_SYNCS, device_beam_search
 from m2scale.search.stepper import capacity_for
-from m2scale.training.feed import Feed
 from m2scale.training.gradients import accumulate_gradients
+from m2scale.training.loader import BatchLoader
 from tests.support import reference
 from tests.support.runs import make_config, make_plan
 from tests.unit.test_decoding import LINES
@@ -51,7 +51,7 @@ def run_module(name, *arguments, **environment):
 )
 def test_the_grouped_path_gives_the_gradients_of_the_plain_one(tmp_path, settings):
     plan = make_plan(make_config(tmp_path, "model.dropout=0", *settings))
-    batches, outcomes = list(Feed(plan, range(len(plan.schedule.slots))).batches(0).values()), []
+    batches, outcomes = list(BatchLoader(plan, range(len(plan.schedule.slots))).batches(0).values()), []
     for grouped in (False, True):
         network, _ = reference.initial_network(plan), torch.manual_seed(0)
         for key, module in network.modules.items():
@@ -69,7 +69,7 @@ def test_the_search_on_the_device_equals_the_one_on_the_host(model, beam):
     loaded = LoadedModel(ModelFolder(model), "cpu", "fp32", 4)
     text = Sentences.of([loaded.vocabulary("qaa").encode(line) for line in LINES])
     (memory,), limits = loaded.network("qaa").encode(["qaa"], [text]), np.resize([30, 2, 30, 5, 1, 3, 4], len(LINES))
-    stepper = loaded.generator("en").stepper(memory, capacity_for(limits + STEPS_BETWEEN_LOOKS, beam))
+    stepper = loaded.generator("en").stepper(memory, capacity_for(limits + STEPS_BETWEEN_SYNCS, beam))
     ours = device_beam_search(stepper, limits, Search(beam), CPU)
     for found, expected in zip(ours, loaded.generator("en").generate(memory, limits, Search(beam)), strict=True):
         assert [each.tokens for each in found] == [each.tokens for each in expected]

@@ -89,7 +89,7 @@ def test_an_export_translates_and_scores_as_the_model_does(changed_model, tmp_pa
 def test_a_run_from_before_the_settings_cannot_resume_in_other_layers(tmp_path, key):
     config = load_run_config(str(shutil.copytree(STORED, tmp_path / "copy") / "config.yaml"), [f"{key}=true"])
     with pytest.raises(UserError, match=rf"{key} \(was False, now True\)"):
-        Checkpoints(config.run_dir).newest().require_fit(config)
+        Checkpoints(config.run_dir).newest().require_compatible(config)
 
 
 def test_rotary_positions_refuse_heads_of_odd_width(tmp_path):

@@ -20,7 +20,7 @@ from m2scale.artifacts.run_config import load_run_config
 from m2scale.config import schema
 from m2scale.errors import UserError
 from m2scale.tracking import delivery
-from m2scale.tracking.address import noted_store
+from m2scale.tracking.address import recorded_uri
 from m2scale.tracking.tracker import Tracker
 from ray_jobs.workflows.job import run_dir_job
 from ray_jobs.workflows.run_log import RunLog
@@ -166,7 +166,7 @@ def test_scores_for_a_store_with_a_password_need_it_again_and_say_so(cli, model,
     arguments = ["--config", Path(model).parents[1] / "config.yaml", "--directions=qaa:en", "--beam=1"]
     assert "Set MLFLOW_TRACKING_URI" in cli("evaluate", tmp_path, *arguments)[2]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://ann:hunter2@127.0.0.1:1")
-    assert noted_store(note) == "http://ann:hunter2@127.0.0.1:1"
+    assert recorded_uri(note) == "http://ann:hunter2@127.0.0.1:1"
 
 
 def test_an_interrupt_is_killed_and_the_store_is_in_its_own_odd_folder(tmp_path):

@@ -10,7 +10,7 @@ import sentencepiece
 
 from data_tools.prepare import cleaning, parts
 from data_tools.prepare.pipeline import Preparation
-from data_tools.prepare.store import run_here
+from data_tools.prepare.store import run_in_threads
 from m2scale.data.prepared import read_table
 from m2scale.data.vocabulary import SPECIAL_TOKENS
 from m2scale.errors import UserError
@@ -159,7 +159,7 @@ def test_only_what_changed_is_redone_and_a_killed_run_goes_on(tmp_path):
         stages = []
         return Preparation(make_config(folder, *overrides)).run(runner), stages
 
-    expected = Preparation(make_config(tmp_path / "parallel")).run(run_here).fingerprints()
+    expected = Preparation(make_config(tmp_path / "parallel")).run(run_in_threads).fingerprints()
     _, everything = prepare_counting(tmp_path / "serial")
     with pytest.raises(KeyboardInterrupt):
         prepare_counting(tmp_path, die_after=20)

@@ -9,28 +9,40 @@ import pytest
 
 from m2scale.config.schema import Cluster
 from m2scale.errors import RunError, UserError
-from ray_jobs.runtime.blame import blame
 from ray_jobs.runtime.gpus import claimed
-from ray_jobs.runtime.mailbox import Pulse
+from ray_jobs.runtime.mailbox import Heartbeat
+from ray_jobs.runtime.root_cause import root_cause
 from ray_jobs.runtime.session import Session
 
 
-def pulse(rank, received=100.0, **state):
-    return Pulse(rank, None, "node", 10 + rank, received=received, advanced=received, **state)
+def heartbeat(rank, received=100.0, **state):
+    return Heartbeat(rank, None, "node", 10 + rank, received=received, advanced=received, **state)
 
 
 @pytest.mark.parametrize(
-    ("pulses", "reported", "cause"),
+    ("heartbeats", "reported", "cause"),
     [
-        ([pulse(0, crash="gloo: connection reset", done=True), pulse(1, 95)], {}, "worker 1 .* stopped answering"),
-        ([pulse(0, crash="NCCL error: unhandled", done=True), pulse(1)], {}, "worker 0 .* failed with NCCL"),
-        ([pulse(0), pulse(1)], {1: "the node was running low on memory"}, "worker 1 .* ran out of memory"),
-        ([pulse(0, crash="gloo: reset", done=True), pulse(1, 99, crash="KeyError", done=True)], {}, "1 .* KeyError"),
-        ([pulse(0, meetings=9, crash="Timed out", done=True), pulse(1, meetings=8)], {}, "worker 1 .* hung"),
+        (
+            [heartbeat(0, crash="gloo: connection reset", done=True), heartbeat(1, 95)],
+            {},
+            "worker 1 .* stopped answering",
+        ),
+        ([heartbeat(0, crash="NCCL error: unhandled", done=True), heartbeat(1)], {}, "worker 0 .* failed with NCCL"),
+        ([heartbeat(0), heartbeat(1)], {1: "the node was running low on memory"}, "worker 1 .* ran out of memory"),
+        (
+            [heartbeat(0, crash="gloo: reset", done=True), heartbeat(1, 99, crash="KeyError", done=True)],
+            {},
+            "1 .* KeyError",
+        ),
+        (
+            [heartbeat(0, collective_count=9, crash="Timed out", done=True), heartbeat(1, collective_count=8)],
+            {},
+            "worker 1 .* hung",
+        ),
     ],
 )
-def test_the_worker_that_failed_first_is_named(pulses, reported, cause):
-    assert re.search(cause, blame(pulses, reported, "the run failed", timeout=60, now=101).text)
+def test_the_worker_that_failed_first_is_named(heartbeats, reported, cause):
+    assert re.search(cause, root_cause(heartbeats, reported, "the run failed", timeout=60, now=101).text)
 
 
 def test_two_jobs_on_one_machine_take_different_gpus(tmp_path, monkeypatch, caplog):

@@ -26,7 +26,7 @@ from m2scale.search.beam import Search
 from m2scale.tasks.choice import build_tasks
 from m2scale.tasks.loss import total_loss
 from m2scale.tasks.task import Batch
-from m2scale.training.feed import Feed
+from m2scale.training.loader import BatchLoader
 from tests.support.packs import pack_config_file
 from tests.support.runs import make_plan
 
@@ -162,7 +162,7 @@ def test_context_stays_in_its_document_and_is_never_test_text(model, tmp_path):
     )
     decode, seen = plan.manifest.vocabulary("en").decode, {}
     for step in range(6):
-        (batch,), (again,) = (Feed(plan, [0]).batches(step).values() for _ in range(2))
+        (batch,), (again,) = (BatchLoader(plan, [0]).batches(step).values() for _ in range(2))
         assert {name: own.rows() for name, own in batch.extras.items()} == {
             n: own.rows() for n, own in again.extras.items()
         }

@@ -24,7 +24,7 @@ from m2scale.inference.generate import Generation, generate
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
-from m2scale.training.feed import Feed
+from m2scale.training.loader import BatchLoader
 from ray_jobs.workflows.backtranslate import _report_progress
 from tests.support import reference
 from tests.support.corpora import stored_texts
@@ -152,7 +152,7 @@ def online_batch(worker):
     from m2scale.training.resume import resume
 
     resume(worker, Recorder())
-    batches = Feed(worker.plan, worker.placement.slots[worker.team.rank]).batches(0).values()
+    batches = BatchLoader(worker.plan, worker.placement.slots[worker.comm.rank]).batches(0).values()
     made = [worker.prepared(batch) for batch in batches if batch.task.name == "qab:qaa:online"]
     assert all(module.training for module in worker.network.modules.values())
     run_to_end(worker)
@@ -196,7 +196,7 @@ def test_synthetic_rows_train_one_direction_of_a_model_that_goes_on(loaded, mode
     assert rates["qab:qaa:synthetic"] == pytest.approx(2 * rates["en:qaa"], rel=0.05)
     assert stored_texts(plan.manifest, "qab>qaa", "qaa") == [row["target"] for row in rows]
     assert {shard.corpus for shard in plan.manifest.train["qab"]} == {1}
-    for batch in Feed(plan, range(7)).batches(0).values():
+    for batch in BatchLoader(plan, range(7)).batches(0).values():
         assert (START in batch.source.tokens) == batch.task.is_synthetic
 
     train_plainly(config)

@@ -11,7 +11,7 @@ from data_tools.prepare.store import Store
 from data_tools.synthetic.backtranslation import recipe_for, translate_shard
 from m2scale import UserError
 from m2scale.artifacts.pretrained import Pretrained
-from m2scale.config.schema import Generation, Writing
+from m2scale.config.schema import Generation, SyntheticData
 from m2scale.inference.teacher import Teacher
 from m2scale.languages.direction import Direction
 from ray_jobs.workflows.backtranslate import Backtranslation, _shards
@@ -44,7 +44,7 @@ def source_of(folder, lines):
 
 
 def recipe_of(name, target="de", **generation):
-    settings = Writing(generation=Generation(**generation))
+    settings = SyntheticData(generation=Generation(**generation))
     return recipe_for(Pretrained(name), [Direction("en", target)], True, settings)
 
 

@@ -22,8 +22,8 @@ from m2scale.model.packed import Memory, Packed
 from m2scale.packs.bidirectional.reversed import reverse_each
 from m2scale.packs.common.decoder import PackDecoder, best_of, draft_limits
 from m2scale.search.beam import Search, beam_search
-from m2scale.search.choice import TorchRanking
 from m2scale.search.stepper import NBest, capacity_for
+from m2scale.search.torch_search import TorchRanking
 
 _OTHERS_SHARE = 0.1
 
@@ -74,11 +74,11 @@ class SynchronousDecoder(PackDecoder):
         """Each stream's states, of which each predicts its next token."""
         embedded, memory = embeddings.embedded(written.preceded_by(START)), _for_both(memory)
         layout, x = embedded.layout, embedded.states
-        others = layout.owners() ^ 1
+        others = layout.row_ids() ^ 1
         rows = layout.starts[others] + np.minimum(layout.positions(), layout.lengths[others] - 1)
         seen = [_Paired(layout, to_device(np.pad(rows, (0, len(x) - len(rows))), x.device))] * len(self.stack.layers)
         return self.stack(
-            Packed(self.directed(x, layout.owners()), layout), seen, self.stack.read(memory), memory.layout
+            Packed(self.directed(x, layout.row_ids()), layout), seen, self.stack.read(memory), memory.layout
         )
 
     def directed(self, x: Tensor, streams: np.ndarray) -> Tensor:

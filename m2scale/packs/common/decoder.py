@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from m2scale.config import schema
-from m2scale.data.order import scramble
+from m2scale.data.order import hash64
 from m2scale.data.sentences import Sentences
 from m2scale.kernels.layout import Layout
 from m2scale.model.causal_decoder import CausalDecoder
@@ -25,7 +25,7 @@ def new_stack(model_config: schema.Model, adapter: int) -> CausalDecoder:
 
 def uniform_per_token(seeds: np.ndarray, layout: Layout) -> np.ndarray:
     """A number from 0 to 1 for each token, which depends only on its sentence's seed and its position."""
-    return scramble((np.repeat(seeds, layout.lengths) + layout.positions() + 1).astype(np.uint64)) / 2.0**64
+    return hash64((np.repeat(seeds, layout.lengths) + layout.positions() + 1).astype(np.uint64)) / 2.0**64
 
 
 def draft_limits(memory: Memory) -> np.ndarray:

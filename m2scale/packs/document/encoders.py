@@ -123,11 +123,11 @@ class Cache(nn.Module):
         given = embeddings.embedded(written.preceded_by(START))
         seen = [given.layout] * len(decoder.layers)
         keys, states = attended_and_final(decoder, given, seen, decoder.read(memory), memory.layout)
-        slots, sizes = slots_of(written.owners() % len(context.text), written.tokens, len(context.text))
+        slots, sizes = slots_of(written.row_ids() % len(context.text), written.tokens, len(context.text))
         kept = np.flatnonzero(slots >= 0)
         rows, tokens, places, shares = (
             to_device(each, keys.device)
-            for each in (kept + written.owners()[kept], written.tokens[kept], slots[kept], np.bincount(slots[kept]))
+            for each in (kept + written.row_ids()[kept], written.tokens[kept], slots[kept], np.bincount(slots[kept]))
         )
         entries = torch.cat([keys[rows], states[rows], embeddings.projection[tokens]], 1).float()
         sums = entries.new_zeros(len(shares), entries.shape[1]).index_add_(0, places, entries)

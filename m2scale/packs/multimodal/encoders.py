@@ -149,7 +149,7 @@ class Latent(nn.Module):
 
     def _changed(self, memory: Memory, latent: Tensor) -> Memory:
         spread = Packed(latent.to(memory.states.dtype), memory.layout).take(
-            memory.layout.owners(), memory.layout.lengths
+            memory.layout.row_ids(), memory.layout.lengths
         )
         mix, change = self.layers
         return Packed(memory.states + change(mix(torch.cat([memory.states, spread.states], 1)).relu()), memory.layout)

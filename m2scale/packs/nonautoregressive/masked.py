@@ -4,7 +4,7 @@ import numpy as np
 from torch import nn
 
 from m2scale.config import schema
-from m2scale.data.order import scramble
+from m2scale.data.order import hash64
 from m2scale.data.vocabulary import MASK
 from m2scale.kernels.layout import Layout
 from m2scale.model.decoder import DecoderBatch, DecoderLoss, TargetEmbeddings
@@ -29,7 +29,7 @@ class MaskedDecoder(ParallelDecoder):
 
     def training_loss(self, batch: DecoderBatch, seeds: np.ndarray) -> DecoderLoss:
         layout = Layout.of(batch.target.lengths)
-        counts = 1 + (scramble(seeds.astype(np.uint64)) / 2.0**64 * layout.lengths).astype(np.int64)
+        counts = 1 + (hash64(seeds.astype(np.uint64)) / 2.0**64 * layout.lengths).astype(np.int64)
         return self._masked_loss(batch, _lowest(uniform_per_token(seeds, layout), counts, layout))
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
@@ -56,7 +56,7 @@ class MaskedDecoder(ParallelDecoder):
 
 def _spread(memory: Memory, places: Layout) -> np.ndarray:
     """How often each state is copied, if a place takes the one that is as far through its sentence as it is."""
-    owners, source = places.owners(), memory.layout
+    owners, source = places.row_ids(), memory.layout
     offsets = (places.positions() + 0.5) / places.lengths[owners] * (source.lengths[owners] - 1)
     return np.bincount(source.starts[owners] + offsets.astype(np.int64), minlength=source.tokens)
 
@@ -64,5 +64,5 @@ def _spread(memory: Memory, places: Layout) -> np.ndarray:
 def _lowest(values: np.ndarray, counts: np.ndarray, layout: Layout) -> np.ndarray:
     """Whether each value is among the lowest of its sentence, which has that many."""
     lowest = np.empty(len(values), bool)
-    lowest[np.lexsort((values, layout.owners()))] = layout.positions() < np.repeat(counts, layout.lengths)
+    lowest[np.lexsort((values, layout.row_ids()))] = layout.positions() < np.repeat(counts, layout.lengths)
     return lowest

@@ -141,7 +141,7 @@ class SimultaneousTranslator:
             for place, row in enumerate(live):
                 state, is_full = states[row], written.lengths[place] >= limits[row]
                 token, score = best[place] if begun[row] else first[place]
-                if self._target_vocabulary.ink[begun[row]].any() and (breaks[token] or is_full):
+                if self._target_vocabulary.non_space_bytes[begun[row]].any() and (breaks[token] or is_full):
                     self._emit(state, begun[row], float(scores[row]))
                     begun[row], scores[row] = [], 0.0
                 if token != END and not is_full and (begun[row] or self._may_write(state.sentence, delays[place])):

@@ -41,7 +41,7 @@ def windows(source: Packed, offsets: Sequence[int], stride: int = 1) -> Packed:
     """Every `stride`th row with its neighbours side by side. At a sentence's edge, its last row is repeated."""
     layout = source.layout
     wanted = Layout.of(-(-layout.lengths // stride))
-    owners = wanted.owners()
+    owners = wanted.row_ids()
     places = np.clip(stride * wanted.positions()[:, None] + offsets, 0, layout.lengths[owners, None] - 1)
     columns = [source.take(rows, wanted.lengths).states for rows in (layout.starts[owners, None] + places).T]
     return Packed(torch.cat(columns, 1), wanted)
@@ -98,11 +98,11 @@ class SpeechEncoder(FeatureEncoder):
         path = log_probs.argmax(1).cpu().numpy()[: layout.tokens]
         is_new = (np.diff(path, prepend=0) != 0) | (layout.positions() == 0)
         frames = np.flatnonzero(is_new & (path >= SPECIAL_TOKENS))
-        transcript = Sentences(path[frames], np.bincount(layout.owners()[frames], minlength=len(layout)))
+        transcript = Sentences(path[frames], np.bincount(layout.row_ids()[frames], minlength=len(layout)))
         embedded, table = embeddings.embedded(transcript.followed_by(END)), embeddings.projection
         frames_here, tokens, rows = (
             to_device(each, table.device)
-            for each in (frames, transcript.tokens, np.arange(len(frames)) + transcript.owners())
+            for each in (frames, transcript.tokens, np.arange(len(frames)) + transcript.row_ids())
         )
         expected = log_probs[frames_here, SPECIAL_TOKENS:].softmax(1).to(table.dtype) @ table[SPECIAL_TOKENS:]
         changes = (expected - table[tokens]) * table.shape[1] ** 0.5 + self.correct(encoded.states)[frames_here]

@@ -42,4 +42,4 @@ class SpeechTranslator(SourceTranslator):
         """Not for a language that was added after the pack, nor when another decoder was asked for."""
         folder = self.source_model.folder
         has_decoder = any(key.pack for key in decoding_modules(language, folder.model_config))
-        return has_decoder and folder.writes(language) and not self.model.folder.model_config.pack
+        return has_decoder and folder.can_generate(language) and not self.model.folder.model_config.pack

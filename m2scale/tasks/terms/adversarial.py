@@ -38,7 +38,7 @@ class Adversarial(Term):
         tokens, directions = to_device(source.tokens, table.device), F.normalize(table[SPECIAL_TOKENS:], dim=1)
         nearest = (table[tokens] @ directions.T).topk(_NEIGHBOURS + 1).indices[:, 1:] + SPECIAL_TOKENS
         gains, best = ((table[nearest] - table[tokens, None]) * gradient[:, None]).sum(2).max(1)
-        owners, rivals = source.owners(), nearest.gather(1, best[:, None])[:, 0].cpu().numpy()
+        owners, rivals = source.row_ids(), nearest.gather(1, best[:, None])[:, 0].cpu().numpy()
         order = np.lexsort((-gains.cpu().numpy(), owners))  # each sentence's tokens, the most harmful first
         chosen = order[(layout.positions() < np.round(self.share * source.lengths)[owners]) & (owners % 2 == 0)]
         changed = source.tokens.copy()

@@ -24,8 +24,8 @@ class Typos(Transform):
 
     def _misspelt(self, text: Sentences, vocabulary: Vocabulary, random: np.random.Generator) -> Sentences:
         """Only the chosen words are spelt out and encoded again, so that this keeps up with a GPU."""
-        opens, lettered = vocabulary.word_starts[text.tokens], vocabulary.lettered[text.tokens]
-        edges = np.flatnonzero(np.append(opens | ~lettered | (np.diff(text.owners(), prepend=-1) > 0), True))
+        opens, lettered = vocabulary.word_starts[text.tokens], vocabulary.is_alphabetic[text.tokens]
+        edges = np.flatnonzero(np.append(opens | ~lettered | (np.diff(text.row_ids(), prepend=-1) > 0), True))
         starts, ends = edges[:-1], edges[1:]
         chosen = opens[starts] & lettered[starts] & (random.random(len(starts)) < self.share)
         starts, ends, tokens = starts[chosen], ends[chosen], text.tokens.tolist()

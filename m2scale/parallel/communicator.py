@@ -13,10 +13,10 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 
-class Team:
+class Communicator:
     def __init__(self, store: dist.Store, rank: int, size: int, device: torch.device, timeout: float) -> None:
         self.rank, self.size, self.device = rank, size, device
-        self.meetings = 0  # in a hang, the worker with the fewest is the one that the others wait for
+        self.collective_count = 0  # in a hang, the worker with the fewest is the one that the others wait for
         self._timeout = timedelta(seconds=timeout + _NCCL_GRACE_SECONDS * (device.type == "cuda"))
         self._groups: dict[tuple[int, ...], Any] = {}
         if device.type == "cuda":
@@ -32,28 +32,28 @@ class Team:
     def group(self, ranks: tuple[int, ...]) -> Any:
         return self._groups[ranks]
 
-    def sum(self, values: Tensor) -> Tensor:
+    def all_reduce(self, values: Tensor) -> Tensor:
         """The sum over all workers of values on the CPU."""
-        self.meetings += 1
+        self.collective_count += 1
         if self.size == 1:
             return values.double()
         values = values.to(self.device, torch.float64)
         dist.all_reduce(values)
         return values.cpu()
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Every worker's value, by rank."""
-        self.meetings += 1
+        self.collective_count += 1
         values = [value] * self.size
         dist.all_gather_object(values, value)
         return values
 
-    def merge(self, own: dict[K, T]) -> dict[K, T]:
+    def all_gather_dict(self, own: dict[K, T]) -> dict[K, T]:
         """Every worker's entries, in the order of their keys."""
-        return dict(sorted(item for theirs in self.gather(own) for item in theirs.items()))
+        return dict(sorted(item for theirs in self.all_gather(own) for item in theirs.items()))
 
     def broadcast(self, value: T, sender: int) -> T:
-        self.meetings += 1
+        self.collective_count += 1
         values = [value]
         dist.broadcast_object_list(values, sender)
         return values[0]

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from m2scale.config import Config
-from m2scale.data.order import derive_seed, scramble
+from m2scale.data.order import derive_seed, hash64
 from m2scale.data.prepared import Manifest
 from m2scale.model.keys import ModuleKey
 from m2scale.model.specs import TOKEN_TABLES, build_module
@@ -25,5 +25,5 @@ def initial_module(key: ModuleKey, config: Config, manifest: Manifest) -> nn.Mod
 def _rows_by_spelling(spellings: list[str], width: int, seed: int) -> Tensor:
     """Normal draws, of a row's usual size, that depend on its piece and not on its place."""
     seeds = np.array([derive_seed(seed, piece) for piece in spellings], np.uint64)
-    uniform = ((scramble(seeds[:, None] + np.arange(width, dtype=np.uint64)) >> np.uint64(32)) + 0.5) / 2**32
+    uniform = ((hash64(seeds[:, None] + np.arange(width, dtype=np.uint64)) >> np.uint64(32)) + 0.5) / 2**32
     return (torch.special.ndtri(torch.from_numpy(uniform)) * width**-0.5).float()

@@ -14,7 +14,7 @@ _RUN = 3  # windows in a row that must look wrong
 _ALIGNED = 0.4  # translations correlate well above this
 
 
-def slip_warnings(training: list[Part], store: Store, runner: Runner) -> Iterator[str]:
+def misalignment_warnings(training: list[Part], store: Store, runner: Runner) -> Iterator[str]:
     pairs = defaultdict(list)
     for part in training:
         for view in part.views:
@@ -40,7 +40,7 @@ def find_slip(store: Store, parts: list[str], measures: list[list[str]]) -> Resu
         filled = lengths.min(axis=0) > 0
         correlations.append(window_correlations(lengths[:, filled], window))
         lines.append(store.table(part)["line"].to_numpy()[filled][::window][: len(correlations[-1])])
-    found = first_slipped_window(np.concatenate(correlations))
+    found = first_misaligned_window(np.concatenate(correlations))
     return {"files": [], "line": None if found is None else int(np.concatenate(lines)[found])}
 
 
@@ -53,7 +53,7 @@ def window_correlations(lengths: np.ndarray, window: int) -> np.ndarray:
     return np.where(spread > 1e-9, (first * second).sum(axis=1) / np.maximum(spread, 1e-9), 1.0)
 
 
-def first_slipped_window(correlations: np.ndarray) -> int | None:
+def first_misaligned_window(correlations: np.ndarray) -> int | None:
     if len(correlations) <= _RUN:
         return None
     runs = np.lib.stride_tricks.sliding_window_view(correlations, _RUN).mean(axis=1)

@@ -13,7 +13,7 @@ from m2scale.parallel.plan import Plan
 from m2scale.tasks.task import Batch, BatchGroup, Task, batch_of
 
 
-class Feed:
+class BatchLoader:
     """It opens only the shards of its own slots' tasks."""
 
     def __init__(self, plan: Plan, slots: Sequence[int]) -> None:

@@ -14,7 +14,7 @@ _LONGEST_PIECE = 16
 Pair = tuple[str, str]
 
 
-def with_more_pieces(model: bytes, lines: list[str], most: int) -> bytes:
+def add_pieces(model: bytes, lines: list[str], most: int) -> bytes:
     """First the characters that it spells in bytes, and then more merges, as in BPE."""
     parsed = proto.ModelProto.FromString(model)
     parsed.DiscardUnknownFields()

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 600
+RETRY_SECONDS = 600
 _LONGEST_PAUSE = 15
 _PASSING = re.compile(
     r"SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|NETWORK_CONNECTION|REQUEST_TIMEOUT"
@@ -23,20 +23,20 @@ _PASSING = re.compile(
 _answered: set[str] = set()  # a store that has never answered is more likely misnamed than away
 
 
-def patient(operation: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
+def with_retries(operation: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
     """For an operation on a location, which it does no harm to repeat."""
 
     @wraps(operation)
     def attempt(location: str, /, *arguments: P.args, **options: P.kwargs) -> T:
         store = parts[1] if (parts := URI.match(location)) and not is_web(location) else None
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 1
+        deadline, pause = time.monotonic() + RETRY_SECONDS, 1
         while True:
             try:
                 result = operation(location, *arguments, **options)
             except OSError as error:
                 if not (store in _answered and _PASSING.search(str(error))) or time.monotonic() > deadline:
                     raise
-                log.warning("%s does not answer; waiting up to %d seconds for it.", store, PATIENCE_SECONDS)
+                log.warning("%s does not answer; waiting up to %d seconds for it.", store, RETRY_SECONDS)
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
             else:

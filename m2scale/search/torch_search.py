@@ -9,7 +9,7 @@ from torch import Tensor
 from m2scale.data.vocabulary import END
 from m2scale.kernels import kernels_for_logits
 from m2scale.search.beam import Search, beam_search
-from m2scale.search.device_beam import STEPS_BETWEEN_LOOKS, device_beam_search
+from m2scale.search.device_beam import STEPS_BETWEEN_SYNCS, device_beam_search
 from m2scale.search.stepper import Hypothesis, Stepper, capacity_for
 
 
@@ -18,7 +18,7 @@ class TorchRanking:
         log_probs, tokens = kernels_for_logits(logits).top_log_probs(logits, k)
         return log_probs.cpu().numpy(), tokens.cpu().numpy()
 
-    def of_ending(self, logits: Tensor) -> np.ndarray:
+    def end_log_probs(self, logits: Tensor) -> np.ndarray:
         return logits.log_softmax(1, dtype=torch.float32)[:, END].cpu().numpy()
 
 
@@ -28,5 +28,5 @@ def search_with(
     """`stepper_for` takes a capacity."""
     if device.type == "cpu" or search.no_repeat:
         return beam_search(stepper_for(capacity_for(limits, search.beam)).step, TorchRanking(), limits, search)
-    stepper = stepper_for(capacity_for(limits + STEPS_BETWEEN_LOOKS, search.beam))
+    stepper = stepper_for(capacity_for(limits + STEPS_BETWEEN_SYNCS, search.beam))
     return device_beam_search(stepper, limits, search, device)
