@@ -31,7 +31,7 @@ class DocumentTranslator:
     in_documents: bool  # or else each line is a document by itself
 
     def translate(self, lines: Sequence[str], targets: Sequence[str]) -> Found:
-        self.pipeline.require_compatible(targets)
+        self.pipeline.require_fit(targets)
         step = 1 if self.in_documents else 2
         marked = [each for line in lines for each in (line, END_OF_DOCUMENT)[:step]]
         return {code: [line for chunk in self.stream(marked, code) for line in chunk][::step] for code in targets}

@@ -22,7 +22,7 @@ class PictureTranslator:
     def translate(self, lines: Sequence[str], targets: Sequence[str]) -> Found:
         """Each sentence of a line gets the line's picture, if it has one."""
         pipeline, pictures = self.pipeline, [None] * len(lines) if self.pictures is None else self.pictures
-        pipeline.require_compatible(targets)
+        pipeline.require_fit(targets)
         if len(lines) != len(pictures):
             raise UserError(
                 f"There are {len(lines)} lines but {len(pictures)} pictures. A line with none gets a blank."
