@@ -66,7 +66,7 @@ class Count(TorchDispatchMode):
         sizes = [x.nbytes for x in arguments if isinstance(x, Tensor)]
         if program is programs.cross_entropy:  # it reads the logits twice, and writes them
             sizes[0] *= 3
-        if program is programs.attend_history:  # it reads only the ancestors' rows
+        if program is programs.attend_cached:  # it reads only the ancestors' rows
             sizes[1] = arguments[2].numel() * arguments[1][0].nbytes
         self.note(program.__name__, sum(sizes))
 

@@ -119,9 +119,9 @@ def attend(
     return _Attend.apply(q, k, v, queries, keys, heads, causal, rate)
 
 
-def attend_history(q: Tensor, history: Tensor, ancestry: Tensor, heads: int) -> Tensor:
+def attend_cached(q: Tensor, cache: Tensor, ancestry: Tensor, heads: int) -> Tensor:
     out = _with_zero_filler(q, len(ancestry))
-    call("attend_history", q, q.stride(0), history, ancestry, out, *ancestry.shape, heads, q.shape[1] // heads)
+    call("attend_cached", q, q.stride(0), cache, ancestry, out, *ancestry.shape, heads, q.shape[1] // heads)
     return out
 
 

@@ -100,10 +100,10 @@ def attend(
     return F.pad(packed.to(q.dtype), (0, 0, 0, len(q) - len(packed)))
 
 
-def attend_history(q: Tensor, history: Tensor, ancestry: Tensor, heads: int) -> Tensor:
-    """One query per row over the rows of history [stored, 2 × width] that ancestry [rows, steps] lists."""
+def attend_cached(q: Tensor, cache: Tensor, ancestry: Tensor, heads: int) -> Tensor:
+    """One query per row over the rows of cache [stored, 2 × width] that ancestry [rows, steps] lists."""
     rows, steps = ancestry.shape
-    gathered = history.index_select(0, ancestry.flatten())
+    gathered = cache.index_select(0, ancestry.flatten())
     k, v = gathered.view(rows, steps, 2, heads, -1).permute(2, 0, 3, 1, 4)
     mixed = F.scaled_dot_product_attention(q[:rows].reshape(rows, heads, 1, -1), k, v)
     return F.pad(mixed.reshape(rows, -1), (0, 0, 0, len(q) - rows))

@@ -31,7 +31,7 @@ class FixedBridge(nn.Module):
         queries = sinusoids(torch.arange(model_config.bridge.fixed_length), model_config.width)
         self.queries = nn.Parameter(queries) if model_config.bridge.learned_queries else queries
         layers = [BridgeLayer(model_config) for _ in range(model_config.bridge.layers)]
-        layers[0].cross_attention.start_by_position(sharpness=2)
+        layers[0].cross_attention.init_diagonal(sharpness=2)
         nn.init.eye_(layers[0].cross_attention.output.weight)
         self.layers = nn.ModuleList(layers)
 

@@ -13,7 +13,7 @@ from m2scale.data.vocabulary import END, START
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoder import Decoder, DecoderBatch, DecoderLoss, NextLogits, TargetEmbeddings
 from m2scale.model.embedding import token_table
-from m2scale.model.layers import Adapter, DecoderLayer, History
+from m2scale.model.layers import Adapter, DecoderLayer, KVCache
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
 from m2scale.search.stepper import NBest, Stepper
@@ -40,7 +40,7 @@ class CausalDecoder(Decoder):
         return [layer.get_submodule("cross_attention.key_value")(adapted) for layer in self.layers]
 
     def forward(
-        self, target: Packed, seen: Sequence[Layout | History], key_values: Sequence[Tensor], keys: Layout
+        self, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Tensor], keys: Layout
     ) -> Packed:
         """`seen` and `key_values` have an entry for each layer."""
         x = target.states
@@ -97,8 +97,8 @@ class CausalStepper:
         newest = Packed(self._embedded(sentences, tokens, position), self._layouts[0])
         return self._decoder(newest, seen, self._key_values, self._layouts[1]).states
 
-    def _seen(self, sentences: np.ndarray) -> list[History]:
-        return [History(history, self._ancestry, self._written) for history in self._histories]
+    def _seen(self, sentences: np.ndarray) -> list[KVCache]:
+        return [KVCache(history, self._ancestry, self._written) for history in self._histories]
 
     def _embedded(self, sentences: np.ndarray, tokens: np.ndarray | Tensor, position: int) -> Tensor:
         return self._embeddings.embed(tokens, np.full(len(tokens), position))

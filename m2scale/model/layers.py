@@ -21,7 +21,7 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 class Sublayer(nn.Module):
-    """Ends with norm(x + dropout(output(...)))."""
+    """The base of attention and feed-forward blocks: their output projection, residual connection and layer norm."""
 
     def __init__(self, model_config: schema.Model, inner_width: int) -> None:
         super().__init__()
@@ -34,6 +34,7 @@ class Sublayer(nn.Module):
         return self.rate if self.training else 0.0
 
     def finish(self, x: Tensor, inner: Tensor) -> Tensor:
+        """norm(x + dropout(output(inner))), where x is the block's input."""
         return kernels_for(x).add_norm(self.output(inner), x, self.norm.weight, self.norm.bias, self.dropout)
 
 
@@ -47,13 +48,13 @@ class FeedForward(Sublayer):
         return self.finish(x, kernels_for(hidden).relu_dropout(hidden, self.dropout))
 
 
-class History(NamedTuple):
+class KVCache(NamedTuple):
     """One self-attention's key-value cache in a search."""
 
     key_values: Tensor  # [capacity, 2 × width]
-    ancestry: Tensor  # [hypotheses, steps]: the rows that each has written, the last of them in this step
-    first: int  # the first of this step's rows
-    new_tokens: int = 1  # that a step adds to each sentence, in neighbouring rows
+    ancestry: Tensor  # [hypotheses, positions]: the cache row of each of a hypothesis's tokens, the new ones included
+    first: int  # the cache row where this step starts writing
+    new_tokens: int = 1  # how many tokens this step adds to each hypothesis, in neighbouring rows
 
 
 class SelfAttention(Sublayer):
@@ -61,47 +62,44 @@ class SelfAttention(Sublayer):
 
     def __init__(self, model_config: schema.Model, causal: bool) -> None:
         super().__init__(model_config, model_config.width)
-        self.causal, self.rotary, self.head_width = (
-            causal,
-            model_config.rotary,
-            model_config.width // model_config.heads,
-        )
+        self.causal, self.rotary = causal, model_config.rotary
+        self.head_width = model_config.width // model_config.heads
         self.qk_gain = QK_NORM_GAIN if model_config.qk_norm else 0.0
         self.query_key_value = Linear(model_config.width, 3 * model_config.width)
 
-    def forward(self, x: Tensor, seen: Layout | History) -> Tensor:
-        """Within whole sentences; or from each hypothesis's newest token, whose key and value join its history."""
-        if isinstance(seen, Layout):
-            q, k, v = self.project(x, seen).chunk(3, dim=1)
-            return self.finish(x, self.mix(q, k, v, seen))
-        attend = kernels_for(x, self.heads).attend_history
-        return self.finish(x, attend(self.remember(x, seen), seen.key_values, seen.ancestry, self.heads))
+    def forward(self, x: Tensor, context: Layout | KVCache) -> Tensor:
+        """Attends within whole sentences, given their layout; or takes one step of a search, given its cache."""
+        if isinstance(context, Layout):
+            q, k, v = self.project(x, context).chunk(3, dim=1)
+            return self.finish(x, self.attend(q, k, v, context))
+        attend = kernels_for(x, self.heads).attend_cached
+        return self.finish(x, attend(self.update_cache(x, context), context.key_values, context.ancestry, self.heads))
 
-    def project(self, x: Tensor, seen: Layout | History) -> Tensor:
+    def project(self, x: Tensor, context: Layout | KVCache) -> Tensor:
         """[rows, 3 × width]: the queries, keys and values, ready for attention."""
-        return self.norm_rotate(self.query_key_value(x), seen)
+        return self.norm_rotate(self.query_key_value(x), context)
 
-    def norm_rotate(self, projected: Tensor, seen: Layout | History) -> Tensor:
+    def norm_rotate(self, projected: Tensor, context: Layout | KVCache) -> Tensor:
         """Normalises and rotates the queries and keys in the output of `query_key_value`, as the settings ask."""
         if not (self.rotary or self.qk_gain):
             return projected
-        rotations = self._rotations(seen, projected.device) if self.rotary else None
+        rotations = self._rotations(context, projected.device) if self.rotary else None
         kernels, columns = kernels_for(projected, 3 * self.heads), 2 * self.heads * self.head_width
         return kernels.norm_rotate(projected, columns, self.head_width, self.qk_gain, rotations)
 
-    def _rotations(self, seen: Layout | History, device: torch.device) -> Tensor:
-        if isinstance(seen, Layout):
-            return token_rotations(seen, self.head_width, device)
-        length = seen.ancestry.shape[1]
-        return rotations_between(length - seen.new_tokens, length, self.head_width, device)
+    def _rotations(self, context: Layout | KVCache, device: torch.device) -> Tensor:
+        if isinstance(context, Layout):
+            return token_rotations(context, self.head_width, device)
+        length = context.ancestry.shape[1]
+        return rotations_between(length - context.new_tokens, length, self.head_width, device)
 
-    def mix(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
         return kernels_for(q, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
 
-    def remember(self, x: Tensor, seen: History) -> Tensor:
+    def update_cache(self, x: Tensor, cache: KVCache) -> Tensor:
         """Writes the new tokens' keys and values into the cache, and returns their queries."""
-        q, key_value = self.project(x, seen).tensor_split([x.shape[1]], dim=1)
-        seen.key_values[seen.first : seen.first + len(seen.ancestry)] = key_value[: len(seen.ancestry)]
+        q, key_value = self.project(x, cache).tensor_split([x.shape[1]], dim=1)
+        cache.key_values[cache.first : cache.first + len(cache.ancestry)] = key_value[: len(cache.ancestry)]
         return q
 
 
@@ -112,8 +110,8 @@ class CrossAttention(Sublayer):
         self.key_value = Linear(model_config.width, 2 * model_config.width)
 
     @torch.no_grad()
-    def start_by_position(self, sharpness: float) -> None:
-        """Begin by matching like with like, so that query i favours position i and reads it unchanged.
+    def init_diagonal(self, sharpness: float) -> None:
+        """Sets the projections to scaled identities, so that query i first attends to position i and copies it.
 
         From random weights every query reads the same average, and learning stalls until that symmetry breaks.
         """
@@ -129,7 +127,7 @@ class CrossAttention(Sublayer):
 
 
 class Adapter(nn.Module):
-    """A language's own small correction to the bridge's output. It starts as none."""
+    """A residual bottleneck that adapts the bridge's output to one language. It starts as the identity."""
 
     def __init__(self, width: int, inner_width: int) -> None:
         super().__init__()
@@ -165,8 +163,8 @@ class DecoderLayer(nn.Module):
         super().__init__()
         self.self_attention = SelfAttention(model_config, causal=True)
         self.cross_attention = CrossAttention(model_config)
-        self.cross_attention.start_by_position(sharpness=1)
+        self.cross_attention.init_diagonal(sharpness=1)
         self.feed_forward = FeedForward(model_config)
 
-    def forward(self, x: Tensor, layout: Layout, seen: Layout | History, key_value: Tensor, keys: Layout) -> Tensor:
-        return self.feed_forward(self.cross_attention(self.self_attention(x, seen), layout, key_value, keys))
+    def forward(self, x: Tensor, layout: Layout, context: Layout | KVCache, key_value: Tensor, keys: Layout) -> Tensor:
+        return self.feed_forward(self.cross_attention(self.self_attention(x, context), layout, key_value, keys))

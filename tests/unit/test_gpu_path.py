@@ -84,7 +84,7 @@ def test_the_triton_kernels_equal_their_twins_in_the_interpreter():
 @needs_triton
 def test_the_triton_kernels_compile_for_ampere_and_hopper(tmp_path):
     compiled = json.loads(run_module("tests.support.triton_checks", "compile", TRITON_CACHE_DIR=str(tmp_path)))
-    names = {"shift", "shift_backward", "add_norm", "add_norm_backward", "cross_entropy", "attend_history"}
+    names = {"shift", "shift_backward", "add_norm", "add_norm_backward", "cross_entropy", "attend_cached"}
     names |= {"norm_rotate", "norm_rotate_backward"}
     assert {name: sorted(set(targets)) for name, targets in compiled.items()} == {n: ["sm_80", "sm_90a"] for n in names}
 

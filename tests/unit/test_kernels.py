@@ -180,7 +180,7 @@ def test_attention_over_history(kernels, steps):
     q, history, ancestry = torch.randn(32, 64), torch.randn(100, 128), torch.randint(100, (5, steps))
     layouts = Layout.of(np.full(5, 1)), Layout.of(np.full(5, steps))
     expected = plain_attention(q, *history[ancestry.ravel()].chunk(2, 1), *layouts, 2, False)
-    torch.testing.assert_close(kernels.attend_history(q, history, ancestry, 2), expected)
+    torch.testing.assert_close(kernels.attend_cached(q, history, ancestry, 2), expected)
 
 
 @each_dtype

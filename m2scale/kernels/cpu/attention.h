@@ -151,9 +151,9 @@ void attend_backward(const Attention& call, void* grad, void* grad_q, void* grad
     });
 }
 
-// One query per row, over the rows of `history` ([key | value] each) that ancestry[row, :steps] lists.
+// One query per row, over the rows of `cache` ([key | value] each) that ancestry[row, :steps] lists.
 template <class T>
-void attend_history(const void* q, Int q_stride, const void* history, const Int* ancestry, void* out, Int rows, Int steps,
+void attend_cached(const void* q, Int q_stride, const void* cache, const Int* ancestry, void* out, Int rows, Int steps,
                     Int heads, Int head_width) {
     Int width = heads * head_width, padded = round_up(steps);
     float scale = 1 / std::sqrt(float(head_width));
@@ -163,7 +163,7 @@ void attend_history(const void* q, Int q_stride, const void* history, const Int*
 #pragma omp for
         for (Int r = 0; r < rows; r++)
             for (Int first = 0; first < width; first += head_width) {
-                auto key = [&](Int step) { return (const T*)history + ancestry[r * steps + step] * 2 * width + first; };
+                auto key = [&](Int step) { return (const T*)cache + ancestry[r * steps + step] * 2 * width + first; };
                 std::fill(weights.begin() + steps, weights.end(), LOWEST);
                 for (Int step = 0; step < steps; step++) {
                     Floats total = {};

@@ -62,9 +62,9 @@ void m2_attend_backward(Int bf16, ATTENTION_PARAMETERS, void* grad, void* grad_q
     BY_TYPE(attend_backward, ATTENTION, grad, grad_q, grad_k, grad_v, Dropout(rate, seed));
 }
 
-void m2_attend_history(Int bf16, void* q, Int q_stride, void* history, Int* ancestry, void* out, Int rows, Int steps,
+void m2_attend_cached(Int bf16, void* q, Int q_stride, void* cache, Int* ancestry, void* out, Int rows, Int steps,
                        Int heads, Int head_width) {
-    BY_TYPE(attend_history, q, q_stride, history, ancestry, out, rows, steps, heads, head_width);
+    BY_TYPE(attend_cached, q, q_stride, cache, ancestry, out, rows, steps, heads, head_width);
 }
 
 void m2_int8_linear(Int, float* x, Ints* weights, Ints* offsets, float* scales, float* bias, float* out, Int rows,

@@ -136,9 +136,9 @@ def cross_entropy_(logits: Tensor, labels: Tensor, weights: Tensor, smoothing: f
     return losses
 
 
-def attend_history(q: Tensor, history: Tensor, ancestry: Tensor, heads: int) -> Tensor:
+def attend_cached(q: Tensor, cache: Tensor, ancestry: Tensor, heads: int) -> Tensor:
     (rows, steps), out, head_width = ancestry.shape, q.new_zeros(q.shape), q.shape[1] // heads
     sizes = q.stride(0), steps, q.shape[1], head_width, head_width**-0.5
     constants = {"STEPS": 32, "COLUMNS": triton.next_power_of_2(head_width)}
-    launch(programs.attend_history, (rows, heads), q, history, ancestry, out, *sizes, **constants)
+    launch(programs.attend_cached, (rows, heads), q, cache, ancestry, out, *sizes, **constants)
     return out

@@ -193,8 +193,8 @@ def cross_entropy(
 
 
 @triton.jit(do_not_specialize=["steps"])
-def attend_history(
-    q: Pointer, history: Pointer, ancestry: Pointer, out: Pointer, q_stride: tl.int32, steps: tl.int32, width: tl.int32,
+def attend_cached(
+    q: Pointer, cache: Pointer, ancestry: Pointer, out: Pointer, q_stride: tl.int32, steps: tl.int32, width: tl.int32,
     head_width: tl.int32, scale: tl.float32, STEPS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """One hypothesis and head. It reads its ancestors' keys and values where they lie."""
@@ -206,7 +206,7 @@ def attend_history(
     mixed = tl.zeros((COLUMNS,), tl.float32)
     for first in range(0, steps, STEPS):
         step = first + tl.arange(0, STEPS)
-        keys = history + tl.load(ancestry + row * steps + step, step < steps, 0)[:, None] * 2 * width + column[None, :]
+        keys = cache + tl.load(ancestry + row * steps + step, step < steps, 0)[:, None] * 2 * width + column[None, :]
         inside = (step < steps)[:, None] & real[None, :]
         scores = tl.where(step < steps, tl.sum(tl.load(keys, inside, 0.0).to(tl.float32) * query[None, :], 1), -1e30)
         higher = tl.maximum(top, tl.max(scores, 0))

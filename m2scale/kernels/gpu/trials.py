@@ -1,4 +1,4 @@
-"""No GPU kernel runs on trust. Each is first compared with its twin, on the device and in the precision at hand."""
+"""Checks each GPU kernel against its twin in portable.py on first use, and falls back to the twin if they differ."""
 
 import logging
 from collections.abc import Callable
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 HOMES = {
     **dict.fromkeys(("grouped_product", "attend"), "builtin"),
     **dict.fromkeys(("grouped_shift", "relu_dropout", "grouped_add_norm", "add_norm"), "fused"),
-    **dict.fromkeys(("norm_rotate", "cross_entropy_", "attend_history"), "fused"),
+    **dict.fromkeys(("norm_rotate", "cross_entropy_", "attend_cached"), "fused"),
 }
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}  # of a result's norm
 _SIZES, _WIDTH, _HEADS = [64, 32, 96], 96, 3
@@ -118,7 +118,7 @@ def _examples(name: str, kernel: Kernel, draw: Callable[..., Tensor], device: to
         case "cross_entropy_":
             logits, labels = draw(5, 2504).detach()[:, :2501], torch.tensor([0, 7, 2500, 2048, 7], device=device)
             return [kernel(logits, labels, draw(5).detach().float(), 0.1), logits]
-        case "attend_history":
+        case "attend_cached":
             ancestry = torch.arange(6 * 37, device=device).view(6, 37) * 7 % 50
             return [kernel(draw(8, 3 * _WIDTH).detach()[:, :_WIDTH], draw(50, 2 * _WIDTH).detach(), ancestry, _HEADS)]
     queries, keys = Layout.of(np.array([1, 150, 30])), Layout.of(np.array([70, 3, 100]))

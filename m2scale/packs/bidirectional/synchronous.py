@@ -17,7 +17,7 @@ from m2scale.kernels import kernels_for
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.causal_decoder import CausalStepper
 from m2scale.model.decoder import DecoderBatch, DecoderLoss, TargetEmbeddings
-from m2scale.model.layers import History, SelfAttention
+from m2scale.model.layers import KVCache, SelfAttention
 from m2scale.model.packed import Memory, Packed
 from m2scale.packs.bidirectional.reversed import reverse_each
 from m2scale.packs.common.decoder import PackDecoder, best_of, draft_limits
@@ -29,7 +29,7 @@ _OTHERS_SHARE = 0.1
 
 
 class _Paired(NamedTuple):
-    own: Layout | History
+    own: Layout | KVCache
     other: Tensor  # with a layout, the other stream's row for each row; with a history, its ancestry
 
 
@@ -38,9 +38,9 @@ class _TwoStreamAttention(SelfAttention):
         if isinstance(seen.own, Layout):
             q, key_value = self.project(x, seen.own).tensor_split([x.shape[1]], dim=1)
             sides = key_value, key_value.index_select(0, seen.other)
-            own, other = (self.mix(q, k, v, seen.own) for k, v in (side.chunk(2, dim=1) for side in sides))
+            own, other = (self.attend(q, k, v, seen.own) for k, v in (side.chunk(2, dim=1) for side in sides))
         else:
-            q, attend = self.remember(x, seen.own), kernels_for(x, self.heads).attend_history
+            q, attend = self.update_cache(x, seen.own), kernels_for(x, self.heads).attend_cached
             own, other = (attend(q, seen.own.key_values, rows, self.heads) for rows in (seen.own.ancestry, seen.other))
         return self.finish(x, own.add(other.tanh(), alpha=_OTHERS_SHARE))
 

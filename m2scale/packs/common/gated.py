@@ -12,7 +12,7 @@ from m2scale.config import schema
 from m2scale.kernels.layout import Layout
 from m2scale.kernels.linear import Linear
 from m2scale.model.causal_decoder import CausalDecoder
-from m2scale.model.layers import CrossAttention, History
+from m2scale.model.layers import CrossAttention, KVCache
 from m2scale.model.packed import Packed
 from m2scale.packs.common.decoder import with_projection_of
 
@@ -85,7 +85,7 @@ class GatedDecoder(FrozenLayersDecoder):
         asides = (layer.get_submodule("attention.key_value")(memory.context.states) for layer in self.layers)
         return list(zip(self.ordinary.read(memory), asides, strict=True))
 
-    def forward(self, target: Packed, seen: Sequence[Layout | History], key_values: Sequence[Any], keys: Any) -> Packed:
+    def forward(self, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Any], keys: Any) -> Packed:
         x, layout = target.states, target.layout
         for frozen, gated, past, (own, context) in zip(
             self.ordinary.layers, self.layers, seen, key_values, strict=True

@@ -10,13 +10,13 @@ from m2scale.config import schema
 from m2scale.kernels import kernels_for
 from m2scale.kernels.layout import Layout
 from m2scale.kernels.linear import Linear
-from m2scale.model.layers import History
+from m2scale.model.layers import KVCache
 from m2scale.model.packed import Packed
 from m2scale.packs.common.gated import FrozenLayersDecoder
 
 
 def attended_and_final(
-    decoder: Any, target: Packed, seen: Sequence[Layout | History], key_values: Sequence[Tensor], keys: Layout
+    decoder: Any, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Tensor], keys: Layout
 ) -> tuple[Tensor, Tensor]:
     """An ordinary decoder's states after its last attention to the memory, and at its end."""
     x = attended = target.states
@@ -40,7 +40,7 @@ class CacheDecoder(FrozenLayersDecoder):
         keys, states, tokens = memory.context.states.chunk(3, 1)
         return [self.ordinary.read(memory), keys.contiguous(), states + self.token_share * tokens]
 
-    def forward(self, target: Packed, seen: Sequence[Layout | History], key_values: Sequence[Any], keys: Any) -> Packed:
+    def forward(self, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Any], keys: Any) -> Packed:
         (match, gate), (own, *slots) = self.layers, key_values
         attended, x = attended_and_final(self.ordinary, target, seen, own, keys.own)
         found = kernels_for(x).attend(match(attended), *slots, target.layout, keys.context, 1, False, 0.0)

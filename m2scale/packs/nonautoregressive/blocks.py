@@ -10,7 +10,7 @@ from m2scale.data.vocabulary import END, START
 from m2scale.kernels import portable
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoder import DecoderBatch, DecoderLoss, TargetEmbeddings
-from m2scale.model.layers import History, SelfAttention
+from m2scale.model.layers import KVCache, SelfAttention
 from m2scale.model.packed import Memory, Packed
 from m2scale.packs.common.decoder import PackDecoder
 from m2scale.packs.nonautoregressive.parallel import best_of_logits
@@ -25,7 +25,7 @@ class _BlockAttention(SelfAttention):
         super().__init__(model_config, causal=True)
         self.block = block
 
-    def mix(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
         return portable.attend(q, k, v, layout, layout, self.heads, True, self.dropout, self.block)
 
 
@@ -59,7 +59,7 @@ class BlocksDecoder(PackDecoder):
             rows = to_device(np.repeat(ancestry, size, axis=0), like.device)
             x = self._embed(blocks, np.tile(length + np.arange(size), len(live)), embeddings)
             newest = Packed(x, Layout.of(np.full(len(live), size)))
-            seen = [History(history, rows, stored, new_tokens=size) for history in histories]
+            seen = [KVCache(history, rows, stored, new_tokens=size) for history in histories]
             logits = embeddings.logits(self.stack(newest, seen, key_values, memory.layout.select(live)).states)
             if not length:
                 logits[::size, END] = IMPOSSIBLE
