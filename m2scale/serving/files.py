@@ -15,7 +15,7 @@ from m2scale.serving.detection import sample_of
 from m2scale.serving.reports import line_reports
 from m2scale.serving.schemas import AUTO, FileRequest
 from m2scale.serving.service import Service, until_disconnect
-from m2scale.text.formats import FORMATS, Document, format_of, read_document
+from m2scale.text.formats import FORMATS, Document, read_document
 
 KEPT_FILES, KEPT_SECONDS = 32, 600
 
@@ -65,7 +65,7 @@ async def _translate(service: Service, fields: FileRequest) -> tuple[PurePosixPa
         document = await service.run(len(content), read_recording, service.translator, name.name, content, source)
         name, size = PurePosixPath(f"{name.stem}.srt"), utterance_size
     else:
-        document = await service.run(len(content), _read_file, service, name.name, content)
+        document = await service.run(len(content), _read_file, service, name.name, content, fields.target)
     if source == AUTO:
         detection = await service.run(0, lambda: service.detect(sample_of(document.lines)))
         if detection.unsupported:
@@ -83,17 +83,16 @@ async def _translate(service: Service, fields: FileRequest) -> tuple[PurePosixPa
     return name, await service.run(len(content), write), details
 
 
-def _read_file(service: Service, name: str, content: bytes) -> Document:
+def _read_file(service: Service, name: str, content: bytes, target: str) -> Document:
+    """Its errors give advice that a client can follow, in place of the command line's options."""
     if is_audio(name):
         sources = " or ".join(service.speech_sources)
         advice = f"Choose {sources} as its source language." if sources else "This model has no speech pack."
         raise UserError(f"{name} is a recording. {advice}")
-    if name.lower().endswith((".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip")):
-        raise UserError(f"{name} is compressed. Unpack it first.")
-    if not (file_format := format_of(name)):
+    if not (file_format := FORMATS.get(PurePosixPath(name).suffix[1:].lower())):
         raise UserError(f"{name} cannot be translated. A file's name must end with one of: .{', .'.join(FORMATS)}")
     try:
-        return read_document(content, file_format, name)
+        return read_document(content, file_format, name, target=target)
     except UserError as error:
         if isinstance(error.__context__, UnicodeError):
             raise UserError(f"{name} is not UTF-8 text. Save it as UTF-8, and try again.") from None

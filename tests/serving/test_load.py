@@ -126,6 +126,12 @@ def test_a_long_text_inside_one_element_is_translated_in_turns(serve, translator
     assert max(sizes) <= TURN_CHARACTERS < sum(sizes) / 2
 
 
+@pytest.mark.parametrize("content", ["1" * 100_000, " " * 100_000 + "x"], ids=["digits", "spaces"])
+def test_a_file_that_is_no_subtitles_is_refused(serve, translator, content):
+    """At this size, a parser that backtracks would run for far longer than the client waits."""
+    assert "cannot be read as srt" in upload(serve(translator), "a.srt", content).json()["error"]
+
+
 def test_a_recording_that_is_far_longer_than_its_size_is_refused(serve, with_packs):
     silence = audio_bytes(np.zeros(8000 * 300, np.int16), 8000, "FLAC")
     assert len(silence) < 10_000

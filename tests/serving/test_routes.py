@@ -252,15 +252,32 @@ def test_what_could_not_be_confirmed_is_reported_line_by_line(url, translator):
 
 def test_every_file_format_is_offered_and_a_files_error_names_no_command_line_option(url):
     offered = requests.get(f"{url}/frontend/settings").json()["supportedFilesFormat"]
-    assert offered == [f".{extension}" for extension in FORMATS]
+    assert set(offered) == {f".{extension}" for extension in FORMATS} >= {".vtt", ".md"}
     for name, content, cause in [
         ("a.txt", "Grüße".encode("cp1252"), "a.txt is not UTF-8 text. Save it as UTF-8, and try again."),
-        ("a.txt.gz", b"\x1f\x8b", "Unpack it"),
+        ("a.txt.gz", b"\x1f\x8b", "a.txt.gz cannot be translated"),
+        ("a.json", b"{}", "a.json cannot be translated. A file's name must end with one of: .txt"),
+        ("a.txt", "Grüße".encode("utf-16"), "a.txt is not UTF-8 text."),
+        ("a.po", b'msgid ""\nmsgstr "Language: de\\n"\n', "a.po is for translations into de"),
         ("a.wav", b"RIFF", "no speech pack"),
     ]:
         assert cause in upload(url, name, content).json()["error"]
     reply = upload(url, "a.txt", b"a" * ((5 << 20) + 1))
     assert (reply.status_code, "up to 5 MB" in reply.json()["error"]) == (413, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "template"),
+    [
+        ("a.TXT", "\ufeff{}\r\n"),
+        ("a.md", "# {}\n\n```\ncode\n```\n"),
+        ("a.vtt", "WEBVTT\n\n00:01.000 --> 00:02.000\n{}\n"),
+        ("a.html", '<meta charset="iso-8859-1"><!-- ü --><p>{}</p>'),
+    ],
+)
+def test_a_file_comes_back_with_only_its_text_changed(url, translator, name, template):
+    link = upload(url, name, template.format(LINES[0]).encode()).json()["translatedFileUrl"]
+    assert requests.get(link).content.decode() == template.format(*translator.translate(LINES[:1], "qaa", "en"))
 
 
 def test_only_the_newest_downloads_are_kept(serve, translator, monkeypatch):
