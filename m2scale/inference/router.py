@@ -76,9 +76,12 @@ class Router:
     def count_tokens(self, text: str, language: str) -> int:
         return self._retrying(lambda: len(self.model.vocabulary(language).encode(text)))
 
-    def parts(self, line: str, source: str, glossary: Mapping[str, str] | None = None) -> list[str]:
+    def parts(
+        self, line: str, source: str, glossary: Mapping[str, str] | None = None, domain: str | None = None
+    ) -> list[str]:
         """The line in pieces that can be translated one by one."""
-        return self._retrying(lambda: self.translator(source, [], DecodeOptions(glossary=glossary)).parts(line))
+        options = DecodeOptions(glossary=glossary, domain=domain)
+        return self._retrying(lambda: self.translator(source, [], options).parts(line))
 
     def _retrying(self, work: Callable[[], T]) -> T:
         """A training that goes on deletes the model's files that are not loaded yet. The new model then takes over."""

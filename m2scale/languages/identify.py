@@ -15,7 +15,7 @@ _MIN_CONFIDENCE = 0.9
 _MIN_JUDGED_LENGTH, _MIN_PLAUSIBLE = 10, 0.01
 _MIN_NAMED = 0.5
 _OTHER_PRIOR = 0.01  # before a text is seen, how likely any other language is, beside one that is asked about
-_BYTE_PIECES = 1.8  # pieces for each letter: an unknown letter takes at least two
+_BYTE_TOKENS = 1.8  # tokens for each letter: an unknown letter takes at least two
 
 
 @cache
@@ -46,15 +46,17 @@ def is_wrong_language(text: str, language: str) -> bool:
 
 
 def likeliest_language(text: str) -> str | None:
-    """Of all that the identifier knows; None if it is in doubt."""
+    """The text's language among all that the identifier knows, or None if it is in doubt."""
     found, confidence = _identifier().classify(text)
     return found if confidence >= _MIN_NAMED else None
 
 
-def likely_languages(text: str, languages: list[str], pieces: Callable[[str, str], int]) -> list[tuple[str, float]]:
-    """Each with its probability, the likeliest first. What they lack of 1 is the chance of some other language.
+def likely_languages(
+    text: str, languages: list[str], count_tokens: Callable[[str, str], int]
+) -> list[tuple[str, float]]:
+    """Ranks `languages` by the probability that the text is in each. The rest of 1 is that of all other languages.
 
-    If the identifier does not know them all, the language is the one whose vocabulary needs the fewest `pieces`, and
+    If the identifier does not know them all, the language is the one whose vocabulary needs the fewest tokens, and
     it is another only if every vocabulary has to spell the text's letters out in bytes.
     """
     if all(map(_identifiable, languages)):
@@ -62,10 +64,10 @@ def likely_languages(text: str, languages: list[str], pieces: Callable[[str, str
         weights = [float(ranked[plain_language(code)]) + 1e-30 for code in languages]
         total = sum(weights) + _OTHER_PRIOR * max(0.0, 1 - sum(weights))
     else:
-        counts = [pieces(text, code) for code in languages]
+        counts = [count_tokens(text, code) for code in languages]
         weights = [2.0 ** (min(counts) - count) for count in counts]
         best, bare = languages[counts.index(min(counts))], "".join(filter(str.isalpha, text))
-        total = math.inf if pieces(bare, best) > _BYTE_PIECES * len(bare) + 1 else sum(weights)
+        total = math.inf if count_tokens(bare, best) > _BYTE_TOKENS * len(bare) + 1 else sum(weights)
     ranking = sorted(zip(languages, weights, strict=True), key=lambda pair: -pair[1])
     return [(code, weight / total) for code, weight in ranking]
 

@@ -6,7 +6,7 @@ The thread works in turns. A turn takes a little of a long request, and short re
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,8 +14,8 @@ from typing import Any
 
 from m2scale.text.pipeline import Translation
 
-TURN_CHARACTERS = 2000
-_TEXT_OVERHEAD = 16  # in characters: even one letter takes a search
+TURN_TOKENS = 500  # about 2,000 characters of English
+_TEXT_OVERHEAD = 4  # in tokens: even one letter takes a search
 
 Candidates = list[list[Translation]]  # for each text, its translations, best first
 
@@ -30,14 +30,14 @@ class _Job:
     result: Future[Candidates] = field(default_factory=Future)
 
 
-def split_into_turns(texts: list[str], size: Callable[[str], float] = len, weight: float = 1) -> list[list[str]]:
-    """Groups of about TURN_CHARACTERS, in order. `weight` is above 1 for a search that is slower than usual."""
-    turns, room = [list[str]()], float(TURN_CHARACTERS)
-    for text in texts:
-        cost = (size(text) + _TEXT_OVERHEAD) * weight
+def split_into_turns(texts: Iterable[tuple[str, float]], weight: float = 1) -> list[list[str]]:
+    """Groups pairs of a text and its token count into turns, in order. `weight` is above 1 for a slower search."""
+    turns, room = [list[str]()], float(TURN_TOKENS)
+    for text, tokens in texts:
+        cost = (tokens + _TEXT_OVERHEAD) * weight
         if cost > room and turns[-1]:
             turns.append([])
-            room = TURN_CHARACTERS
+            room = TURN_TOKENS
         turns[-1].append(text)
         room -= cost
     return turns

@@ -44,9 +44,9 @@ def sample_of(lines: Iterable[str]) -> str:
     return sample.lower() if sample.isupper() else sample
 
 
-def detect(sample: str, languages: list[str], count_pieces: Callable[[str, str], int]) -> Detection:
-    """`count_pieces(text, language)` gives the text's length in that language's vocabulary."""
-    ranking = likely_languages(sample, languages, count_pieces)
+def detect(sample: str, languages: list[str], count_tokens: Callable[[str, str], int]) -> Detection:
+    """`count_tokens(text, language)` gives the text's length in that language's vocabulary."""
+    ranking = likely_languages(sample, languages, count_tokens)
     if sum(chance for _, chance in ranking) >= _MIN_SUPPORTED or not any(map(str.isalpha, sample)):
         return Detection(ranking, None)
     return Detection(ranking, likeliest_language(sample) or "und")

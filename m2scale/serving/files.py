@@ -58,12 +58,12 @@ async def _translate(service: Service, fields: FileRequest) -> tuple[PurePosixPa
     await fields.file.close()
     if len(content) > service.settings.max_file_bytes:
         raise HTTPException(413, service.settings.file_limit_message)
-    size: Callable[[str], float] = len
+    count_tokens: Callable[[str], float] | None = None
     if source in service.speech_sources:
-        from m2scale.serving.recordings import read_recording, utterance_size  # speech is optional
+        from m2scale.serving.recordings import read_recording, utterance_tokens  # speech is optional
 
         document = await service.run(len(content), read_recording, service.translator, name.name, content, source)
-        name, size = PurePosixPath(f"{name.stem}.srt"), utterance_size
+        name, count_tokens = PurePosixPath(f"{name.stem}.srt"), utterance_tokens
     else:
         document = await service.run(len(content), _read_file, service, name.name, content, fields.target)
     if source == AUTO:
@@ -73,7 +73,7 @@ async def _translate(service: Service, fields: FileRequest) -> tuple[PurePosixPa
         source, details["detectedLanguage"] = detection.language, detection.as_json()[0]
     if source == fields.target:
         return name, content, details
-    found = await service.translate(fields, source, document.lines, size=size)
+    found = await service.translate(fields, source, document.lines, count_tokens=count_tokens)
 
     def write() -> bytes:
         if warnings := line_reports(document.lines, found):

@@ -12,7 +12,7 @@ from m2scale.media.files import Attached, TooLargeError
 from m2scale.packs.speech.recordings import Utterance
 from m2scale.text.formats import Document
 
-_CHARACTERS_A_SECOND = 50  # the text that takes about as long to translate as a second of speech
+_TOKENS_A_SECOND = 12  # the text that takes about as long to translate as a second of speech
 # A few bytes can decode to hours of sound. Opus, the tightest codec, takes 750 bytes a second at its lowest rate.
 _MIN_BYTES_A_SECOND, _FREE_SECONDS = 250, 30
 
@@ -30,7 +30,7 @@ def read_recording(translator: Translator, name: str, content: bytes, source: st
     return translator.router.translator(source, [], DecodeOptions()).subtitles(recording)
 
 
-def utterance_size(line: str) -> float:
-    """The work of translating a line of such a document, in characters of text."""
+def utterance_tokens(line: str) -> float:
+    """The work of translating a line of such a document, in tokens of text."""
     utterance = cast(Utterance, line)
-    return (utterance.end - utterance.start).total_seconds() * _CHARACTERS_A_SECOND
+    return (utterance.end - utterance.start).total_seconds() * _TOKENS_A_SECOND

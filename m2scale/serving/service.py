@@ -3,9 +3,10 @@
 import asyncio
 import queue
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +20,7 @@ from m2scale.inference.translator import Translator
 from m2scale.languages.codes import is_language, nearest_code
 from m2scale.languages.direction import Direction
 from m2scale.search.beam import Search
-from m2scale.serving.batcher import TURN_CHARACTERS, Batcher, Candidates, split_into_turns
+from m2scale.serving.batcher import TURN_TOKENS, Batcher, Candidates, split_into_turns
 from m2scale.serving.bodies import R, format_size, is_multipart, read_body
 from m2scale.serving.detection import Detection, detect
 from m2scale.serving.metrics import Metrics
@@ -29,9 +30,11 @@ from m2scale.text.glossary import Glossary
 from m2scale.text.pipeline import best_joined
 
 MAX_LINES = 200_000
-_SMALL_BYTES = 32 << 10
+_SMALL_BYTES, _ITEMS_AT_ONCE = 32 << 10, 200
+_MAX_TOKEN_CHARACTERS = 8  # on average; a line that is longer than a turn of such tokens is cut without counting
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,16 @@ class Service:
             return await run_in_threadpool(work, *arguments)
         return await asyncio.wrap_future(self._large_work.submit(work, *arguments))
 
+    async def map(
+        self, function: Callable[[T], U], items: Sequence[T], size: Callable[[T], int] = lambda _: 0
+    ) -> list[U]:
+        """Like `run`, for each item. It takes a few at a time, so that it stops soon after it is cancelled."""
+        results: list[U] = []
+        for start in range(0, len(items), _ITEMS_AT_ONCE):
+            chunk = items[start : start + _ITEMS_AT_ONCE]
+            results += await self.run(sum(map(size, chunk)), list, map(function, chunk))
+        return results
+
     def detect(self, sample: str) -> Detection:
         return detect(sample, self.translator.languages, self.translator.router.count_tokens)
 
@@ -128,13 +141,13 @@ class Service:
         return domain or self.settings.domain, decoder or self.settings.decoder
 
     def supports(self, source: str, target: str, domain: str | None, decoder: str | None) -> bool:
-        """Whether the domain and the decoder go together, and have the direction."""
+        """Whether the domain and the decoder go together, and have the direction. It loads none of their files."""
         domain, decoder = self.packs(domain, decoder)
         try:
             view = self.translator.router.folder.view(domain, decoder)
         except UserError:
             return False
-        if domain and source in self.translator.sources:
+        if source in self.translator.sources and (domain or view.model_config.pack_kind.has_context_encoder):
             return False
         return view.can_generate(target) if source == AUTO else view.has_direction(Direction(source, target))
 
@@ -144,39 +157,49 @@ class Service:
         source: str,
         lines: list[str],
         alternatives: int = 0,
-        size: Callable[[str], float] = len,
+        count_tokens: Callable[[str], float] | None = None,
     ) -> Candidates:
         """Each line's translations from `source`, which is the request's source or the detected one.
 
-        `size` measures a line's work in characters, for lines that stand for something other than text.
+        `count_tokens` estimates a line's work, for lines that stand for something other than text.
         """
         if len(lines) > MAX_LINES:
             raise HTTPException(413, f"The text has over {MAX_LINES:,} lines, the limit for a request. Split it.")
+        options = await self._options(fields, source, alternatives)
+        characters, count = sum(map(len, lines)), count_tokens or partial(self._count_tokens, source)
+        self.metrics.characters.labels(source, fields.target).inc(characters)
+
+        def cut(line: str) -> list[tuple[str, float]]:
+            if len(line) <= TURN_TOKENS * _MAX_TOKEN_CHARACTERS and (tokens := count(line)) <= TURN_TOKENS:
+                return [(line, tokens)]
+            parts = self.translator.router.parts(line, source, options.glossary, options.domain) or [line]
+            return [(part, count(part)) for part in parts]
+
+        by_line, size = await self.map(cut, lines, len), characters + len(lines)
+        weight = max(1, (options.beam or 0) / Search.beam)
+        turns = await self.run(size, split_into_turns, chain.from_iterable(by_line), weight)
+        found = iter(await self._queue(turns, _Decoding(source, fields.target, options)))
+        joined = (best_joined(list(islice(found, len(parts))), options.n_best) for parts in by_line)
+        return await self.run(size, list, joined)
+
+    async def _options(self, fields: TranslationRequest, source: str, alternatives: int) -> DecodeOptions:
         glossary, beam = self.glossary(source, fields.target), self.settings.beam
-        if alternatives:
-            beam = max(beam or Search.beam, alternatives + 1)
         if fields.glossary:
             glossary = await run_in_threadpool(glossary.overlaid if glossary else Glossary, fields.glossary)
         domain, decoder = self.packs(fields.domain, fields.decoder)
-        options = DecodeOptions(
-            alternatives + 1, fields.via or self.settings.via, beam, glossary=glossary, domain=domain, decoder=decoder
+        return DecodeOptions(
+            n_best=alternatives + 1,
+            via=fields.via or self.settings.via,
+            beam=max(beam or Search.beam, alternatives + 1) if alternatives else beam,
+            glossary=glossary,
+            domain=domain,
+            decoder=decoder,
         )
-        characters = sum(map(len, lines))
-        self.metrics.characters.labels(source, fields.target).inc(characters)
 
-        def cut() -> tuple[list[int], list[list[str]]]:
-            by_line = [self._parts(line, source, glossary) for line in lines]
-            parts, weight = list(chain.from_iterable(by_line)), max(1, (beam or 0) / Search.beam)
-            return list(map(len, by_line)), split_into_turns(parts, size, weight)
-
-        counts, turns = await self.run(characters + len(lines), cut)
-        found = iter(await self._queue(turns, _Decoding(source, fields.target, options)))
-        joined = (best_joined(list(islice(found, count)), alternatives + 1) for count in counts)
-        return await self.run(characters + len(lines), list, joined)
-
-    def _parts(self, line: str, source: str, glossary: Glossary | None) -> list[str]:
-        """The line itself if it fits a turn, and otherwise pieces of it that can be translated separately."""
-        return (len(line) > TURN_CHARACTERS and self.translator.router.parts(line, source, glossary)) or [line]
+    def _count_tokens(self, source: str, text: str) -> float:
+        """A source-only language has no vocabulary to ask, so there it is an estimate."""
+        router = self.translator.router
+        return router.count_tokens(text, source) if source in router.folder.index.vocabularies else len(text) / 3
 
     async def _queue(self, turns: list[list[str]], decoding: _Decoding) -> Candidates:
         try:

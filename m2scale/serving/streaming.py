@@ -14,7 +14,6 @@ from m2scale.serving.bodies import R, read_message
 from m2scale.serving.schemas import AUTO, StreamMessage, StreamRequest
 from m2scale.serving.service import Service
 from m2scale.text.live import spaced_after, words_of
-from m2scale.text.pivot import named_pivot
 
 _FIRST_MESSAGE_SECONDS, _IDLE_SECONDS = 10, 600
 
@@ -47,9 +46,10 @@ def add_stream_route(app: FastAPI, service: Service) -> None:
                 open_streams.discard(id(socket))
 
     async def translate(socket: WebSocket, fields: StreamRequest) -> None:
-        from m2scale.packs.simultaneous.translator import StreamState
+        translator = await run_in_threadpool(_simultaneous_translator, service, fields)
+        from m2scale.packs.simultaneous.translator import StreamState  # if it were absent, the line above would refuse
 
-        translator, state = await run_in_threadpool(_simultaneous_translator, service, fields), StreamState()
+        state = StreamState()
 
         async def send_output(is_end: bool) -> None:
             words, lost = state.collect()
@@ -76,11 +76,9 @@ def _simultaneous_translator(service: Service, fields: StreamRequest) -> Any:
         raise UserError("A stream cannot wait for its language to be detected. Name the source.")
     if fields.glossary or service.glossary(fields.source, fields.target):
         raise UserError("Words that are translated as they come cannot follow a glossary.")
-    if named_pivot(fields.via or service.settings.via):
-        raise UserError("Words that are translated as they come cannot have a pivot.")
     domain, decoder = service.packs(fields.domain, fields.decoder)
-    options, router = DecodeOptions(wait=fields.wait, domain=domain, decoder=decoder), service.translator.router
-    return router.translator(fields.source, [fields.target], options).into(fields.target)
+    options = DecodeOptions(via=fields.via or service.settings.via, wait=fields.wait, domain=domain, decoder=decoder)
+    return service.translator.router.translator(fields.source, [fields.target], options).into(fields.target)
 
 
 def can_stream(service: Service, fields: StreamRequest) -> bool:

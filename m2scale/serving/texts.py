@@ -1,8 +1,7 @@
 """The routes that take text: /translate and /detect."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import FastAPI, Request
 from starlette.concurrency import run_in_threadpool
@@ -14,11 +13,6 @@ from m2scale.serving.reports import line_reports, report
 from m2scale.serving.schemas import AUTO, DetectRequest, TextRequest
 from m2scale.serving.service import Service, until_disconnect
 from m2scale.text.formats import Document, read_document
-
-_TEXTS_AT_ONCE = 200
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 def add_text_routes(app: FastAPI, service: Service) -> None:
@@ -35,7 +29,7 @@ def add_text_routes(app: FastAPI, service: Service) -> None:
 
 async def _translate(service: Service, fields: TextRequest) -> dict[str, Any]:
     texts = [fields.q] if isinstance(fields.q, str) else fields.q
-    documents = await _map_in_thread(lambda text: read_document(text.encode(), fields.format, "q"), texts)
+    documents = await service.map(lambda text: read_document(text.encode(), fields.format, "q"), texts, len)
     # A text stays as it is until it is translated: one that is in the target language never is.
     versions: list[list[str]] = [[text] for text in texts]
     warnings: list[list[dict[str, Any]]] = [[] for _ in texts]
@@ -51,7 +45,7 @@ async def _translate(service: Service, fields: TextRequest) -> dict[str, Any]:
         lines = [line for index in indices for line in documents[index].lines]
         found = iter(await service.translate(fields, source, lines, fields.alternatives))
         pairs = [(documents[index], [next(found) for _ in documents[index].lines]) for index in indices]
-        written = await _map_in_thread(lambda pair: _versions(*pair, fields), pairs)
+        written = await service.map(lambda pair: _versions(*pair, fields), pairs)
         for index, (document, candidates), own in zip(indices, pairs, written, strict=True):
             versions[index], warnings[index] = own, line_reports(document.lines, candidates)
 
@@ -70,7 +64,7 @@ async def _detect_each(service: Service, documents: list[Document]) -> list[Dete
 
     The request is refused only if the model has the language of none of its texts.
     """
-    detections = await _map_in_thread(lambda document: service.detect(sample_of(document.lines)), documents)
+    detections = await service.map(lambda document: service.detect(sample_of(document.lines)), documents)
     if len(documents) > 1 and not all(detection.is_clear for detection in detections):
         lines = (line for document in documents for line in document.lines)
         overall = await run_in_threadpool(lambda: service.detect(sample_of(lines)))
@@ -78,14 +72,6 @@ async def _detect_each(service: Service, documents: list[Document]) -> list[Dete
     if detections and all(detection.unsupported for detection in detections):
         raise UserError(detections[0].refusal)
     return detections
-
-
-async def _map_in_thread(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    """Works off the event loop, a few items at a time, so that a long list stops soon after it is cancelled."""
-    results: list[U] = []
-    for start in range(0, len(items), _TEXTS_AT_ONCE):
-        results += await run_in_threadpool(list, map(function, items[start : start + _TEXTS_AT_ONCE]))
-    return results
 
 
 def _versions(document: Document, candidates: Candidates, fields: TextRequest) -> list[str]:

@@ -19,7 +19,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.direction import Direction
 from m2scale.serving import files
-from m2scale.serving.batcher import TURN_CHARACTERS, Batcher, split_into_turns
+from m2scale.serving.batcher import TURN_TOKENS, Batcher, split_into_turns
 from m2scale.serving.service import MAX_LINES, Service
 from m2scale.text.glossary import Glossary
 from tests.support.jobs import m2scale, wait_until
@@ -94,16 +94,16 @@ def test_one_clients_error_does_not_fail_its_batch():
     assert (str(bad.exception(60)), good.result(60)) == ("bad", ["GOOD"])
 
 
-@given(st.lists(st.integers(0, 2 * TURN_CHARACTERS).map("a".__mul__)), st.floats(1, 3))
+@given(st.lists(st.integers(0, 2 * TURN_TOKENS).map("a".__mul__)), st.floats(1, 3))
 def test_turns_keep_the_texts_in_order_and_only_a_single_text_overfills_one(texts, weight):
-    turns = split_into_turns(texts, weight=weight)
+    turns = split_into_turns([(text, len(text)) for text in texts], weight)
     assert [text for turn in turns for text in turn] == texts
-    assert all(len(turn) == 1 or weight * sum(map(len, turn)) <= TURN_CHARACTERS for turn in turns)
+    assert all(len(turn) == 1 or weight * sum(map(len, turn)) <= TURN_TOKENS for turn in turns)
 
 
 def test_a_line_that_takes_several_turns_is_translated_as_a_whole_one_is(serve, translator):
     line = ". ".join(map(str.capitalize, LINES))
-    assert len(line) > TURN_CHARACTERS
+    assert translator.router.count_tokens(line, "en") > TURN_TOKENS
     assert [translate(serve(translator), line).json()["translatedText"]] == translator.translate([line], "en", "qab")
 
 
@@ -115,15 +115,21 @@ def test_a_long_span_is_kept_and_never_reaches_the_model(serve, translator, monk
     assert max(lengths) <= 2 * ModelFolder(str(FORMAT_2 / "run/model")).index.max_tokens
 
 
-def test_a_long_text_inside_one_element_is_translated_in_turns(serve, translator, monkeypatch):
-    sizes, run_batch = [], Service._translate_batch
-    monkeypatch.setattr(
-        Service, "_translate_batch", lambda *given: (sizes.append(len("".join(given[1]))), run_batch(*given))[1]
-    )
-    text = ". ".join(map(str.capitalize, LINES * 2))
+@pytest.mark.parametrize(
+    "text",
+    [". ".join(map(str.capitalize, LINES * 2)), " ".join(chr(0x4E00 + number) for number in range(400))],
+    ids=["sentences", "few characters but many tokens"],
+)
+def test_a_long_text_inside_one_element_is_translated_in_turns(serve, translator, monkeypatch, text):
+    def counted(service, texts, decoding):
+        sizes.append(translator.router.count_tokens(" ".join(texts), "en"))
+        return translate_batch(service, texts, decoding)
+
+    sizes, translate_batch = [], Service._translate_batch
+    monkeypatch.setattr(Service, "_translate_batch", counted)
     written = translate(serve(translator), f"<p><span>{text}</span></p>", format="html").json()["translatedText"]
-    assert re.fullmatch("<p><span>[^<>]{1000,}</span></p>", written)
-    assert max(sizes) <= TURN_CHARACTERS < sum(sizes) / 2
+    assert re.fullmatch("<p><span>[^<>]{100,}</span></p>", written)
+    assert max(sizes) <= TURN_TOKENS < sum(sizes) / 2
 
 
 @pytest.mark.parametrize("content", ["1" * 100_000, " " * 100_000 + "x"], ids=["digits", "spaces"])
@@ -158,10 +164,10 @@ def test_the_servers_glossaries_are_never_built_again(serve, translator, monkeyp
 
 
 def test_others_are_served_while_a_large_file_is_read(serve, translator, monkeypatch):
-    def held(*arguments):
+    def held(*arguments, **options):
         reading.set()
         release.wait(60)
-        return read(*arguments)
+        return read(*arguments, **options)
 
     reading, release, read, server = threading.Event(), threading.Event(), files.read_document, serve(translator)
     monkeypatch.setattr(files, "read_document", held)

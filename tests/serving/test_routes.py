@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from data_tools.toy_languages import generate
 from m2scale.serving import files
 from m2scale.serving.detection import detect, sample_of
 from m2scale.text.formats import FORMATS
-from tests.support.jobs import m2scale
+from tests.support.jobs import Process, m2scale
 from tests.support.stored import FORMAT_2
 from tests.unit.test_decoding import HARD_LINES, LINES
 
@@ -234,7 +235,7 @@ def test_text_in_a_language_that_the_model_lacks_is_not_translated(url):
     ],
 )
 def test_real_languages_are_told_from_those_that_the_model_lacks(text, expected):
-    found = detect(sample_of([text]), ["cs", "de", "en", "fr"], count_pieces=None)
+    found = detect(sample_of([text]), ["cs", "de", "en", "fr"], count_tokens=None)
     assert (f"not {found.unsupported}" if found.unsupported else found.language) == expected
 
 
@@ -278,6 +279,34 @@ def test_every_file_format_is_offered_and_a_files_error_names_no_command_line_op
 def test_a_file_comes_back_with_only_its_text_changed(url, translator, name, template):
     link = upload(url, name, template.format(LINES[0]).encode()).json()["translatedFileUrl"]
     assert requests.get(link).content.decode() == template.format(*translator.translate(LINES[:1], "qaa", "en"))
+
+
+def test_a_source_only_language_is_offered_no_decoder_that_needs_context(serve, with_packs):
+    url = serve(with_packs).url
+    for_text, for_speech = (
+        requests.get(f"{url}/frontend/choices", {"source": source, "target": "qab"}).json()
+        for source in ("en", "en-speech")
+    )
+    assert {"ctc", "cache", "latent"} & set(for_speech["decoder"]) == {"ctc"}
+    assert {"ctc", "cache", "latent"} <= set(for_text["decoder"])
+    assert (for_speech["domain"], for_speech["wait"]) == ([], [])
+
+
+def test_the_server_works_without_the_speech_and_simultaneous_packages():
+    script = """
+import sys, m2scale.pack_kind as kinds
+kinds.FAMILIES = tuple(set(kinds.FAMILIES) - {"speech", "simultaneous"})
+sys.modules.update(dict.fromkeys(["m2scale.packs.speech", "m2scale.packs.simultaneous"]))
+from m2scale.cli import main
+main()
+"""
+    with Process(sys.executable, "-c", script, "serve", FORMAT_2 / "run/model", "--port=0") as server:
+        url = server.wait_for(lambda: re.search(r"http://127\.0\.0\.1:\d+", server.stderr))[0]
+        assert (post(url, q=LINES[0])[0], upload(url, "a.txt", LINES[0]).status_code) == (200, 200)
+        assert requests.get(f"{url}/frontend/choices?source=qaa&target=en").json()["wait"] == []
+        with open_stream(url) as stream:
+            stream.send(json.dumps({"source": "qaa", "target": "en"}))
+            assert "No kind of pack" in json.loads(stream.recv(60))["error"]
 
 
 def test_only_the_newest_downloads_are_kept(serve, translator, monkeypatch):
