@@ -49,6 +49,7 @@ class Draft:
     def __init__(self, shown: Shown, text: str, score: float, languages: tuple[str, str]) -> None:
         self.shown, self.items, self.written, self.score = shown, shown.sentence.items, text, score
         self._languages, self.missing, self.doubted = languages, list[int](), list[int]()
+        self.has_invented = False  # a number that the source lacks
         self.is_plain = shown.sentence.is_plain and not _STAND_IN.search(text)
         copies = [own.text for own in self.items if own.role in OPAQUE and own.text.lower() in text.lower()]
         self.words = [] if self.is_plain else list(_words(text, copies))
@@ -107,6 +108,7 @@ class Draft:
     def text(self) -> str:
         if self.is_plain:
             return self._as_text(self.written)
+        self._drop_doubled_articles()
         self._part_glued_words()
         parts = (
             " " * w.spaced + w.opening + (self._as_text(w.text) if w.item is None else self._as_item(w)) + w.closing
@@ -172,7 +174,9 @@ class Draft:
             " " * w.spaced + (" " if is_hidden else w.text) for w, is_hidden in zip(self.words, hidden, strict=True)
         ]
         ends, (text, extents) = list(accumulate(map(len, parts))), self._source()
-        findings = check_numbers(text, [extents[n] for n in numbers], "".join(parts), *self._languages)
+        findings, self.has_invented = check_numbers(
+            text, [extents[n] for n in numbers], "".join(parts), *self._languages
+        )
         for number, finding in zip(numbers, findings, strict=True):
             for place, separator in finding.repairs.items():
                 self.is_copy = False
@@ -184,6 +188,19 @@ class Draft:
                 # It is put in only as a last resort, so only where a second try with a stand-in comes first.
                 (self.missing if finding.is_omitted and self.shown.stand_ins else self.doubted).append(number)
         self.missing.sort()
+
+    def _drop_doubled_articles(self) -> None:
+        """A term may bring its own, as "the lagoon" does."""
+        for before, word in list(pairwise(self.words)):
+            is_term = word.item is not None and self.items[word.item].role == "term"
+            if (
+                is_term
+                and before.is_free
+                and not before.opening + before.closing
+                and word.text.startswith(f"{before.text} ")
+            ):
+                word.spaced = before.spaced
+                self.words.remove(before)
 
     def _part_glued_words(self) -> None:
         """Only what was put in is parted from its neighbours, and only where the source has no such joint."""

@@ -26,6 +26,7 @@ Extent = tuple[int, int]
 _DIGIT = re.compile("[0-9]")
 _NEGATIVE = re.compile(r"\D?-")
 _NAME = re.compile(r"[A-Za-z]+[0-9]")
+_IN_A_NAME = re.compile(r"[A-Z][0-9]|[0-9][a-gi-z]+[0-9]")  # not 9h30
 _SEPARATOR = re.compile("[.,]")
 _QUANTITY = re.compile(r"[0-9.,]*[0-9]")
 _ROMAN_UNITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
@@ -44,9 +45,12 @@ class Finding:
     repairs: dict[int, str] = field(default_factory=dict)  # by place, for copied separators that change its value
 
 
-def check_numbers(text: str, numbers: Sequence[Extent], translation: str, source: str, target: str) -> list[Finding]:
-    """A finding for each of the numbers that stand at these places of the text."""
-    return _Comparison(text, translation, conventions_of(source), conventions_of(target)).findings(numbers)
+def check_numbers(
+    text: str, numbers: Sequence[Extent], translation: str, source: str, target: str
+) -> tuple[list[Finding], bool]:
+    """A finding for each number at these places of the text, and whether the translation has one from nowhere."""
+    comparison = _Comparison(text, translation, conventions_of(source), conventions_of(target))
+    return comparison.findings(numbers), comparison.has_invented()
 
 
 def localised(text: str, number: Extent, source: str, target: str) -> str:
@@ -76,7 +80,7 @@ def lost_spans(text: str, translation: str, source: str = "", target: str = "") 
     numbers, theirs = [span for span in spans if span.kind == "number"], list(find_spans(translation, target))
     lost: Counter[tuple[str, str]] = Counter((span.kind, span.text) for span in spans if span.kind != "number")
     lost -= Counter((span.kind, span.text) for span in theirs)
-    findings = check_numbers(text, [(span.start, span.end) for span in numbers], translation, source, target)
+    findings, _ = check_numbers(text, [(span.start, span.end) for span in numbers], translation, source, target)
     doubted = (span for span, own in zip(numbers, findings, strict=True) if own.repairs or not own.is_confirmed)
     return [*lost.elements(), *((span.kind, span.text) for span in doubted)]
 
@@ -169,6 +173,12 @@ class _Comparison:
             results.append(finding)
         return results
 
+    def has_invented(self) -> bool:
+        known = {figure.value for figure in self._source.parts}
+        return any(
+            self._is_free(own) and not (own.value in known or self._has_origin(own)) for own in self._target.parts
+        )
+
     def _exactly(self, figures: list[Figure]) -> Finding | None:
         if run := self._run(figures, self._target.figures, exactly=True):
             return Finding(True, run[0].start)
@@ -209,7 +219,7 @@ class _Comparison:
         for number, part in enumerate(parts):
             if run := self._run([part], self._target.parts, exactly=False):
                 places += run
-            elif not (self._target.says(part) or (number and part.text == "00")):
+            elif self._is_name(figures) or not (self._target.says(part) or (number and part.text == "00")):
                 absent += 1
         if absent:
             return Finding(is_omitted=not places and self._is_never_spelt(figures))
@@ -272,7 +282,13 @@ class _Comparison:
         is_aside = "(" in self._source.text[max(0, figures[0].start - 2) : figures[0].start]  # a converted unit
         is_decade = figures[0].text.endswith("0") and len(figures[0].text) == 4
         is_exact = len(digits) >= (3 if len(figures) == 1 else 5) and not is_decade  # and no "quarter past ten"
-        return is_exact and self._target.conventions.can_spell and not is_aside
+        around = self._source.text[max(0, figures[0].start - 1) : figures[-1].end + 2]
+        has_sign = bool(SIGN.search(around)) and not ("%" in around and (figures[0].value or 0) % 25 == 0)  # "half"
+        return (is_exact or has_sign or self._is_name(figures)) and self._target.conventions.can_spell and not is_aside
+
+    def _is_name(self, figures: list[Figure]) -> bool:
+        """Such as A4 or 1v1."""
+        return bool(_IN_A_NAME.search(self._source.text, max(0, figures[0].start - 1), figures[-1].end))
 
     def _is_free(self, figure: Figure) -> bool:
         return not self._used[figure.start]

@@ -158,7 +158,7 @@ class Pipeline:
 
     def _try_again(self, drafts: Drafts, target: str) -> None:
         """An item is first shown as it is, for the grammar around it. If it does not come through, it is hidden."""
-        faulty = [own[0] for own in drafts.values() if own[0].lost or own[0].doubted]
+        faulty = [own[0] for own in drafts.values() if own[0].lost or own[0].doubted or own[0].has_invented]
         again = [(draft, draft.shown.sentence.shown(self.engine.stand_ins, again=True)) for draft in faulty]
         if not (shown := [second for first, second in again if second.parts != first.shown.parts]):
             return
@@ -223,7 +223,7 @@ def _faults(draft: Draft, best: float) -> tuple[int, bool, int, bool]:
     """For ranking. What is only doubted is not worth a translation that the model finds much less likely."""
     if draft.is_plain:
         return 0, False, 0, False
-    return draft.lost, draft.score < best - _MUCH_WORSE, len(draft.doubted), draft.is_reordered
+    return draft.lost, draft.score < best - _MUCH_WORSE, len(draft.doubted) + draft.has_invented, draft.is_reordered
 
 
 def _non_space_bytes(text: str) -> int:

@@ -224,6 +224,13 @@ def test_a_run_of_emoji_is_one_item():
     assert [item.text for item in items_of("🙂" * 20_000)] == ["🙂" * 20_000]
 
 
+def test_a_term_that_brings_its_article_does_not_double_the_models():
+    script = {"Dans l'eau.": "In the water.", "Dans \x01.": "In the \x01."}
+    assert (
+        translated("Dans l'eau.", script, "fr", "en", glossary=Glossary({"l'eau": "the pool"})).text == "In the pool."
+    )
+
+
 def test_terms_laid_over_a_glossary_win_and_leave_it_as_it_was():
     base = Glossary({"cat": "Katze", "dog": "Hund"})
     found = [[term for _, _, term in own.find("cat dog")] for own in (base.overlaid({"Cat": "Kater"}), base)]

@@ -133,6 +133,19 @@ def test_a_lost_number_is_translated_again_behind_a_stand_in(number, written):
     assert (found.text, found.warnings) == (f"Sieh {written} an.", ())
 
 
+@pytest.mark.parametrize("number", ["1v1", "A4", "€20", "40%"])
+def test_a_name_or_an_amount_is_not_taken_for_an_article_and_is_never_lost(number):
+    assert (
+        translated(f"A boy has {number}.", writing("Ein Junge hat einen.", True)).text
+        == f"Ein Junge hat einen {number}."
+    )
+
+
+def test_a_translation_with_a_number_from_nowhere_is_tried_again():
+    script = {"He wears 12.": "Er trägt 111 12.", "He wears \x01.": "Er trägt \x01."}
+    assert translated("He wears 12.", script).text == "Er trägt 12."
+
+
 def test_a_stand_in_keeps_the_ending_that_the_model_gave_it():
     script = {"Row 7 is full.": "Le rang est plein.", "Row \x01 is full.": "Le \x01e rang est plein."}
     assert translated("Row 7 is full.", script, "en", "fr").text == "Le 7e rang est plein."
