@@ -97,9 +97,9 @@ def test_an_unclear_glossary_line_is_named(tmp_path, line):
 def test_a_glossary_is_built_once_and_again_when_it_changes(model):
     translator, glossary = Translator.load(model), {LINES[0].split()[1]: "Acme"}
     translator.translate(LINES[:1], "qaa", "en", glossary=glossary)
-    built = translator._glossary
+    built = translator.router._glossary
     translator.translate(LINES[:1], "qaa", "en", glossary=glossary)
-    assert translator._glossary is built
+    assert translator.router._glossary is built
     glossary[LINES[0].split()[1]] = "Zenith"
     assert "Zenith" in translator.translate(LINES[:1], "qaa", "en", glossary=glossary)[0]
 
