@@ -123,8 +123,9 @@ class Reader:
             sentences = sentences_of(items, self.language, self.vocabulary, self.limit, self.split)
         else:
             sentences = [Sentence(items)]
-        sentences[0].before, sentences[0].accelerator = segment.before, segment.accelerator
-        sentences[-1].after = segment.after
+        sentences[0].before, sentences[-1].after = segment.before, segment.after
+        if segment.accelerator:
+            _give_accelerator(sentences, segment.accelerator)
         for sentence in sentences if syntax is not NO_SYNTAX else ():
             sentence.syntax = syntax
             for number in syntax.numbers_in("".join(item.wanted for item in sentence.items)):
@@ -194,3 +195,14 @@ def _recased(items: list[Item], language: str, vocabulary: Vocabulary) -> Senten
         opens = n == worded[0] and not any(item.role in ("number", "placeholder") for item in items[:n])
         items[n] = items[n]._replace(text=usual_case(items[n].text, case, language, vocabulary, opens))
     return Sentence(items, case == "capitals")
+
+
+def _give_accelerator(sentences: list[Sentence], accelerator: Accelerator) -> None:
+    """A label of several sentences has its access key in the one that was marked."""
+    before = accelerator.before
+    for sentence in sentences:
+        text = "".join(item.text for item in sentence.items).strip()
+        if sentence is sentences[-1] or not before.startswith(text):
+            sentence.accelerator = accelerator._replace(before=before)
+            return
+        before = before.removeprefix(text).lstrip()

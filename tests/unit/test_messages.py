@@ -16,7 +16,7 @@ from tests.support.engines import ScriptedEngine, translated
 KEPT = [
     *("%.*s", "%*s", "%hu", "%m", "%'d", "%hd", "%Lf", "%n", "%d%%", "%<PRIu64>", "%2$,d", "%-10.3lld", "%d/%d", "\\n"),
     *("{ $total }", "{ -brand }", "{ NUMBER($n) }", "{0:N2}", "{n, number, integer}", "$t(menu.file)", "$USER$"),
-    *("--force", "#mondays", ":-)", "example.cz/cats", "%PRODUCTNAME"),
+    *("--force", "-i, --ignore-case", "#mondays", ":-)", "example.cz/cats", "%PRODUCTNAME"),
 ]
 
 
@@ -159,6 +159,11 @@ def test_a_selection_that_needs_a_person_is_reported(line, target, warning):
 )
 def test_a_label_is_translated_plain_and_gets_one_access_key(label, plain, written, right):
     assert translated(Message(label, accelerators="_&"), {plain: written}).text == right
+
+
+@pytest.mark.parametrize("label", [". _Open", "Done. _Open it", "_Stop. Open it"])
+def test_an_access_key_stays_in_its_sentence(label):
+    assert translated(Message(label, accelerators="_"), {}).text == label
 
 
 @pytest.mark.parametrize("start", ["3. ", "- ", "* ", "• ", "    ", "\t", "  b) ", "(4) ", "> - [x] ", "2.1. "])
