@@ -146,7 +146,7 @@ class Conventions:
 
     def spells(self, text: str, number: int) -> bool:
         """Whether a folded text, with its spaces removed, has this large number in words."""
-        return number > _TABULATED and any(stem(own.replace(" ", "")) in text for own in self.spellings(number))
+        return number > _TABULATED and any(own in text for own in _joined_stems(self, number))
 
     @property
     def can_spell(self) -> bool:
@@ -183,6 +183,11 @@ class Conventions:
             before, zeros, after = re.split("(0+|$)", pattern.pattern.partition(";")[0].replace("'", ""), maxsplit=1)
             if zeros and bool(before.strip()) != bool(after.strip()):
                 yield folded(before + after).strip(" ."), int(size) // 10 ** (len(zeros) - 1), bool(before.strip())
+
+
+@lru_cache(maxsize=4096)  # spelling takes milliseconds, and every hypothesis of a beam asks for the same numbers
+def _joined_stems(conventions: Conventions, number: int) -> frozenset[str]:
+    return frozenset(stem(own.replace(" ", "")) for own in conventions.spellings(number))
 
 
 def _locale_of(language: str) -> Any:
