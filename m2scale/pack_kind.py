@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from m2scale.errors import UserError, suggestion
@@ -52,6 +53,7 @@ class PackKind:
     medium: Literal["speech", "picture", "text"] | None = None  # what it reads as features, and not as tokens
     has_context_encoder: bool = False  # whether a module of it changes each memory: see model/context.py
     search: SearchCapabilities = LEFT_TO_RIGHT
+    line_translator: str = ""  # file:Class under m2scale.packs, if it translates in place of the text pipeline
 
     def check(self, config: Core) -> None:
         """Raise ValueError if the config has settings that this kind cannot train with."""
@@ -86,7 +88,8 @@ class PackKind:
 
     def translator(self, model: Core, source: str, options: Core) -> Core | None:
         """The LineTranslator to use in place of the text pipeline, if there is one."""
-        return None
+        path = self.line_translator
+        return resolve_name(f"m2scale.packs.{path}")(model, source, options) if path else None
 
     def metrics(self, translations: Sequence[str], sources: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
         """What `evaluate` reports of a direction besides the usual scores. Under "files" are texts to save."""

@@ -17,7 +17,7 @@ from m2scale.artifacts.pretrained import Pretrained
 from m2scale.config import schema
 from m2scale.config.schema import Filters, Generation
 from m2scale.errors import UserError
-from m2scale.inference.generate import Writer, generate
+from m2scale.inference.generate import GeneratingModel, generate
 from m2scale.inference.options import require_generation, search_for
 from m2scale.inference.teacher import Rejected, Teacher
 from m2scale.languages.direction import Direction
@@ -87,7 +87,9 @@ def choose_directions(
     return sorted(set(pairs))
 
 
-def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, language: str, origin: str) -> Result:
+def translate_shard(
+    store: Store, model: GeneratingModel, recipe: Recipe, part: str, language: str, origin: str
+) -> Result:
     """Translates and filters one part of the input. For each direction, a line counts as kept or under a filter."""
     if isinstance(model, Teacher) and model.digest != recipe.model:  # each worker loads it by name, and at its own time
         raise UserError(
@@ -128,7 +130,7 @@ def translate_shard(store: Store, model: Writer, recipe: Recipe, part: str, lang
 
 
 def _drop_reasons(
-    model: Writer, recipe: Recipe, pair: Direction, real: list[str], made: list[Translation], keys: list[str]
+    model: GeneratingModel, recipe: Recipe, pair: Direction, real: list[str], made: list[Translation], keys: list[str]
 ) -> list[str]:
     """For each row, the name of the first filter that drops it, or an empty string."""
     reasons = [_failed_filter(text, each, pair, recipe.filters) for text, each in zip(real, made, strict=True)]

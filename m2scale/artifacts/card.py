@@ -33,7 +33,7 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
         "sources": folder.sources,
         "method": index.method,
         "vocabularies": sizes,
-        "parameters": sum(spec_for(key, index.shape, sizes).parameters() for key in all_modules(sizes, index.shape)),
+        "parameters": sum(spec_for(key, index.shape, sizes).parameters for key in all_modules(sizes, index.shape)),
         "shape": index.shape.model_dump(exclude={"preset", "domain_tags", "pack"}),
         "step": index.step,
         "max_tokens": index.max_tokens,

@@ -89,6 +89,9 @@ def _fitting_packs(
     packs: dict[str, tuple[ModelFolder, StoredPack]] = {}
     for model in models:
         for name, pack in model.index.packs.items():
+            if name not in model.pack_names():
+                log.warning("The pack %s is left out, since its kind, %s, is not installed.", name, pack.settings.kind)
+                continue
             wanted = [code for code in pack.vocabularies if code in languages]
             kept = [code for code in wanted if (_modules(model, code) | _common(model)).items() <= modules.items()]
             if lost := sorted(set(wanted) - set(kept)):

@@ -257,7 +257,7 @@ class ModelFolder:
         """They are as many as the index's shape implies, so a module of that shape is safe to build."""
         weights = read_tensors(self.location, self.module_file(key))
         sizes = self.vocabulary_sizes(key)
-        if sum(tensor.numel() for tensor in weights.values()) != spec_for(key, self.model_config, sizes).parameters():
+        if sum(tensor.numel() for tensor in weights.values()) != spec_for(key, self.model_config, sizes).parameters:
             raise self.shape_mismatch(key)
         return weights
 

@@ -38,12 +38,12 @@ class Pack(Section):
 
     @property
     def traits(self) -> PackKind:
-        """What its kind can do, and how."""
+        """The PackKind that `kind` names."""
         return kind_named(self.kind)
 
     @property
     def is_source(self) -> bool:
-        """Whether its name is that of a language, which can only be translated from."""
+        """Whether the pack is a source-only language, whose code is its name."""
         return self.traits.role == "source"
 
     @property

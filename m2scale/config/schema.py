@@ -206,6 +206,12 @@ class Model(Section):
         return self.pack.traits if self.pack else NO_PACK
 
     @property
+    def pack_settings(self) -> Pack:
+        """For the code of packs, which runs only where there is one."""
+        assert self.pack is not None
+        return self.pack
+
+    @property
     def context_offsets(self) -> tuple[int, ...]:
         return self.pack_kind.context_offsets(self.pack)
 

@@ -22,7 +22,7 @@ from m2scale.evaluation.kept import kept_shares
 from m2scale.evaluation.noise import NOISES
 from m2scale.evaluation.terms import term_consistency
 from m2scale.inference.options import DecodeOptions
-from m2scale.inference.system import OwnSystem, System, load_system
+from m2scale.inference.system import ModularSystem, System, load_system
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.languages.identify import wrong_language_share
@@ -79,10 +79,10 @@ def translate_tests(system: System, tests: Tests, beam: int | None, pivots: Pivo
     """
     groups, hypotheses = defaultdict(list), Hypotheses()
     for pair, test in tests.items():
-        context = (test.documents, test.pictures) if isinstance(system, OwnSystem) else ()
+        context = (test.documents, test.pictures) if isinstance(system, ModularSystem) else ()
         groups[pair.source, test.sources, context, (pivots or {}).get(pair)].append(pair.target)
     for (source, lines, context, pivot), targets in groups.items():
-        routed = replace(system, via=pivot) if isinstance(system, OwnSystem) else system
+        routed = replace(system, via=pivot) if isinstance(system, ModularSystem) else system
         found = routed.translate(lines, source, targets, beam, *context)
         hypotheses |= {Direction(source, target): translations for target, translations in found.items()}
     return hypotheses
@@ -124,7 +124,7 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
     coverage = model.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
     view = model.view(options.domain, options.decoder) if isinstance(model, ModelFolder) else model
     system = load_system(model.location, scoring.device, scoring.precision, options)
-    if isinstance(system, OwnSystem):  # refuses options that do not go together
+    if isinstance(system, ModularSystem):  # refuses options that do not go together
         replace(system, via=options.via).translate([], min(tests).source, [min(tests).target], beam)
     elif named_pivot(options.via):
         raise UserError(f"{model.location} is a teacher, which cannot go through a pivot.")

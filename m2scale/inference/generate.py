@@ -21,10 +21,10 @@ from m2scale.text.pipeline import Translation
 
 _BEAM_NOISE = Noise(delete=0.1, mask=0.0, shuffle=3)
 
-Writer = LoadedModel | Teacher
+GeneratingModel = LoadedModel | Teacher
 
 
-def load_writer(name: str, device: str, precision: str) -> Writer:
+def load_for_generation(name: str, device: str, precision: str) -> GeneratingModel:
     model = open_model(name)
     if isinstance(model, Pretrained):
         return Teacher(model, device, precision)
@@ -33,56 +33,55 @@ def load_writer(name: str, device: str, precision: str) -> Writer:
 
 @torch.inference_mode()
 def generate(
-    model: Writer,
+    model: GeneratingModel,
     texts: list[str],
     keys: list[str],
     source: str,
     targets: Sequence[str],
-    how: Generation,
+    settings: Generation,
     pivots: Sequence[str] = (),
 ) -> dict[str, list[Translation]]:
-    """Each text whole, in each target language, scored by mean log-probability. `keys` seed the rows' draws.
+    """Translates each text, unsplit, into each target, with its mean log-probability. `keys` seed the sampling.
 
-    `pivots` are real translations into `how.via`, blank where there is none. They spare a step, and its mistakes.
+    `pivots` are real translations into `settings.via`, blank where there is none. They spare a step and its mistakes.
     """
     if not targets:
         return {}
-    if how.via and how.via != source:
+    if (via := settings.via) and via != source:
         pivots = list(pivots) if pivots else [""] * len(texts)
-        wanted = [row for row, pivot in enumerate(pivots) if not pivot or how.via in targets]
-        first = Generation(method="beam", beam=how.hypotheses, decoder=how.decoder)
-        found = generate(model, [texts[row] for row in wanted], [keys[row] for row in wanted], source, [how.via], first)
-        for row, made in zip(wanted, found[how.via], strict=True):
-            pivots[row] = pivots[row] or made.text
-        found |= generate(model, pivots, keys, how.via, [target for target in targets if target != how.via], how)
+        todo = [row for row, pivot in enumerate(pivots) if not pivot or via in targets]
+        by_beam = Generation(method="beam", beam=settings.hypotheses, decoder=settings.decoder)
+        found = generate(model, [texts[row] for row in todo], [keys[row] for row in todo], source, [via], by_beam)
+        for row, translation in zip(todo, found[via], strict=True):
+            pivots[row] = pivots[row] or translation.text
+        found |= generate(model, pivots, keys, via, [target for target in targets if target != via], settings)
         return {target: found[target] for target in targets}
-    seeds = {target: np.array([derive_seed(how.seed, target, key) for key in keys], np.uint64) for target in targets}
+    seeds = {code: np.array([derive_seed(settings.seed, code, key) for key in keys], np.uint64) for code in targets}
     if isinstance(model, Teacher):
-        return {target: model.generate(texts, Direction(source, target), how, seeds[target]) for target in targets}
-    model = model.view(decoder=how.decoder)
+        return {target: model.generate(texts, Direction(source, target), settings, seeds[target]) for target in targets}
+    model = model.view(decoder=settings.decoder)
     rows = [model.vocabulary(source).encode(text) for text in texts]
     results = {target: [Translation("", 0.0)] * len(rows) for target in targets}
-    for batch in model.batches(rows, how.hypotheses):
+    for batch in model.batches(rows, settings.hypotheses):
         text = Sentences.of([rows[row] for row in batch])
         (memory,) = model.network(source).encode([source], [text])
         for target in targets:
-            written = _write(model, target, memory, length_limits(text), seeds[target][batch], how)
-            for row, (tokens, score) in zip(batch, written, strict=True):
+            hypotheses = _decode(model, target, memory, length_limits(text), seeds[target][batch], settings)
+            for row, (tokens, score) in zip(batch, hypotheses, strict=True):
                 results[target][row] = Translation(model.vocabulary(target).decode(tokens), score)
     return results
 
 
-def _write(
-    model: LoadedModel, target: str, memory: Memory, limits: np.ndarray, seeds: np.ndarray, how: Generation
+def _decode(
+    model: LoadedModel, target: str, memory: Memory, limits: np.ndarray, seeds: np.ndarray, settings: Generation
 ) -> list[Hypothesis]:
-    if how.sampling:
-        return sample(model.generator(target).stepper(memory, capacity_for(limits)), limits, seeds, *how.sampling)
-    search, written = Search(how.hypotheses), []
-    for ((tokens, score), *_), seed in zip(
-        model.generator(target).generate(memory, limits, search), seeds, strict=True
-    ):
+    if settings.sampling:
+        return sample(model.generator(target).stepper(memory, capacity_for(limits)), limits, seeds, *settings.sampling)
+    search, hypotheses = Search(settings.hypotheses), []
+    found = model.generator(target).generate(memory, limits, search)
+    for ((tokens, score), *_), seed in zip(found, seeds, strict=True):
         mean = score * (len(tokens) + 1) ** (search.length_penalty - 1)
-        if how.method == "noised-beam":
+        if settings.method == "noised-beam":
             tokens = add_noise(Sentences.of([tokens]), _BEAM_NOISE, np.random.default_rng(seed)).tokens.tolist()
-        written.append(Hypothesis(tokens, mean))
-    return written
+        hypotheses.append(Hypothesis(tokens, mean))
+    return hypotheses

@@ -1,6 +1,6 @@
 """The modules of a model folder, loaded when a language is first used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -23,7 +23,7 @@ from m2scale.model.packed import Memory
 from m2scale.model.specs import build_module
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, length_limits
-from m2scale.search.stepper import Hypothesis
+from m2scale.search.stepper import NBest
 from m2scale.text.pipeline import Rows
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
@@ -45,13 +45,15 @@ def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
 
 
 class LoadedModel:
-    """Keeps the modules of the `max_languages` most recently used languages."""
+    """The text pipeline's Engine in PyTorch. It keeps the `max_languages` most recently used languages loaded."""
 
     def __init__(self, folder: ModelFolder, device: str, precision: str, max_languages: int) -> None:
         self.folder, self.device, self._max_languages = folder, choose_device(device), max_languages
         self.precision = settle_precision(precision, self.device, folder.model_config.width)
         self._dtype = DTYPES.get(self.precision, torch.float32)
-        self._vocabulary = lru_cache(max_languages)(folder.vocabulary)
+        self.max_tokens, self.stand_ins = folder.index.max_tokens, folder.index.stand_ins
+        self.require_language, self.default_pivot = folder.require_language, folder.default_pivot
+        self.vocabulary: Callable[[str], Vocabulary] = lru_cache(max_languages)(folder.vocabulary)
         self.generator = lru_cache(max_languages)(self._generator)
         self._module = lru_cache(3 * max_languages + 1)(self._load)
         self._view, self._scorer = lru_cache(_MAX_VIEWS)(self._load_view), self
@@ -59,10 +61,11 @@ class LoadedModel:
         tune_for(self.device)
 
     def view(self, domain: str | None = None, decoder: str | None = None) -> "LoadedModel":
+        """The model with a domain, a decoder pack or both."""
         return self._view(domain or None, decoder or None) if domain or decoder else self
 
     def _load_view(self, domain: str | None, decoder: str | None) -> "LoadedModel":
-        """Given text is always scored by the ordinary decoder, so terms and tags find their places with any other."""
+        """Forced decoding keeps to the ordinary decoder, so glossary terms and tags can be placed with any other."""
         view = self._sibling(self.folder.view(domain, decoder))
         view._scorer = self.view(domain) if decoder else view
         return view
@@ -75,23 +78,6 @@ class LoadedModel:
     def _sibling(self, folder: ModelFolder) -> "LoadedModel":
         return LoadedModel(folder, str(self.device), self.precision, self._max_languages)
 
-    @property
-    def max_tokens(self) -> int:
-        return self.folder.index.max_tokens
-
-    @property
-    def stand_ins(self) -> bool:
-        return self.folder.index.stand_ins
-
-    def require_language(self, language: str) -> None:
-        self.folder.require_language(language)
-
-    def default_pivot(self, source: str, target: str) -> str | None:
-        return self.folder.default_pivot(source, target)
-
-    def vocabulary(self, language: str) -> Vocabulary:
-        return self._vocabulary(language)
-
     def token_counts(self, texts: list[str], language: str) -> list[int]:
         return list(map(len, self.vocabulary(language).piece_ids(texts)))
 
@@ -101,24 +87,24 @@ class LoadedModel:
     @torch.inference_mode()
     def search(
         self, rows: Rows, source: str, targets: Sequence[str], search: Search, contexts: Contexts = ()
-    ) -> list[list[list[Hypothesis]]]:
+    ) -> list[list[NBest]]:
         """For each target and row, its hypotheses. Each row is encoded once."""
-        found: list[dict[int, list[Hypothesis]]] = [{} for _ in targets]
+        found: list[dict[int, NBest]] = [{} for _ in targets]
         rows = self._tagged(rows, source)
         for batch in self.batches(rows, search.beam):
             text = Sentences.of([rows[row] for row in batch])
             (memory,) = self.network(source).encode([source], [text])
-            for own, target in zip(found, targets, strict=True):
+            for by_row, target in zip(found, targets, strict=True):
                 extended = self._with_context(memory, text, source, target, [contexts[n] for n in batch if contexts])
                 hypotheses = self.generator(target).generate(extended, length_limits(text), search)
-                own.update(zip(batch, hypotheses, strict=True))
-        return [[own[row] for row in range(len(rows))] for own in found]
+                by_row.update(zip(batch, hypotheses, strict=True))
+        return [[by_row[row] for row in range(len(rows))] for by_row in found]
 
     def memory(self, rows: Rows, source: str) -> Memory:
         return self.network(source).encode([source], [Sentences.of(self._tagged(rows, source))])[0]
 
     def log_probs(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
-        """For each pair of rows, that of each target token."""
+        """For each pair of rows, the log-probability of each target token, by teacher forcing."""
         return [row[:-1] for row in self._scorer.log_probs_with_end(sources, targets, source, target)]
 
     @torch.inference_mode()
@@ -128,11 +114,12 @@ class LoadedModel:
         network, found = self.network(source, target), dict[int, np.ndarray]()
         sources = self._tagged(sources, source)
         for batch in self.batches([max(pair, key=len) for pair in zip(sources, targets, strict=True)]):
-            given, wanted = (Sentences.of([side[row] for row in batch]) for side in (sources, targets))
-            (memory,), own = network.encode([source], [given]), [contexts[row] for row in batch if contexts]
-            losses = network.loss(target, wanted, self._with_context(memory, given, source, target, own)).token_losses
+            text, labels = (Sentences.of([side[row] for row in batch]) for side in (sources, targets))
+            (memory,) = network.encode([source], [text])
+            memory = self._with_context(memory, text, source, target, [contexts[row] for row in batch if contexts])
+            losses = network.loss(target, labels, memory).token_losses
             assert losses is not None
-            found.update(zip(batch, np.split(-losses.cpu().numpy(), np.cumsum(wanted.lengths + 1)), strict=False))
+            found.update(zip(batch, np.split(-losses.cpu().numpy(), np.cumsum(labels.lengths + 1)), strict=False))
         return [found[row] for row in range(len(sources))]
 
     def network(self, source: str, target: str | None = None) -> Network:
@@ -142,8 +129,8 @@ class LoadedModel:
     def _with_context(self, memory: Memory, text: Sentences, source: str, target: str, contexts: Contexts) -> Memory:
         if not self.folder.model_config.pack_kind.has_context_encoder:
             return memory
-        ordinary = self._scorer._network(all_modules([source, target], self._scorer.folder.model_config))
-        return with_context(self.network(source), memory, Context(ordinary, source, target, text, as_columns(contexts)))
+        base = self._scorer._network(all_modules([source, target], self._scorer.folder.model_config))
+        return with_context(self.network(source), memory, Context(base, source, target, text, as_columns(contexts)))
 
     def _network(self, keys: list[ModuleKey]) -> Network:
         return Network(self.folder.model_config, {key: self._module(key) for key in keys if not key.is_overlay})

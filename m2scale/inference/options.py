@@ -64,16 +64,16 @@ class DecodeOptions:
 def search_for(
     pack: Pack | None, beam: int | None, length_penalty: float = Search.length_penalty, no_repeat: int = 0
 ) -> Search:
-    """The search for a decoder, with its default beam unless one is given. What it cannot do is refused."""
+    """The search settings for a decoder, by default with its usual beam. Raises UserError if it cannot follow them."""
     if not pack:
         return Search(Search.beam if beam is None else beam, length_penalty, no_repeat)
-    can = pack.traits.search
-    search = Search(can.default_beam if beam is None else beam, length_penalty, no_repeat)
-    if search.beam > 1 and not can.has_beam:
+    capabilities = pack.traits.search
+    search = Search(capabilities.default_beam if beam is None else beam, length_penalty, no_repeat)
+    if search.beam > 1 and not capabilities.has_beam:
         raise UserError(f"The {pack.title} writes one translation, and has no beam. Leave the beam and n-best out.")
-    if no_repeat and not can.stepwise:
+    if no_repeat and not capabilities.stepwise:
         raise UserError(f"The {pack.title} writes several tokens at once, so it cannot avoid repeats.")
-    if search.beam > 1 and search.beam % 2 and can.even_beam:
+    if search.beam > 1 and search.beam % 2 and capabilities.even_beam:
         raise UserError(f"The {pack.title} sends half of its beam each way, so the beam must be even.")
     return search
 

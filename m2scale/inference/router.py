@@ -1,5 +1,4 @@
-"""Chooses what translates a request: the text pipeline, or a pack's own translator. The API, the commands and the
-server all go through it."""
+"""Chooses what translates a request, the text pipeline or a pack, for the API, the commands and the server."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,10 +6,9 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from m2scale.artifacts.model_folder import ModelFolder
-from m2scale.errors import DamagedFileError
+from m2scale.errors import DamagedFileError, UserError
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.options import END_OF_DOCUMENT, DecodeOptions
-from m2scale.inference.score import score_pairs
 from m2scale.pack_kind import kind_for_option
 from m2scale.text.glossary import Glossary
 from m2scale.text.output import Found
@@ -19,6 +17,7 @@ from m2scale.text.pivot import named_pivot
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+MAX_SCORED_TOKENS = 4096
 
 
 class LineTranslator(Protocol):
@@ -28,6 +27,7 @@ class LineTranslator(Protocol):
 
 
 def pipeline_arguments(model: LoadedModel, source: str, options: DecodeOptions) -> tuple[Any, ...]:
+    """The constructor arguments of Pipeline and its subclasses."""
     search = options.search(model.folder.model_config.pack)
     return model, source, search, options.via, options.n_best, options.glossary, options.split, options.respell
 
@@ -52,8 +52,8 @@ class Router:
                 kind = self.folder.index.packs[source].settings.traits
             elif not options.pack_option:
                 kind = model.folder.model_config.pack_kind
-            built = replace(options, glossary=self._built(options.glossary))
-            return kind.translator(model, source, built) or Pipeline(*pipeline_arguments(model, source, built))
+            compiled = replace(options, glossary=self._compiled(options.glossary))
+            return kind.translator(model, source, compiled) or Pipeline(*pipeline_arguments(model, source, compiled))
 
         return self._retrying(choose)
 
@@ -68,10 +68,16 @@ class Router:
         found = iter(self.candidates(lines, source, [target], options)[target])
         return [[next(found)[0].text for _ in document][:-1] for document in ended]
 
+    def simultaneous(self, source: str, target: str, options: DecodeOptions) -> Any:
+        """The translator that takes words as they come, for options that have a wait."""
+        return self._retrying(lambda: self.translator(source, [target], options).into(target))
+
     def score(
         self, sources: Sequence[str], targets: Sequence[str], source: str, target: str, domain: str | None
     ) -> list[float]:
-        return self._retrying(lambda: score_pairs(self.model.view(domain), sources, targets, source, target))
+        if len(sources) != len(targets):
+            raise UserError(f"There are {len(sources)} sources but {len(targets)} targets to score.")
+        return self._retrying(lambda: _mean_log_probs(self.model.view(domain), sources, targets, source, target))
 
     def count_tokens(self, text: str, language: str) -> int:
         return self._retrying(lambda: len(self.model.vocabulary(language).encode(text)))
@@ -84,7 +90,7 @@ class Router:
         return self._retrying(lambda: self.translator(source, [], options).parts(line))
 
     def _retrying(self, work: Callable[[], T]) -> T:
-        """A training that goes on deletes the model's files that are not loaded yet. The new model then takes over."""
+        """Runs `work`. If further training has replaced the model's files meanwhile, runs it with the new model."""
         try:
             return work()
         except DamagedFileError:
@@ -94,9 +100,19 @@ class Router:
         self.model = successor
         return self._retrying(work)
 
-    def _built(self, glossary: Mapping[str, str] | None) -> Glossary | None:
+    def _compiled(self, glossary: Mapping[str, str] | None) -> Glossary | None:
+        """The glossary, compiled for matching."""
         if isinstance(glossary, Glossary):
             return glossary
         if glossary and self._glossary != glossary:
             self._glossary = Glossary(glossary)
         return self._glossary if glossary else None
+
+
+def _mean_log_probs(
+    model: LoadedModel, sources: Sequence[str], targets: Sequence[str], source: str, target: str
+) -> list[float]:
+    sides = [list(map(model.vocabulary(code).encode, lines)) for code, lines in ((source, sources), (target, targets))]
+    if any(len(row) >= MAX_SCORED_TOKENS for side in sides for row in side):
+        raise UserError(f"A pair has over {MAX_SCORED_TOKENS} tokens, the limit for scoring. Split it into sentences.")
+    return [float(row.mean()) for row in model.log_probs_with_end(sides[0], sides[1], source, target)]

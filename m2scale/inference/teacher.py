@@ -150,13 +150,10 @@ class Teacher:
 
     def _output(self, tokens: list[int], score: float) -> _Output:
         tokenizer, defect = self._tokenizer, None
+        boundaries = {tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id}
         if tokenizer.eos_token_id not in tokens:
             defect = "truncated"
-        elif self._special.intersection(tokens) - {
-            tokenizer.bos_token_id,
-            tokenizer.eos_token_id,
-            tokenizer.pad_token_id,
-        }:
+        elif self._special.intersection(tokens) - boundaries:
             defect = "unknown_character"
         return _Output(normalize(tokenizer.decode(tokens, skip_special_tokens=True)), score, defect)
 
@@ -214,8 +211,8 @@ class _SeededSampler:
         self._seeds, self._sampling, self._limits, self._end = seeds, sampling, limits, end
         self._totals, self._counts, self._live = np.zeros(len(seeds)), np.zeros(len(seeds)), np.ones(len(seeds), bool)
 
-    def __call__(self, written: Tensor, logits: Tensor) -> Tensor:
-        length = written.shape[1]
+    def __call__(self, prefixes: Tensor, logits: Tensor) -> Tensor:
+        length = prefixes.shape[1]
         tokens, log_probs = draw(logits.clamp(min=IMPOSSIBLE), self._seeds + np.uint64(length), *self._sampling)
         self._live &= length < self._limits
         self._totals += np.where(self._live, log_probs, 0)

@@ -64,8 +64,7 @@ class Translator:
         """Simultaneous translation: yields each word as soon as it is final. An item is one or more whole words."""
         if isinstance(words, str):
             raise UserError("Give the words as a list or an iterator: one string would be read letter by letter.")
-        self.router.folder.require_language(source)
-        return self.router.translator(source, [target], DecodeOptions(wait=wait, **options)).into(target).stream(words)
+        return self.router.simultaneous(source, target, DecodeOptions(wait=wait, **options)).stream(words)
 
     def score(
         self, sources: Sequence[str], targets: Sequence[str], source: str, target: str, *, domain: str | None = None

@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from m2scale.config import schema
-from m2scale.kernels.layout import Layout, filled
+from m2scale.kernels.layout import Layout
 from m2scale.model.layers import BridgeLayer, sinusoids
 from m2scale.model.packed import Memory, Packed
 
@@ -20,11 +19,11 @@ class TokenBridge(nn.Module):
         self.layers = nn.ModuleList(BridgeLayer(model_config) for _ in range(model_config.bridge.layers))
 
     def forward(self, encoded: Packed) -> Memory:
-        return _read(self.layers, Packed(encoded.states + self.offset, encoded.layout), encoded)
+        return _run_layers(self.layers, Packed(encoded.states + self.offset, encoded.layout), encoded)
 
 
 class FixedBridge(nn.Module):
-    """As published: every sentence meets the same queries, and becomes the same number of vectors."""
+    """The published TAB. Its queries are the same for all sentences, so every memory has the same length."""
 
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
@@ -37,13 +36,11 @@ class FixedBridge(nn.Module):
 
     def forward(self, encoded: Packed) -> Memory:
         layout = Layout.of(np.full(len(encoded.layout), len(self.queries)))
-        queries = self.queries.to(encoded.states, non_blocking=True).repeat(len(layout), 1)
-        return _read(
-            self.layers, Packed(F.pad(queries, (0, 0, 0, filled(layout.tokens) - layout.tokens)), layout), encoded
-        )
+        queries = Packed(self.queries.to(encoded.states, non_blocking=True).repeat(len(layout), 1), layout)
+        return _run_layers(self.layers, Packed(queries.zero_filled(), layout), encoded)
 
 
-def _read(layers: nn.ModuleList, queries: Packed, encoded: Packed) -> Memory:
+def _run_layers(layers: nn.ModuleList, queries: Packed, encoded: Packed) -> Memory:
     x = queries.states
     for layer in layers:
         x = layer(x, queries.layout, encoded.states, encoded.layout)

@@ -1,4 +1,4 @@
-"""The ordinary decoder, which writes one token after another from left to right."""
+"""The ordinary autoregressive decoder, which generates one token after another from left to right."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from m2scale.data.vocabulary import END, START
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoder import Decoder, DecoderBatch, DecoderLoss, NextLogits, TargetEmbeddings
 from m2scale.model.embedding import token_table
-from m2scale.model.layers import Adapter, DecoderLayer, KVCache
+from m2scale.model.layers import Adapter, DecoderLayer, KVCache, Past
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
 from m2scale.search.stepper import NBest, Stepper
@@ -34,27 +34,25 @@ class CausalDecoder(Decoder):
     def depth(self) -> int:
         return len(self.layers)
 
-    def read(self, memory: Memory) -> list[Tensor]:
-        """The keys and values that each layer attends to."""
+    def cross_key_values(self, memory: Memory) -> list[Tensor]:
+        """Each layer's cross-attention keys and values, which a search computes once."""
         adapted = self.adapter(memory.states)
         return [layer.get_submodule("cross_attention.key_value")(adapted) for layer in self.layers]
 
-    def forward(
-        self, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Tensor], keys: Layout
-    ) -> Packed:
-        """`seen` and `key_values` have an entry for each layer."""
+    def forward(self, target: Packed, pasts: Sequence[Past], key_values: Sequence[Tensor], keys: Layout) -> Packed:
+        """`pasts` is for self-attention and `key_values` for cross-attention. Each has an entry for each layer."""
         x = target.states
-        for layer, own, key_value in zip(self.layers, seen, key_values, strict=True):
-            x = layer(x, target.layout, own, key_value, keys)
+        for layer, past, key_value in zip(self.layers, pasts, key_values, strict=True):
+            x = layer(x, target.layout, past, key_value, keys)
         return Packed(x, target.layout)
 
-    def run(self, embedded: Packed, memory: Memory) -> Packed:
-        """Over whole sentences."""
-        return self(embedded, [embedded.layout] * self.depth, self.read(memory), memory.keys)
+    def decode_seq(self, embedded: Packed, memory: Memory) -> Packed:
+        """The last layer's states for whole target sentences, as in teacher forcing."""
+        return self(embedded, [embedded.layout] * self.depth, self.cross_key_values(memory), memory.keys)
 
     def loss(self, batch: DecoderBatch) -> DecoderLoss:
         """Teacher forcing: each state predicts the target's next token, and the last one its end."""
-        output = self.run(batch.embeddings.embedded(batch.target.preceded_by(START)), batch.memory)
+        output = self.decode_seq(batch.embeddings.embedded(batch.target.preceded_by(START)), batch.memory)
         return batch.cross_entropy(output, batch.target.followed_by(END).tokens)
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
@@ -66,20 +64,20 @@ class CausalDecoder(Decoder):
     def next_logits(
         self, prefix: Sentences, unfinished: np.ndarray, memory: Memory, embeddings: TargetEmbeddings
     ) -> NextLogits:
-        states = self.run(embeddings.embedded(prefix.preceded_by(START)), memory).lasts()
+        states = self.decode_seq(embeddings.embedded(prefix.preceded_by(START)), memory).last_states()
         return embeddings.logits(states)[: len(prefix)], None
 
 
 class CausalStepper:
-    """Keys and values are written once and never moved: a hypothesis lists the rows that its ancestors wrote.
+    """Incremental decoding. Cached keys and values never move: a hypothesis lists its ancestors' rows.
 
     Cross-attention keys exist once per sentence, and all of its hypotheses read them in place.
     """
 
     def __init__(self, decoder: CausalDecoder, memory: Memory, capacity: int, embeddings: TargetEmbeddings) -> None:
         self._decoder, self._embeddings, self._keys = decoder, embeddings, memory.keys
-        self._key_values = decoder.read(memory)
-        self._histories = [memory.states.new_empty(capacity, 2 * memory.states.shape[1]) for _ in range(decoder.depth)]
+        self._key_values = decoder.cross_key_values(memory)
+        self._buffers = [memory.states.new_empty(capacity, 2 * memory.states.shape[1]) for _ in range(decoder.depth)]
         self._ancestry = memory.states.new_empty(len(memory.layout), 0, dtype=torch.int64)  # [hypotheses, steps]
         self._written, self._layouts = 0, (memory.layout, memory.layout)
 
@@ -90,15 +88,15 @@ class CausalStepper:
         count, (_, position), device = len(tokens), self._ancestry.shape, self._ancestry.device
         rows = torch.arange(self._written, self._written + count, device=device)
         self._ancestry = torch.column_stack([self._ancestry.index_select(0, to_device(parents, device)), rows])
-        seen = self._seen(sentences)
+        caches = self._caches(sentences)
         if not self._written or (len(self._layouts[0]), self._layouts[0].tokens) != (len(sentences), count):
             self._layouts = Layout.of(np.full(len(sentences), count // len(sentences))), self._keys.select(sentences)
         self._written += count
         newest = Packed(self._embedded(sentences, tokens, position), self._layouts[0])
-        return self._decoder(newest, seen, self._key_values, self._layouts[1]).states
+        return self._decoder(newest, caches, self._key_values, self._layouts[1]).states
 
-    def _seen(self, sentences: np.ndarray) -> list[KVCache]:
-        return [KVCache(history, self._ancestry, self._written) for history in self._histories]
+    def _caches(self, sentences: np.ndarray) -> list[KVCache]:
+        return [KVCache(buffer, self._ancestry, self._written) for buffer in self._buffers]
 
     def _embedded(self, sentences: np.ndarray, tokens: np.ndarray | Tensor, position: int) -> Tensor:
         return self._embeddings.embed(tokens, np.full(len(tokens), position))

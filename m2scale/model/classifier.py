@@ -1,4 +1,4 @@
-"""Tells languages apart by their states. It only serves training, and no model folder holds it."""
+"""A language classifier on hidden states. It is used only in training, and no model folder holds it."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,8 +9,8 @@ class Classifier(nn.Module):
         super().__init__()
         self.hidden, self.output = nn.Linear(width, width), nn.Linear(width, classes)
 
-    def forward(self, x: Tensor, learning: bool = True) -> Tensor:
-        """Log-probabilities. Unless it is `learning`, only `x` gets a gradient."""
-        first, first_bias, second, second_bias = (each if learning else each.detach() for each in self.parameters())
+    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
+        """Log-probabilities of the classes. With `frozen`, only `x` gets a gradient."""
+        first, first_bias, second, second_bias = (each.detach() if frozen else each for each in self.parameters())
         hidden = F.linear(x.to(first.dtype), first, first_bias).relu()
         return F.linear(hidden, second, second_bias).float().log_softmax(1)

@@ -27,6 +27,7 @@ class Context:
     seeds: np.ndarray | None = None  # likewise
 
     def column(self, name: str) -> Any:
+        """One kind of context for each sentence. It is empty for all of them if the batch has none."""
         return self.columns[name] if name in self.columns else self.text.emptied(np.ones(len(self.text), bool))
 
     @torch.no_grad()
@@ -36,5 +37,6 @@ class Context:
 
 
 def with_context(network: Network, memory: Memory, context: Context) -> Memory:
+    """The memory after the pack's context encoder, if there is one."""
     key = context_encoder_key(network.model_config)
     return network.modules[key](Packed.join([memory]), context) if key else memory

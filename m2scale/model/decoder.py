@@ -31,6 +31,7 @@ class TargetEmbeddings:
     logits: Callable[[Tensor], Tensor]
 
     def embedded(self, text: Sentences) -> Packed:
+        """The input states of whole sentences."""
         layout = Layout.of(text.lengths)
         return Packed(self.embed(text.tokens, layout.positions()), layout)
 

@@ -1,4 +1,4 @@
-"""From tokens to the first states."""
+"""Token embeddings with sinusoidal positions."""
 
 from functools import lru_cache
 
@@ -28,30 +28,29 @@ class Embedding(nn.Module):
 
     def __init__(self, model_config: schema.Model, tokens: int, languages: list[str]) -> None:
         super().__init__()
-        self.rate, self.languages, self.tags_all = model_config.dropout, languages, model_config.representor
+        self.rate, self.languages, self.tags_every_token = model_config.dropout, languages, model_config.representor
         self.weight = token_table(tokens, model_config.width)
         self.tags = token_table(len(languages), model_config.width) if len(languages) > 1 else None
 
     def forward(self, tokens: np.ndarray | Tensor, positions: np.ndarray, language: str) -> Tensor:
-        """[tokens] twice → [rows, width], with filler rows at the end."""
+        """Embeds tokens at their positions. Returns [rows, width], with filler rows at the end."""
         filler = 0, filled(len(tokens)) - len(tokens)
-        ids = to_device(
-            np.pad(tokens, filler) if isinstance(tokens, np.ndarray) else F.pad(tokens, filler), self.weight.device
-        )
-        x = placed(lookup(self.weight, ids), np.pad(positions, filler))
+        padded = np.pad(tokens, filler) if isinstance(tokens, np.ndarray) else F.pad(tokens, filler)
+        ids = to_device(padded, self.weight.device)
+        x = add_positions(lookup(self.weight, ids), np.pad(positions, filler))
         if self.tags is not None:
-            marks = (ids == START) | (ids == END) | self.tags_all
-            x = x.add(marks[:, None] * self.tags[self.languages.index(language)], alpha=x.shape[1] ** 0.5)
+            is_tagged = (ids == START) | (ids == END) | self.tags_every_token
+            x = x.add(is_tagged[:, None] * self.tags[self.languages.index(language)], alpha=x.shape[1] ** 0.5)
         return kernels_for(x).dropout(x, self.rate if self.training else 0.0)
 
 
-def placed(vectors: Tensor, positions: np.ndarray) -> Tensor:
+def add_positions(vectors: Tensor, positions: np.ndarray) -> Tensor:
     """The tokens' vectors, scaled, with their positions added."""
     width = vectors.shape[1]
-    waves = _waves(1 << int(positions.max()).bit_length(), width, vectors.device, vectors.dtype)
-    return waves.index_select(0, to_device(positions, vectors.device)).add_(vectors, alpha=width**0.5)
+    table = _position_table(1 << int(positions.max()).bit_length(), width, vectors.device, vectors.dtype)
+    return table.index_select(0, to_device(positions, vectors.device)).add_(vectors, alpha=width**0.5)
 
 
 @lru_cache(maxsize=64)
-def _waves(count: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+def _position_table(count: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     return sinusoids(torch.arange(count, device=device), width).to(dtype)

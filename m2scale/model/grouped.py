@@ -16,7 +16,7 @@ from m2scale.kernels.layout import BLOCK_ROWS, Groups, Layout, to_device
 from m2scale.kernels.vocabulary import lookup
 from m2scale.model.causal_decoder import CausalDecoder
 from m2scale.model.decoder import DecoderBatch, DecoderLoss
-from m2scale.model.embedding import Embedding, placed
+from m2scale.model.embedding import Embedding, add_positions
 from m2scale.model.encoder import Encoder
 from m2scale.model.network import LanguageBatch, Network
 from m2scale.model.packed import Packed
@@ -114,7 +114,7 @@ class GroupedNetwork(Network):
             first + np.pad(text.tokens, (0, filler), constant_values=PAD)
             for text, filler, first in zip(texts, rows.fillers, firsts, strict=False)
         ]
-        x = placed(lookup(table, to_device(np.concatenate(ids), table.device)), rows.layout.positions())
+        x = add_positions(lookup(table, to_device(np.concatenate(ids), table.device)), rows.layout.positions())
         return kernels_for(x).dropout(x, embeddings[0].rate if embeddings[0].training else 0.0), rows
 
     def _losses(

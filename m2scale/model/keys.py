@@ -28,7 +28,7 @@ class ModuleKey(NamedTuple):
         return bool(self.pack and (self.owner or self.kind == "bridge"))
 
     def languages(self, model: schema.Model) -> list[str]:
-        """Those whose module it is. A module that serves all, such as the bridge, belongs to none."""
+        """The languages that own this module. One that serves all, such as the bridge, has no owners."""
         if self.owner.startswith(_GROUP_MARK):
             return model.groups[self.owner[1:]].languages
         return [self.owner] if self.owner else []
@@ -39,6 +39,7 @@ CLASSIFIER = "classifier"  # the kind of module that only serves training
 
 
 def key_of(kind: str, language: str, model: schema.Model) -> ModuleKey:
+    """The key of a language's embedding, encoder or decoder, which a group may share."""
     if is_source_only(language, model):
         return ModuleKey(kind, pack=language)
     kind = "decoder" if kind == "encoder" and model.representor else kind
@@ -72,7 +73,7 @@ def decoding_modules(language: str, model: schema.Model) -> list[ModuleKey]:
 
 
 def with_overlays(keys: list[ModuleKey], model: schema.Model) -> list[ModuleKey]:
-    """These modules, and then the pack's overlays of them."""
+    """These keys, followed by those of the pack's modules that change or replace them."""
     if not (pack := model.pack):
         return keys
     overlaid = [key for key in keys if pack.traits.overlays(pack, key.kind, key.languages(model))]

@@ -57,6 +57,9 @@ class KVCache(NamedTuple):
     new_tokens: int = 1  # how many tokens this step adds to each hypothesis, in neighbouring rows
 
 
+Past = Layout | KVCache  # what self-attention sees: whole sentences, or the earlier steps of a search
+
+
 class SelfAttention(Sublayer):
     """Multi-head self-attention, optionally with normalised queries and keys and with rotary positions."""
 
@@ -67,31 +70,31 @@ class SelfAttention(Sublayer):
         self.qk_gain = QK_NORM_GAIN if model_config.qk_norm else 0.0
         self.query_key_value = Linear(model_config.width, 3 * model_config.width)
 
-    def forward(self, x: Tensor, context: Layout | KVCache) -> Tensor:
+    def forward(self, x: Tensor, past: Past) -> Tensor:
         """Attends within whole sentences, given their layout; or takes one step of a search, given its cache."""
-        if isinstance(context, Layout):
-            q, k, v = self.project(x, context).chunk(3, dim=1)
-            return self.finish(x, self.attend(q, k, v, context))
+        if isinstance(past, Layout):
+            q, k, v = self.project(x, past).chunk(3, dim=1)
+            return self.finish(x, self.attend(q, k, v, past))
         attend = kernels_for(x, self.heads).attend_cached
-        return self.finish(x, attend(self.update_cache(x, context), context.key_values, context.ancestry, self.heads))
+        return self.finish(x, attend(self.update_cache(x, past), past.key_values, past.ancestry, self.heads))
 
-    def project(self, x: Tensor, context: Layout | KVCache) -> Tensor:
+    def project(self, x: Tensor, past: Past) -> Tensor:
         """[rows, 3 × width]: the queries, keys and values, ready for attention."""
-        return self.norm_rotate(self.query_key_value(x), context)
+        return self.norm_rotate(self.query_key_value(x), past)
 
-    def norm_rotate(self, projected: Tensor, context: Layout | KVCache) -> Tensor:
+    def norm_rotate(self, projected: Tensor, past: Past) -> Tensor:
         """Normalises and rotates the queries and keys in the output of `query_key_value`, as the settings ask."""
         if not (self.rotary or self.qk_gain):
             return projected
-        rotations = self._rotations(context, projected.device) if self.rotary else None
+        rotations = self._rotations(past, projected.device) if self.rotary else None
         kernels, columns = kernels_for(projected, 3 * self.heads), 2 * self.heads * self.head_width
         return kernels.norm_rotate(projected, columns, self.head_width, self.qk_gain, rotations)
 
-    def _rotations(self, context: Layout | KVCache, device: torch.device) -> Tensor:
-        if isinstance(context, Layout):
-            return token_rotations(context, self.head_width, device)
-        length = context.ancestry.shape[1]
-        return rotations_between(length - context.new_tokens, length, self.head_width, device)
+    def _rotations(self, past: Past, device: torch.device) -> Tensor:
+        if isinstance(past, Layout):
+            return token_rotations(past, self.head_width, device)
+        length = past.ancestry.shape[1]
+        return rotations_between(length - past.new_tokens, length, self.head_width, device)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
         return kernels_for(q, self.heads).attend(q, k, v, layout, layout, self.heads, self.causal, self.dropout)
@@ -166,5 +169,5 @@ class DecoderLayer(nn.Module):
         self.cross_attention.init_diagonal(sharpness=1)
         self.feed_forward = FeedForward(model_config)
 
-    def forward(self, x: Tensor, layout: Layout, context: Layout | KVCache, key_value: Tensor, keys: Layout) -> Tensor:
-        return self.feed_forward(self.cross_attention(self.self_attention(x, context), layout, key_value, keys))
+    def forward(self, x: Tensor, layout: Layout, past: Past, key_value: Tensor, keys: Layout) -> Tensor:
+        return self.feed_forward(self.cross_attention(self.self_attention(x, past), layout, key_value, keys))

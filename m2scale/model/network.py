@@ -1,4 +1,4 @@
-"""Routes sentences through whichever modules are at hand."""
+"""Runs sentences through the modules that a process holds."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,11 +21,11 @@ from m2scale.model.representor import Representor
 
 
 def by_language(languages: Iterable[str]) -> dict[str, list[int]]:
-    """Where each language occurs."""
-    places = defaultdict(list)
+    """The indices at which each language occurs."""
+    indices = defaultdict(list)
     for index, language in enumerate(languages):
-        places[language].append(index)
-    return places
+        indices[language].append(index)
+    return indices
 
 
 class LanguageBatch(NamedTuple):
@@ -38,7 +38,7 @@ class LanguageBatch(NamedTuple):
 
 
 class Network:
-    """Not an nn.Module: no engine or checkpoint ever treats the modules as one, and a worker holds only some."""
+    """A set of modules. It is no nn.Module, because each is optimised and saved apart, and a worker has only some."""
 
     def __init__(self, model_config: schema.Model, modules: dict[ModuleKey, Any]) -> None:
         self.model_config, self.modules = model_config, modules
@@ -52,23 +52,24 @@ class Network:
         return Network(self.model_config.model_copy(update={"pack": None}), self.modules)
 
     def module(self, kind: str, language: str) -> Any:
+        """A language's embedding, encoder or decoder, with any overlay of the pack applied."""
         module = self._overlaid(key_of(kind, language, self.model_config))
         if isinstance(module, Representor):
-            return module.encode if kind == "encoder" else module.writing(language)
+            return module.encode if kind == "encoder" else module.as_decoder(language)
         return module
 
     def encode(self, languages: Sequence[str], texts: Sequence[Sentences]) -> list[Memory]:
         """A memory for each text. Each language runs through its encoder once, and all through the bridge together."""
         groups = by_language(languages)
-        joined = {code: Sentences.join([texts[place] for place in places]) for code, places in groups.items()}
+        joined = {code: Sentences.join([texts[index] for index in indices]) for code, indices in groups.items()}
         encoded = self._run_encoders({code: text.followed_by(END) for code, text in joined.items()})
         memories: dict[int, Memory] = {}
         for learns in (True, False):  # apart, so that a frozen encoder's rows cost a frozen bridge no backward pass
             if together := [language for language in groups if encoded[language].states.requires_grad == learns]:
                 memory = self.bridge(Packed.join([encoded[language] for language in together]))
-                order = [place for language in together for place in groups[language]]
-                memories.update(zip(order, memory.split([len(texts[place]) for place in order]), strict=True))
-        return [self._adapted(language, memories[place]) for place, language in enumerate(languages)]
+                order = [index for language in together for index in groups[language]]
+                memories.update(zip(order, memory.split([len(texts[index]) for index in order]), strict=True))
+        return [self._adapted(language, memories[index]) for index, language in enumerate(languages)]
 
     def embed(self, language: str, text: Sentences) -> Packed:
         layout = Layout.of(text.lengths)
@@ -90,18 +91,17 @@ class Network:
         return results
 
     def target_embeddings(self, language: str) -> TargetEmbeddings:
-        embedding, own = self.module("embedding", language), self.module("decoder", language).projection
-        projection = embedding.weight if own is None else own
+        embedding, untied = self.module("embedding", language), self.module("decoder", language).projection
+        projection = embedding.weight if untied is None else untied
         return TargetEmbeddings(partial(embedding, language=language), projection, partial(F.linear, weight=projection))
 
     def generator(self, language: str, vocabulary: Vocabulary, in_int8: bool = False) -> Generator:
-        return Generator(
-            self.module("decoder", language), self.target_embeddings(language).for_search(vocabulary, in_int8)
-        )
+        embeddings = self.target_embeddings(language).for_search(vocabulary, in_int8)
+        return Generator(self.module("decoder", language), embeddings)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """No dropout and no gradients, for a while."""
+        """Turns off dropout and gradients within the block."""
         training = [module for module in self.modules.values() if module.training]
         for module in training:
             module.eval()
@@ -125,6 +125,5 @@ class Network:
     def _adapted(self, language: str, memory: Memory) -> Memory:
         if language not in self.model_config.adapters:
             return memory
-        return Packed(
-            self.modules[key_of("encoder", language, self.model_config)].adapter(memory.states), memory.layout
-        )
+        adapter = self.modules[key_of("encoder", language, self.model_config)].adapter
+        return Packed(adapter(memory.states), memory.layout)

@@ -19,7 +19,7 @@ class Packed:
 
     @classmethod
     def join(cls, parts: Sequence["Packed"]) -> "Packed":
-        """One matrix, so that batches which share a module run through it together."""
+        """Stacks batches into one, so that they run through a shared module together."""
         layout = Layout.of(np.concatenate([part.layout.lengths for part in parts]))
         first = parts[0].states
         if len(parts) == 1 and len(first) == filled(layout.tokens):
@@ -28,8 +28,8 @@ class Packed:
         return cls(torch.cat([*(part.real_states() for part in parts), filler]), layout)
 
     @classmethod
-    def beside(cls, parts: Sequence["Packed"]) -> "Packed":
-        """Each sentence has its rows of the first part, then those of the second, and so on."""
+    def concatenate(cls, parts: Sequence["Packed"]) -> "Packed":
+        """Concatenates the parts sentence by sentence: its rows of the first part, then of the second, and so on."""
         joined = cls.join(parts)
         order = np.arange(len(joined.layout)).reshape(len(parts), -1).T
         return joined.take(joined.layout.select(order.ravel()).rows(), joined.layout.lengths[order].sum(1))
@@ -40,20 +40,20 @@ class Packed:
         return self.layout
 
     def take(self, rows: np.ndarray, lengths: np.ndarray) -> "Packed":
-        """Sentences of these lengths, made of copies of these rows."""
-        wanted = to_device(np.pad(rows, (0, filled(len(rows)) - len(rows))), self.states.device)
-        return Packed(self.states.index_select(0, wanted), Layout.of(lengths))
+        """Gathers these rows into new sentences of these lengths."""
+        indices = to_device(np.pad(rows, (0, filled(len(rows)) - len(rows))), self.states.device)
+        return Packed(self.states.index_select(0, indices), Layout.of(lengths))
 
     def select(self, sentences: np.ndarray) -> "Packed":
         chosen = self.layout.select(sentences)
         return self.take(chosen.rows(), chosen.lengths)
 
     def repeated(self, counts: np.ndarray) -> "Packed":
-        """With each token's row as often as its count says."""
+        """Repeats each token's row as often as its count says."""
         return self.take(np.repeat(self.layout.rows(), counts), np.add.reduceat(counts, self.layout.starts))
 
-    def lasts(self) -> Tensor:
-        """Each sentence's last state, and then filler."""
+    def last_states(self) -> Tensor:
+        """Each sentence's last state, followed by filler rows."""
         return self.take(self.layout.starts + self.layout.lengths - 1, np.ones(len(self.layout))).states
 
     def split(self, sentence_counts: Sequence[int]) -> list["Packed"]:
@@ -68,11 +68,12 @@ class Packed:
         return F.pad(self.real_states(), (0, 0, 0, filled(self.layout.tokens) - self.layout.tokens))
 
     def means(self) -> Tensor:
-        """[sentences, width], in fp32."""
+        """Each sentence's mean state: [sentences, width], in fp32."""
         lengths = to_device(self.layout.lengths, self.states.device)
         return self.layout.sums(self.states.float()) / lengths[:, None]
 
     def real_states(self) -> Tensor:
+        """The states without the filler rows."""
         return self.states if len(self.states) == self.layout.tokens else self.states[: self.layout.tokens]
 
 

@@ -28,19 +28,19 @@ class Representor(CausalDecoder):
             x = layer.feed_forward(unmasked(x, source.layout))
         return Packed(_unflipped(x) if len(layers) == len(self.layers) else x, source.layout)
 
-    def writing(self, language: str) -> "Representor":
-        """As that language's decoder."""
-        if not (place := self.languages.index(language)):
+    def as_decoder(self, language: str) -> "Representor":
+        """A view of these layers with that target language's cross-attention."""
+        if not (index := self.languages.index(language)):
             return self
         layers: Any = self.layers
-        own = [_with(layer, cross_attention=layer.later_crossings[place - 1]) for layer in layers]
-        return _with(self, layers=nn.ModuleList(own))
+        view_layers = [_with_children(layer, cross_attention=layer.later_crossings[index - 1]) for layer in layers]
+        return _with_children(self, layers=nn.ModuleList(view_layers))
 
 
-def _with(module: nn.Module, **children: nn.Module) -> Any:
-    twin: Any = copy.copy(module)
-    twin._modules = module._modules | children
-    return twin
+def _with_children(module: nn.Module, **children: nn.Module) -> Any:
+    view: Any = copy.copy(module)
+    view._modules = module._modules | children
+    return view
 
 
 def _unflipped(x: Tensor) -> Tensor:

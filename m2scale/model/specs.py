@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,15 @@ if TYPE_CHECKING:
 TOKEN_TABLES = ("weight", "projection")  # a module's tensors with a row for each token
 
 
-class ModuleSpec(Protocol):
-    def parameters(self) -> int: ...
+class ModuleSpec(NamedTuple):
+    """A module's class is named and not imported, so that its size is known without PyTorch."""
 
-    def build(self) -> "nn.Module": ...
+    path: str  # file:Class, under m2scale
+    arguments: tuple[object, ...]  # of its constructor
+    parameters: int
+
+    def build(self) -> "nn.Module":
+        return resolve_name(f"m2scale.{self.path}")(*self.arguments)
 
 
 def table_size(key: ModuleKey, model_config: schema.Model, vocabulary_sizes: Mapping[str, int]) -> int:
@@ -28,26 +33,36 @@ def table_size(key: ModuleKey, model_config: schema.Model, vocabulary_sizes: Map
 
 
 def spec_for(key: ModuleKey, model_config: schema.Model, vocabulary_sizes: Mapping[str, int]) -> ModuleSpec:
+    """The class and size of the module with this key."""
     if key.pack:
         return model_config.pack_kind.spec(key, model_config, vocabulary_sizes)
     languages, adapter = key.languages(model_config), model_config.adapters.get(key.owner, 0)
     frozen_sizes = model_config.pack.base_tokens if model_config.pack else {}  # a pack's vocabulary may be larger
     tokens = table_size(key, model_config, frozen_sizes) or table_size(key, model_config, vocabulary_sizes)
+    width, bridge, layer = model_config.width, model_config.bridge, layer_parameters(model_config, attentions=1)
     match key.kind:
         case "embedding":
-            return EmbeddingSpec(model_config, tokens, languages)
+            rows = tokens + (len(languages) if len(languages) > 1 else 0)
+            return ModuleSpec("model.embedding:Embedding", (model_config, tokens, languages), rows * width)
         case "encoder":
-            return EncoderSpec(model_config, model_config.encoder_layers, adapter)
-        case "bridge" if model_config.bridge.kind == "sel":
-            return EncoderSpec(model_config, model_config.bridge.layers, adapter=0)
+            size = model_config.encoder_layers * layer + _adapter_parameters(width, adapter)
+            return ModuleSpec("model.encoder:Encoder", (model_config, model_config.encoder_layers, adapter), size)
+        case "bridge" if bridge.kind == "sel":
+            return ModuleSpec("model.encoder:Encoder", (model_config, bridge.layers), bridge.layers * layer)
         case "bridge":
-            return AttentionBridgeSpec(model_config)
+            path = "model.bridge:FixedBridge" if bridge.fixed_length else "model.bridge:TokenBridge"
+            queries = (bridge.fixed_length or 1) if bridge.learned_queries else 0
+            return ModuleSpec(path, (model_config,), bridge.layers * layer + queries * width)
         case "decoder" if model_config.representor:
-            return RepresentorSpec(model_config, tokens, languages)
+            more_attentions = (len(languages) - 1) * model_config.decoder_layers
+            size = decoder_parameters(model_config, tokens, 0) + more_attentions * _attention_parameters(width)
+            return ModuleSpec("model.representor:Representor", (model_config, tokens, languages), size)
         case "decoder":
-            return CausalDecoderSpec(model_config, tokens, adapter)
+            size = decoder_parameters(model_config, tokens, adapter)
+            return ModuleSpec("model.causal_decoder:CausalDecoder", (model_config, tokens, adapter), size)
         case "classifier":
-            return ClassifierSpec(model_config.width, len(languages) or 2)
+            classes = len(languages) or 2
+            return ModuleSpec("model.classifier:Classifier", (width, classes), (width + 1) * (width + classes))
     raise LookupError(key)
 
 
@@ -60,124 +75,26 @@ def build_module(
     """
     import torch
 
+    entropy = seed, zlib.crc32((key.kind if alike else str(key)).encode())
     with torch.random.fork_rng(devices=[]):
-        own_seed = np.random.SeedSequence(
-            [seed, zlib.crc32((key.kind if alike else str(key)).encode())]
-        ).generate_state(1)[0]
-        torch.default_generator.manual_seed(int(own_seed))
+        torch.default_generator.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         return spec_for(key, model_config, vocabulary_sizes).build()
 
 
-@dataclass(frozen=True)
-class EmbeddingSpec:
-    model_config: schema.Model
-    tokens: int
-    languages: list[str]
-
-    def parameters(self) -> int:
-        tags = len(self.languages) if len(self.languages) > 1 else 0
-        return (self.tokens + tags) * self.model_config.width
-
-    def build(self) -> "nn.Module":
-        from m2scale.model.embedding import Embedding
-
-        return Embedding(self.model_config, self.tokens, self.languages)
-
-
-@dataclass(frozen=True)
-class EncoderSpec:
-    model_config: schema.Model
-    layers: int
-    adapter: int
-
-    def parameters(self) -> int:
-        return self.layers * layer_parameters(self.model_config, attentions=1) + _adapter(
-            self.model_config, self.adapter
-        )
-
-    def build(self) -> "nn.Module":
-        from m2scale.model.encoder import Encoder
-
-        return Encoder(self.model_config, self.layers, self.adapter)
-
-
-@dataclass(frozen=True)
-class AttentionBridgeSpec:
-    model_config: schema.Model
-
-    def parameters(self) -> int:
-        bridge = self.model_config.bridge
-        queries = (bridge.fixed_length or 1) if bridge.learned_queries else 0
-        return bridge.layers * layer_parameters(self.model_config, attentions=1) + queries * self.model_config.width
-
-    def build(self) -> "nn.Module":
-        from m2scale.model.bridge import FixedBridge, TokenBridge
-
-        return (
-            FixedBridge(self.model_config) if self.model_config.bridge.fixed_length else TokenBridge(self.model_config)
-        )
-
-
-@dataclass(frozen=True)
-class CausalDecoderSpec:
-    model_config: schema.Model
-    tokens: int
-    adapter: int
-
-    def parameters(self) -> int:
-        model_config = self.model_config
-        projection = 0 if model_config.tie_output else self.tokens * model_config.width
-        return (
-            model_config.decoder_layers * layer_parameters(model_config, attentions=2)
-            + projection
-            + _adapter(model_config, self.adapter)
-        )
-
-    def build(self) -> "nn.Module":
-        from m2scale.model.causal_decoder import CausalDecoder
-
-        return CausalDecoder(self.model_config, self.tokens, self.adapter)
-
-
-@dataclass(frozen=True)
-class RepresentorSpec:
-    model_config: schema.Model
-    tokens: int
-    languages: list[str]
-
-    def parameters(self) -> int:
-        model_config = self.model_config
-        crossings = (
-            (len(self.languages) - 1)
-            * model_config.decoder_layers
-            * (layer_parameters(model_config, 2) - layer_parameters(model_config, 1))
-        )
-        return CausalDecoderSpec(model_config, self.tokens, 0).parameters() + crossings
-
-    def build(self) -> "nn.Module":
-        from m2scale.model.representor import Representor
-
-        return Representor(self.model_config, self.tokens, self.languages)
-
-
-@dataclass(frozen=True)
-class ClassifierSpec:
-    width: int
-    classes: int
-
-    def parameters(self) -> int:
-        return (self.width + 1) * (self.width + self.classes)
-
-    def build(self) -> "nn.Module":
-        from m2scale.model.classifier import Classifier
-
-        return Classifier(self.width, self.classes)
+def decoder_parameters(model_config: schema.Model, tokens: int, adapter: int) -> int:
+    layers = model_config.decoder_layers * layer_parameters(model_config, attentions=2)
+    projection = 0 if model_config.tie_output else tokens * model_config.width
+    return layers + projection + _adapter_parameters(model_config.width, adapter)
 
 
 def layer_parameters(model_config: schema.Model, attentions: int) -> int:
     width = model_config.width
-    return attentions * (4 * width * width + 6 * width) + (2 * width + 1) * model_config.feed_forward + 3 * width
+    return attentions * _attention_parameters(width) + (2 * width + 1) * model_config.feed_forward + 3 * width
 
 
-def _adapter(model_config: schema.Model, inner_width: int) -> int:
-    return inner_width * (2 * model_config.width + 1)
+def _attention_parameters(width: int) -> int:
+    return 4 * width * width + 6 * width
+
+
+def _adapter_parameters(width: int, inner_width: int) -> int:
+    return inner_width * (2 * width + 1)

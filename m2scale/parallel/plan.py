@@ -45,9 +45,7 @@ class Plan:
         if pack := config.model.pack:
             full = {code: tokens + pack.new_pieces for code, tokens in pack.base_tokens.items()}
         sizes = manifest.vocabulary_sizes if manifest else full
-        self.parameters = {
-            key: spec_for(key, config.model, sizes).parameters() for task in tasks for key in task.modules
-        }
+        self.parameters = {key: spec_for(key, config.model, sizes).parameters for task in tasks for key in task.modules}
         mix_seed = config.seed if config.tasks.pick == "random" else None
         self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step, mix_seed)
 

@@ -78,7 +78,7 @@ def _simultaneous_translator(service: Service, fields: StreamRequest) -> Any:
         raise UserError("Words that are translated as they come cannot follow a glossary.")
     domain, decoder = service.packs(fields.domain, fields.decoder)
     options = DecodeOptions(via=fields.via or service.settings.via, wait=fields.wait, domain=domain, decoder=decoder)
-    return service.translator.router.translator(fields.source, [fields.target], options).into(fields.target)
+    return service.translator.router.simultaneous(fields.source, fields.target, options)
 
 
 def can_stream(service: Service, fields: StreamRequest) -> bool:

@@ -10,7 +10,7 @@ from m2scale.languages.direction import Direction
 from m2scale.model.keys import CLASSIFIER, ModuleKey, all_modules, encoding_modules, key_of, translating_modules
 from m2scale.tasks.task import Needs, TargetEncoding, Task, Term, Transform
 from m2scale.tasks.terms.adversarial import Adversarial
-from m2scale.tasks.terms.alignment import PlaceAlignment, TokenAlignment
+from m2scale.tasks.terms.alignment import PositionAlignment, TokenAlignment
 from m2scale.tasks.terms.classifiers import Critic, Discriminator
 from m2scale.tasks.terms.consistency import Consistency
 from m2scale.tasks.terms.dual import Dual
@@ -55,7 +55,7 @@ def _transforms(task: Task, coverage: Coverage, config: Config) -> tuple[Transfo
         shares = {StandIns: config.tasks.stand_ins, Typos: config.tasks.typos, SplitPieces: config.tasks.split_pieces}
         transforms += [kind(share) for kind, share in shares.items() if share]
     if task.kind == "translation" and config.loss.stability:
-        transforms.append(Typos(_STABILITY_TYPOS, side=Stability.name))
+        transforms.append(Typos(_STABILITY_TYPOS, extra=Stability.name))
     if task.kind == "denoising" and config.tasks.denoise == "dae":
         transforms.append(Noise(config.tasks.noise))
     if task.kind in ("translation", "synthetic") and any(corpus.domain for corpus in config.data.train):
@@ -87,8 +87,8 @@ def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
     if method in ("dual", "autoencoder"):
         terms.append(Dual(with_language_model=method == "dual"))
     elif task.kind == "online":
-        way = coverage.pivot(task.target, task.source) if config.tasks.online == "hub" and not method else None
-        route = task.target, *(way[:1] if way else ()), task.source
+        pivots = coverage.pivot(task.target, task.source) if config.tasks.online == "hub" and not method else None
+        route = task.target, *(pivots[:1] if pivots else ()), task.source
         terms.append(OnlineBacktranslation(route, config.tasks.lexicon_batches if method == "unsupervised" else 0))
     if method == "unsupervised" and task.target in coverage.hubs and config.loss.critic:
         terms.append(Critic(config.loss.critic))
@@ -104,20 +104,20 @@ def _alignment(task: Task, coverage: Coverage, config: Config) -> list[Term]:
     if not (weight and config.model.bridge.kind == "tab" and len(hubs) == 1):
         return []
     if config.model.bridge.fixed_length:
-        return [PlaceAlignment(weight, hubs[0])]
+        return [PositionAlignment(weight, hubs[0])]
     # The other way would need a second backward pass through the target's encoder.
     return [TokenAlignment(weight, hubs[0])] if task.target in hubs else []
 
 
 def with_modules(task: Task, model_config: schema.Model, frozen: set[ModuleKey]) -> Task:
-    """The task, with what follows from its terms."""
-    needs = Needs.together(term.needs(Direction(task.source, task.target), model_config) for term in task.terms)
-    learning, running = {*translating_modules(task.source, task.target, model_config), *needs.trains}, set(needs.runs)
+    """The task with its `needs`, `modules` and `trained` filled in from its terms."""
+    direction = Direction(task.source, task.target)
+    needs = sum((term.needs(direction, model_config) for term in task.terms), Needs())
+    trained, only_run = {*translating_modules(task.source, task.target, model_config), *needs.trains}, set(needs.runs)
     if needs.target_encoding:
-        (learning if needs.target_encoding == TargetEncoding.LEARNING else running).update(
-            encoding_modules(task.target, model_config)
-        )
-    return replace(task, needs=needs, modules=frozenset(learning | running), trained=frozenset(learning - frozen))
+        modules = trained if needs.target_encoding == TargetEncoding.LEARNING else only_run
+        modules.update(encoding_modules(task.target, model_config))
+    return replace(task, needs=needs, modules=frozenset(trained | only_run), trained=frozenset(trained - frozen))
 
 
 def _frozen_modules(patterns: list[str], modules: list[ModuleKey]) -> set[ModuleKey]:

@@ -1,4 +1,4 @@
-"""Translation with the weights as they are now, for terms that write text and for validation."""
+"""Translates with the current weights during training, for terms that generate text and for validation."""
 
 from functools import cache, cached_property, partial
 
@@ -27,24 +27,26 @@ class LiveTranslator:
         self._lexicon = cache(partial(Lexicon.of, manifest))
 
     def greedy(self, language: str, memory: Memory, limits: np.ndarray) -> list[list[int]]:
+        """Greedy decoding of a memory into a language."""
         generator = self._network.generator(language, self.vocabulary(language))
         # Weights that are not finite give no hypothesis.
         return [found[0].tokens if found else [] for found in generator.generate(memory, limits, Search(beam=1))]
 
     def translate(self, text: Sentences, source: str, target: str) -> Sentences:
-        """No longer than the longest training sentence, since the result is trained on."""
+        """Greedy translations, cut to the length of the longest training sentence, since they are trained on."""
         with self._network.evaluating():
             (memory,) = self._network.encode([source], [text])
             return Sentences.of(self.greedy(target, memory, np.minimum(length_limits(text), self._longest)))
 
-    def sample(self, text: Sentences, source: str, target: str, seeds: np.ndarray, tokens: int) -> Sentences:
-        """Drawn from the likeliest `tokens` at each step."""
+    def sample(self, text: Sentences, source: str, target: str, seeds: np.ndarray, top_k: int) -> Sentences:
+        """Translations by top-k sampling, with a seed for each row."""
         with self._network.evaluating():
             (memory,), limits = self._network.encode([source], [text]), np.minimum(length_limits(text), self._longest)
             stepper = self._network.generator(target, self.vocabulary(target)).stepper(memory, capacity_for(limits))
-            return Sentences.of([each.tokens for each in sample(stepper, limits, seeds.astype(np.uint64), tokens, 1.0)])
+            return Sentences.of([each.tokens for each in sample(stepper, limits, seeds.astype(np.uint64), top_k, 1.0)])
 
     def word_by_word(self, text: Sentences, source: str, target: str) -> Sentences:
+        """Translations by the lexicon that was induced from monolingual text."""
         lines = map(self._lexicon(source, target).translate, map(self.vocabulary(source).decode, text.rows()))
         return Sentences.of([self.vocabulary(target).encode(line)[: self._longest] for line in lines])
 

@@ -15,49 +15,43 @@ from m2scale.tasks.task import Batch, ForwardPass, TargetEncoding
 
 
 class Losses(NamedTuple):
-    total: Tensor  # []: to learn from
+    total: Tensor  # []: to differentiate
     parts: list[dict[str, Tensor]]  # for each batch, without gradients: its decoder's loss, and its terms' by name
 
 
 def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, scale: float) -> Losses:
-    """The total is `scale` × the weighted sum. A decoder's own loss goes by the name of its task's kind."""
+    """The weighted sum of all losses, times `scale`. A decoder's loss is reported under its task's kind."""
     memories, target_encodings = _encode(network, batches)
     totals, parts = [], [dict[str, Tensor]() for _ in batches]
     groups, by_target = by_language(batch.task.target for batch in batches), {}
-    for language, places in groups.items():
-        own = [batches[place] for place in places]
-        weights = np.repeat([scale * batch.task.weight for batch in own], [len(batch.target) for batch in own])
-        target = Sentences.join([batch.target for batch in own])
-        seeds = np.hstack([np.empty(0, np.int64), *(batch.seeds for batch in own if batch.seeds is not None)])
-        by_target[language] = LanguageBatch(target, [memories[place] for place in places], weights, seeds)
+    for language, indices in groups.items():
+        group = [batches[index] for index in indices]
+        weights = np.repeat([scale * batch.task.weight for batch in group], [len(batch.target) for batch in group])
+        target = Sentences.join([batch.target for batch in group])
+        seeds = np.hstack([np.empty(0, np.int64), *(batch.seeds for batch in group if batch.seeds is not None)])
+        by_target[language] = LanguageBatch(target, [memories[index] for index in indices], weights, seeds)
     for language, result in network.training_losses(by_target, smoothing).items():
-        places = groups[language]
-        rows = [len(batches[place].target) for place in places]
+        indices = groups[language]
+        rows = [len(batches[index].target) for index in indices]
         totals.append(result.total)
-        for place, losses, decoded in zip(places, result.losses.split(rows), result.states.split(rows), strict=True):
-            batch, forward = (
-                batches[place],
-                ForwardPass(network, memories[place], target_encodings.get(place), decoded, losses),
-            )
-            parts[place][batch.task.kind] = losses.sum()
+        for index, losses, decoded in zip(indices, result.losses.split(rows), result.states.split(rows), strict=True):
+            batch = batches[index]
+            forward = ForwardPass(network, memories[index], target_encodings.get(index), decoded, losses)
+            parts[index][batch.task.kind] = losses.sum()
             for term in batch.task.terms:
                 if (loss := term.loss(batch, forward)) is not None:
                     totals.append(scale * loss)
-                    parts[place][term.name] = loss.detach()
+                    parts[index][term.name] = loss.detach()
     return Losses(torch.stack(totals).sum(), parts)
 
 
 def _encode(network: Network, batches: Sequence[Batch]) -> tuple[list[Memory], dict[int, Memory]]:
     """The memory of each source and, by batch, of the targets that a term needs encoded."""
     sources = [(batch.task.source, batch.source) for batch in batches]
-    learning, fixed = (
-        {
-            n: (batch.task.target, batch.target)
-            for n, batch in enumerate(batches)
-            if batch.task.needs.target_encoding == kind
-        }
-        for kind in (TargetEncoding.LEARNING, TargetEncoding.FIXED)
-    )
+    targets: dict[TargetEncoding, dict[int, tuple[str, Sentences]]] = {kind: {} for kind in TargetEncoding}
+    for n, batch in enumerate(batches):
+        targets[batch.task.needs.target_encoding][n] = batch.task.target, batch.target
+    learning, fixed = targets[TargetEncoding.LEARNING], targets[TargetEncoding.FIXED]
     memories = network.model_config.pack_kind.encode(network, *zip(*sources, *learning.values(), strict=True))
     target_encodings = dict(zip(learning, memories[len(batches) :], strict=True))
     if fixed:

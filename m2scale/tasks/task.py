@@ -1,7 +1,7 @@
 """A task, and the parts that it is made of: transforms, which change its batches, and terms, which add to its loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from m2scale.tasks.live import LiveTranslator
 
 Kind = Literal["translation", "denoising", "synthetic", "online", "distilled"]
+Vocabularies = Callable[[str], Vocabulary]  # gives a language's vocabulary
 
 
 class TargetEncoding(IntEnum):
@@ -36,7 +37,7 @@ class TargetEncoding(IntEnum):
 
 @dataclass(frozen=True)
 class Needs:
-    """What a term asks of a worker, beyond translating the batch. Placement follows from it."""
+    """The modules and extra computation that a term needs, beyond translating the batch. The plan uses them."""
 
     runs: frozenset[ModuleKey] = frozenset()
     trains: frozenset[ModuleKey] = frozenset()
@@ -45,19 +46,15 @@ class Needs:
     searches: float = 0  # greedy translations of the batch
     group_size: int = 1  # batches that are built together, as `Batch.group`
 
-    @classmethod
-    def together(cls, needs: Iterable["Needs"]) -> "Needs":
-        total = cls()
-        for each in needs:
-            total = cls(
-                total.runs | each.runs,
-                total.trains | each.trains,
-                max(total.target_encoding, each.target_encoding),
-                total.decodings + each.decodings,
-                total.searches + each.searches,
-                max(total.group_size, each.group_size),
-            )
-        return total
+    def __add__(self, other: "Needs") -> "Needs":
+        return Needs(
+            self.runs | other.runs,
+            self.trains | other.trains,
+            max(self.target_encoding, other.target_encoding),
+            self.decodings + other.decodings,
+            self.searches + other.searches,
+            max(self.group_size, other.group_size),
+        )
 
 
 @dataclass(frozen=True)
@@ -81,16 +78,17 @@ class Task:
 
     @property
     def is_synthetic(self) -> bool:
-        """Whether a model writes one side of its rows."""
+        """Whether a model generates one side of its rows."""
         return self.kind in ("synthetic", "online", "distilled")
 
     @property
     def columns(self) -> tuple[str, str]:
-        """The prepared text that its sources and its targets start as."""
+        """The prepared columns that its sources and targets are read from, before any term replaces them."""
         return self.target if self.kind == "online" else self.source, self.target_column or self.target
 
     @property
     def view(self) -> str:
+        """The name of the prepared rows that it reads."""
         return (synthetic_view if self.kind == "synthetic" else view_name)(*self.columns)
 
 
@@ -119,7 +117,7 @@ class Batch:
 
 @dataclass
 class BatchGroup:
-    """A fixed run of one task's batches, so that a term can write all their targets in one search."""
+    """Consecutive batches of one task, so that a term can generate all their targets in one search."""
 
     batches: list[Batch]
     targets: Sentences | None = None
@@ -131,7 +129,7 @@ def batch_of(task: Task, rows: Columns, model_config: schema.Model) -> Batch:
 
 
 class Transform(ABC):
-    """Runs on the feed's thread. It draws only from `random`, or resuming stops being exact."""
+    """A change to a batch. It runs on the feed's thread, and must draw only from `random`, to resume exactly."""
 
     @property
     def source_share(self) -> float:
@@ -139,12 +137,12 @@ class Transform(ABC):
         return 1.0
 
     @abstractmethod
-    def __call__(self, batch: Batch, random: np.random.Generator, vocabulary: Callable[[str], Vocabulary]) -> Batch: ...
+    def __call__(self, batch: Batch, random: np.random.Generator, vocabulary: Vocabularies) -> Batch: ...
 
 
 @dataclass(frozen=True)
 class ForwardPass:
-    """What the forward pass made of one batch."""
+    """The results of one batch's forward pass, for its terms to compute their losses from."""
 
     network: "Network"
     memory: Any  # the source's Memory, or a pack's subclass of it
@@ -154,7 +152,7 @@ class ForwardPass:
 
 
 class Term:
-    """Something that a task learns besides its decoder's loss. It overrides what it uses."""
+    """An addition to a task: an auxiliary loss, a change to its batches that needs the model, or both."""
 
     name: ClassVar[str]  # it is logged as loss/NAME
     block_rows: ClassVar[int] = 1  # micro-batches cut a batch only at multiples of this
@@ -167,5 +165,5 @@ class Term:
         return batch
 
     def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor | None":
-        """A weighted sum over the rows, on the scale of a sum over target tokens. It may mix rows only in a block."""
+        """A weighted sum over the rows, on the scale of a sum over target tokens. Rows interact only in a block."""
         return None

@@ -25,7 +25,7 @@ from m2scale.artifacts.pretrained import open_model
 from m2scale.config import schema
 from m2scale.config.schema import flatten
 from m2scale.errors import UserError
-from m2scale.inference.generate import generate, load_writer
+from m2scale.inference.generate import generate, load_for_generation
 from m2scale.inference.precision import require_int8
 from m2scale.tracking.address import read_run_file
 from ray_jobs.runtime.pool import map_on_actors
@@ -56,7 +56,7 @@ class _Actor:
     def __init__(self, work: Backtranslation, threads: int) -> None:
         torch.set_num_threads(threads)
         self._work = work
-        self._model = load_writer(work.model, work.device, work.recipe.precision)
+        self._model = load_for_generation(work.model, work.device, work.recipe.precision)
 
     def __call__(self, shard: dict[str, Any]) -> dict[str, Any]:
         work, started = self._work, time.monotonic()
@@ -126,7 +126,7 @@ def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tr
 def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict[str, Any]:
     """From the line counts, and a timed sample of each language on one core or GPU. Nothing is written to `out`."""
     torch.set_num_threads(1)
-    model = load_writer(work.model, work.device, work.recipe.precision)
+    model = load_for_generation(work.model, work.device, work.recipe.precision)
     rows, seconds = Counter[str](), 0.0
     with tempfile.TemporaryDirectory() as scratch:
         store, by_language = Store(scratch), defaultdict(list)

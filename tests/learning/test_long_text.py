@@ -7,7 +7,7 @@ from data_tools.toy_languages import generate_long, write_corpora
 from m2scale.config import load_config
 from m2scale.config.schema import Generation
 from m2scale.evaluation.bleu import bleu_for
-from m2scale.inference.generate import generate, load_writer
+from m2scale.inference.generate import generate, load_for_generation
 from m2scale.training.events import Notice
 from tests.support.runs import SMALL, make_config, train_plainly, write_config
 
@@ -23,7 +23,9 @@ def train(folder, *overrides):
     data = write_corpora(folder, ["qaa"], 4000, generate_long)
     config = load_config(write_config(folder, SMALL | {"data": data}), [*SETTINGS, *overrides])
     warnings = [event.text for event in train_plainly(config)[0] if isinstance(event, Notice)]
-    model = load_writer(config.run_dir, "cpu", "fp32")  # by itself, since Translator puts back a name with digits
+    model = load_for_generation(
+        config.run_dir, "cpu", "fp32"
+    )  # by itself, since Translator puts back a name with digits
     written = [each.text for each in generate(model, TEXT["qaa"], TEXT["qaa"], "qaa", ["en"], Generation())["en"]]
     names = [
         name in line for line, wanted in zip(written, TEXT["en"], strict=True) for name in re.findall(r"\w+:", wanted)

@@ -22,7 +22,7 @@ from m2scale.model.network import Network
 from m2scale.model.specs import build_module, spec_for
 from m2scale.pack_kind import all_kinds
 from m2scale.packs.common.ctc_lattice import BLANK, Lattice
-from m2scale.packs.simultaneous.policy import Wait, average_lagging
+from m2scale.packs.simultaneous.policy import Policy, average_lagging
 from m2scale.search.beam import Search
 from m2scale.text.live import ends_sentence, words_of
 
@@ -59,7 +59,7 @@ def parts(network, sources=SOURCES):
 def test_every_parameter_is_counted_and_learns(kind, settings):
     network = network_of(kind, **settings)
     key, pack = next(each for each in network.modules.items() if each[0].pack)
-    assert sum(p.numel() for p in pack.parameters()) == spec_for(key, network.model_config, SIZES).parameters()
+    assert sum(p.numel() for p in pack.parameters()) == spec_for(key, network.model_config, SIZES).parameters
     decoder, memory, embeddings = parts(network)
     decoder.training_loss(
         DecoderBatch(TARGETS, memory, embeddings, np.ones(3), 0.1), np.array([4, 1, 8])
@@ -198,7 +198,7 @@ def test_another_kinds_setting_is_refused():
 @pytest.mark.parametrize("given", ["0", "-1", "1001", "three", "3.0", "adaptive:2", "", True, "٣"])
 def test_a_wait_that_means_nothing_is_refused(given):
     with pytest.raises(UserError, match="Wait for"):
-        Wait.parse(given)
+        Policy.parse(given)
 
 
 @given(st.integers(1, 30), st.integers(1, 30))

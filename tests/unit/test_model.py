@@ -15,7 +15,7 @@ from m2scale.model.specs import build_module, spec_for
 from m2scale.parallel.muon import orthogonalize
 from m2scale.tasks.choice import with_modules
 from m2scale.tasks.task import Batch, Task
-from m2scale.tasks.terms.alignment import PlaceAlignment, TokenAlignment
+from m2scale.tasks.terms.alignment import PositionAlignment, TokenAlignment
 from m2scale.tasks.terms.consistency import Consistency
 from m2scale.training.gradients import accumulate_gradients, micro_batches
 from m2scale.training.rates import learning_rate
@@ -109,7 +109,7 @@ OPTIONS = [
 def test_counted_parameters_are_the_built_ones(options):
     model_config = schema.Model(preset="tiny", **options)
     for key, module in network_of(model_config).modules.items():
-        assert spec_for(key, model_config, LANGUAGES).parameters() == sum(p.numel() for p in module.parameters())
+        assert spec_for(key, model_config, LANGUAGES).parameters == sum(p.numel() for p in module.parameters())
 
 
 @pytest.mark.parametrize("options", OPTIONS[1:], ids=str)
@@ -131,7 +131,7 @@ def test_each_option_equals_the_plain_model(options):
 
 @pytest.mark.parametrize("limit", [40, 500, 9999])
 @pytest.mark.parametrize("consistency", [0, 0.25])
-@pytest.mark.parametrize(("bridge", "alignment"), [("fixed", PlaceAlignment), ("tab", TokenAlignment)])
+@pytest.mark.parametrize(("bridge", "alignment"), [("fixed", PositionAlignment), ("tab", TokenAlignment)])
 def test_the_agreement_losses_equal_plain_ones_however_a_batch_is_cut(limit, consistency, bridge, alignment):
     terms = (alignment(0.7, hub="to"), *([Consistency(consistency)] if consistency else []))
     batches = [

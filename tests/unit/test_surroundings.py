@@ -72,7 +72,7 @@ def lesson(name, dtype=torch.float32):
     modules = {key: build_module(key, model_config, tokens).eval() for key in keys}
     torch.manual_seed(0)
     for key, module in modules.items():
-        assert sum(each.numel() for each in module.parameters()) == spec_for(key, model_config, tokens).parameters()
+        assert sum(each.numel() for each in module.parameters()) == spec_for(key, model_config, tokens).parameters
         for each in module.requires_grad_(any(key in task.trained for task in tasks)).parameters():
             each.data += torch.randn_like(each) / 20
         module.to(dtype)
@@ -123,7 +123,7 @@ def test_a_representor_has_under_seven_tenths_of_the_layers():
     def layers(**settings):
         model_config = schema.Model.model_validate(settings)
         return sum(
-            spec_for(key, model_config, {}).parameters() for key in all_modules(["en", "de", "fr", "cs"], model_config)
+            spec_for(key, model_config, {}).parameters for key in all_modules(["en", "de", "fr", "cs"], model_config)
         )
 
     assert layers(representor=True) < 0.7 * layers()
@@ -131,9 +131,7 @@ def test_a_representor_has_under_seven_tenths_of_the_layers():
 
 def test_a_pack_reads_a_language_that_came_later():
     model_config = schema.Model.model_validate(SHAPES["cascaded"])
-    assert (
-        spec_for(all_modules(["fr"], model_config)[3], model_config, {"fr": 9}).parameters() == 9 * model_config.width
-    )
+    assert spec_for(all_modules(["fr"], model_config)[3], model_config, {"fr": 9}).parameters == 9 * model_config.width
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(4, 9)), max_size=20))

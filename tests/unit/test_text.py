@@ -60,7 +60,7 @@ def test_no_span_is_lost_doubled_or_glued_to_a_word_and_no_number_goes_unreporte
 def unlimited(model):
     """The generated sentences are so short that a few more tokens would have a line cut in two."""
     translator = Translator.load(model)
-    translator.router.model.folder.index.max_tokens = 100
+    translator.router.model.max_tokens = 100
     return translator
 
 

@@ -1,4 +1,4 @@
-"""Decoders that write from right to left, alone or together with one that writes from left to right."""
+"""Decoders that generate from right to left, alone or together with one that generates from left to right."""
 
 from m2scale.pack_kind import SearchCapabilities
 from m2scale.packs.common.kinds import DecoderKind, LazyModule, linear

@@ -14,7 +14,7 @@ from m2scale.search.stepper import NBest, Stepper
 
 
 class AsynchronousDecoder(PackDecoder):
-    """The draft is the model's own in training too, since a reference would give the answer away."""
+    """The draft is generated in training too, since a teacher-forced one would give the answer away."""
 
     def __init__(self, model_config: schema.Model, adapter: int) -> None:
         super().__init__(model_config, adapter)
@@ -36,5 +36,5 @@ class AsynchronousDecoder(PackDecoder):
     def _with_draft(self, memory: Memory, embeddings: TargetEmbeddings) -> Memory:
         with torch.no_grad():
             draft = best_of(self.backwards.generate(memory, draft_limits(memory), Search(beam=1), embeddings))
-            states = self.backwards.run(embeddings.embedded(draft.preceded_by(START)), memory)
-        return Packed.beside([memory, Packed(self.link(states.states), states.layout)])
+            states = self.backwards.decode_seq(embeddings.embedded(draft.preceded_by(START)), memory)
+        return Packed.concatenate([memory, Packed(self.link(states.states), states.layout)])

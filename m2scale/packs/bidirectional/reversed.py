@@ -26,22 +26,22 @@ class ReversedDecoder(PackDecoder):
 
 
 class RerankedDecoder(ReversedDecoder):
-    """The ordinary decoder's n-best list, by the mean of both directions' scores."""
+    """Reranks the ordinary decoder's n-best list by the mean of its score and the right-to-left score."""
 
     ordinary: CausalDecoder
 
     def applied_to(self, base: CausalDecoder) -> Self:
-        twin = super().applied_to(base)
-        twin.ordinary = base
-        return twin
+        view = super().applied_to(base)
+        view.ordinary = base
+        return view
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
         found = self.ordinary.generate(memory, limits, search, embeddings)
         if search.beam == 1:
             return found
-        text = Sentences.of([each.tokens for own in found for each in own])
+        text = Sentences.of([each.tokens for n_best in found for each in n_best])
         repeated = memory.select(np.repeat(np.arange(len(found)), list(map(len, found))))
         losses = self.loss(DecoderBatch(text, repeated, embeddings, np.ones(len(text)))).losses.cpu().numpy()
         backwards = iter((-losses / (text.lengths + 1) ** search.length_penalty).tolist())
-        both = ([Hypothesis(tokens, (score + next(backwards)) / 2) for tokens, score in own] for own in found)
-        return [sorted(own, key=lambda each: -each.score) for own in both]
+        both = ([Hypothesis(tokens, (score + next(backwards)) / 2) for tokens, score in n_best] for n_best in found)
+        return [sorted(n_best, key=lambda each: -each.score) for n_best in both]

@@ -1,4 +1,4 @@
-"""The paths of tokens and blanks that spell a sentence, once repeats are joined and blanks dropped."""
+"""CTC (Graves et al. 2006): the paths of tokens and blanks that give a sentence once repeats and blanks are removed."""
 
 import numpy as np
 import torch
@@ -13,12 +13,13 @@ from m2scale.search.stepper import IMPOSSIBLE
 BLANK = PAD
 
 
-def is_written(path: np.ndarray) -> np.ndarray:
+def is_emitted(path: np.ndarray) -> np.ndarray:
+    """Which frames of a path give a token: those that are neither blank nor a repeat."""
     return (path != BLANK) & (np.diff(path, prepend=BLANK) != 0)
 
 
 class Lattice:
-    """Each sentence's frames against the blank and its own tokens, so that no vocabulary is ever padded."""
+    """The scores of each sentence's frames for the blank and for its target's tokens, but not the whole vocabulary."""
 
     def __init__(self, log_probs: Tensor, frames: Layout, target: Sentences) -> None:
         self._frames, self._lengths = frames, target.lengths
@@ -39,10 +40,9 @@ class Lattice:
         scores = self._scores.masked_fill(doubled[:, None], IMPOSSIBLE)
         norms, frames = scores.logsumexp(2), torch.from_numpy(self._frames.lengths)
         labels = torch.from_numpy(self._first[:, 1:].copy())
-        within = (scores - norms[..., None]).transpose(0, 1)
-        losses = F.ctc_loss(
-            within, labels, frames, torch.from_numpy(self._lengths), reduction="none", zero_infinity=True
-        )
+        log_probs = (scores - norms[..., None]).transpose(0, 1)
+        lengths = torch.from_numpy(self._lengths)
+        losses = F.ctc_loss(log_probs, labels, frames, lengths, reduction="none", zero_infinity=True)
         return (losses - (norms * self._frames.padding(norms.device).real).sum(1)).to(self._device)
 
     def best_path(self) -> np.ndarray:

@@ -20,6 +20,7 @@ from m2scale.search.stepper import NBest, Stepper, capacity_for
 
 
 def new_stack(model_config: schema.Model, adapter: int) -> CausalDecoder:
+    """The layers of an ordinary decoder, with no output projection."""
     return CausalDecoder(model_config.model_copy(update={"tie_output": True}), 0, adapter)
 
 
@@ -29,12 +30,12 @@ def uniform_per_token(seeds: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 def draft_limits(memory: Memory) -> np.ndarray:
-    """For text that a decoder writes for its own use. No reference has a say in them."""
+    """Length limits for the drafts that a decoder generates internally. They do not depend on the reference."""
     return 2 * memory.layout.lengths + 8
 
 
 def best_of(found: list[NBest]) -> Sentences:
-    return Sentences.of([own[0].tokens if own else [] for own in found])
+    return Sentences.of([n_best[0].tokens if n_best else [] for n_best in found])
 
 
 def sampled(
@@ -46,29 +47,31 @@ def sampled(
 
 
 def with_projection_of(base: CausalDecoder, pack: Decoder) -> Any:
-    """The pack as it runs beside the ordinary decoder. Neither changes."""
-    twin: Any = copy.copy(pack)
-    twin._parameters, twin._modules = pack._parameters | {"projection": base.projection}, dict(pack._modules)
-    return twin
+    """A shallow copy of the pack's decoder that uses the ordinary decoder's output projection."""
+    view: Any = copy.copy(pack)
+    view._parameters, view._modules = pack._parameters | {"projection": base.projection}, dict(pack._modules)
+    return view
 
 
 class PackDecoder(Decoder):
+    """The base class of decoder packs. `stack` is a trainable copy of the ordinary decoder's layers."""
+
     def __init__(self, model_config: schema.Model, adapter: int) -> None:
         super().__init__()
-        assert model_config.pack is not None
-        self.settings, self.stack = model_config.pack, new_stack(model_config, adapter)
+        self.settings, self.stack = model_config.pack_settings, new_stack(model_config, adapter)
         self.register_parameter("projection", None)
 
     def applied_to(self, base: CausalDecoder) -> Self:
         return with_projection_of(base, self)
 
     def initial_weights(self, ordinary: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The ordinary decoder's weights, for each of this decoder's stacks."""
         stacks = [name for name, child in self.named_children() if isinstance(child, CausalDecoder)]
         return {f"{stack}.{name}": each for stack in stacks for name, each in ordinary.items() if name != "projection"}
 
 
-class ForwardDecoder(PackDecoder):
-    """The ordinary decoder, trained on. It is the control for the other kinds, and several build on it."""
+class LeftToRightDecoder(PackDecoder):
+    """A further-trained copy of the ordinary decoder. It is the control for the other kinds."""
 
     def loss(self, batch: DecoderBatch) -> DecoderLoss:
         return self.stack.loss(batch)

@@ -7,27 +7,24 @@ from m2scale.config import schema
 from m2scale.data.sentences import Frames
 from m2scale.kernels.layout import Layout, filled, to_device
 from m2scale.kernels.linear import Linear
-from m2scale.model.embedding import placed
+from m2scale.model.embedding import add_positions
 from m2scale.model.layers import EncoderLayer
 from m2scale.model.network import Network
 from m2scale.model.packed import Memory, Packed
 
 
 class FeatureEncoder(nn.Module):
-    """For a pretrained encoder's states of text. Speech builds on it."""
+    """A linear projection and Transformer layers over frames, such as a pretrained encoder's states."""
 
     def __init__(self, model_config: schema.Model, inner_width: int = 0) -> None:
         super().__init__()
-        assert model_config.pack is not None
-        self.norm, project = (
-            nn.LayerNorm(model_config.width),
-            Linear(model_config.pack.features, inner_width or model_config.width),
-        )
-        self.layers = nn.ModuleList([project, *(EncoderLayer(model_config) for _ in range(model_config.pack.layers))])
+        pack, width = model_config.pack_settings, model_config.width
+        self.norm, project = nn.LayerNorm(width), Linear(pack.features, inner_width or width)
+        self.layers = nn.ModuleList([project, *(EncoderLayer(model_config) for _ in range(pack.layers))])
 
     def forward(self, frames: Frames) -> Packed:
         source = self._projected(frames)
-        x = self._placed(source)
+        x = self._with_positions(source)
         for layer in self.layers[1:]:
             x = layer(x, source.layout)
         return Packed(x, source.layout)
@@ -40,6 +37,6 @@ class FeatureEncoder(nn.Module):
         features = to_device(rows, self.norm.weight.device).to(self.norm.weight.dtype)
         return Packed(self.layers[0](features), Layout.of(frames.lengths))
 
-    def _placed(self, source: Packed) -> Tensor:
+    def _with_positions(self, source: Packed) -> Tensor:
         x, layout = self.norm(source.states), source.layout
-        return placed(x * x.shape[1] ** -0.5, np.pad(layout.positions(), (0, len(x) - layout.tokens)))
+        return add_positions(x * x.shape[1] ** -0.5, np.pad(layout.positions(), (0, len(x) - layout.tokens)))

@@ -12,22 +12,22 @@ from m2scale.config import schema
 from m2scale.kernels.layout import Layout
 from m2scale.kernels.linear import Linear
 from m2scale.model.causal_decoder import CausalDecoder
-from m2scale.model.layers import CrossAttention, KVCache
+from m2scale.model.layers import CrossAttention, Past
 from m2scale.model.packed import Packed
 from m2scale.packs.common.decoder import with_projection_of
 
 
-class BothKeys(NamedTuple):
-    own: Layout
+class _TwoLayouts(NamedTuple):
+    memory: Layout
     context: Layout
 
-    def select(self, sentences: np.ndarray) -> "BothKeys":
-        return BothKeys(self.own.select(sentences), self.context.select(sentences))
+    def select(self, sentences: np.ndarray) -> "_TwoLayouts":
+        return _TwoLayouts(self.memory.select(sentences), self.context.select(sentences))
 
 
 @dataclass(frozen=True, eq=False)
 class ContextMemory(Packed):
-    """A memory with more rows for each sentence, which the pack's decoder attends to by themselves."""
+    """A memory together with the encoded context, which the pack's decoder attends to separately."""
 
     context: Packed
 
@@ -37,12 +37,12 @@ class ContextMemory(Packed):
         return cls(whole.states, whole.layout, Packed.join([part.context for part in parts]))
 
     @property
-    def keys(self) -> BothKeys:
-        return BothKeys(self.layout, self.context.layout)
+    def keys(self) -> _TwoLayouts:
+        return _TwoLayouts(self.layout, self.context.layout)
 
 
 class GatedAttention(nn.Module):
-    """Mixes each state with what it finds in other rows. The gate starts almost shut."""
+    """Cross-attention whose result a learned gate mixes into each state. The gate starts almost shut."""
 
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
@@ -51,12 +51,12 @@ class GatedAttention(nn.Module):
         nn.init.constant_(self.gate.bias, -2)
 
     def forward(self, x: Tensor, layout: Layout, key_value: Tensor, keys: Layout) -> Tensor:
-        found = self.attention(x, layout, key_value, keys)
-        return x.lerp(found, self.gate(torch.cat([x, found], 1)).sigmoid())
+        attended = self.attention(x, layout, key_value, keys)
+        return x.lerp(attended, self.gate(torch.cat([x, attended], 1)).sigmoid())
 
 
 class FrozenLayersDecoder(CausalDecoder):
-    """It reads a ContextMemory."""
+    """A decoder of a ContextMemory. It runs the frozen layers of `ordinary`, and trains only `layers`."""
 
     ordinary: Any
 
@@ -66,9 +66,9 @@ class FrozenLayersDecoder(CausalDecoder):
         self.register_parameter("projection", None)
 
     def applied_to(self, base: CausalDecoder) -> Self:
-        twin = with_projection_of(base, self)
-        twin.ordinary = base
-        return twin
+        view = with_projection_of(base, self)
+        view.ordinary = base
+        return view
 
     @property
     def depth(self) -> int:
@@ -81,15 +81,14 @@ class GatedDecoder(FrozenLayersDecoder):
     def __init__(self, model_config: schema.Model, adapter: int) -> None:
         super().__init__(GatedAttention(model_config) for _ in range(model_config.decoder_layers))
 
-    def read(self, memory: Any) -> list[Any]:
-        asides = (layer.get_submodule("attention.key_value")(memory.context.states) for layer in self.layers)
-        return list(zip(self.ordinary.read(memory), asides, strict=True))
+    def cross_key_values(self, memory: Any) -> list[Any]:
+        in_context = (layer.get_submodule("attention.key_value")(memory.context.states) for layer in self.layers)
+        return list(zip(self.ordinary.cross_key_values(memory), in_context, strict=True))
 
-    def forward(self, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Any], keys: Any) -> Packed:
+    def forward(self, target: Packed, pasts: Sequence[Past], key_values: Sequence[Any], keys: Any) -> Packed:
         x, layout = target.states, target.layout
-        for frozen, gated, past, (own, context) in zip(
-            self.ordinary.layers, self.layers, seen, key_values, strict=True
-        ):
-            x = frozen.cross_attention(frozen.self_attention(x, past), layout, own, keys.own)
+        layers = zip(self.ordinary.layers, self.layers, pasts, key_values, strict=True)
+        for frozen, gated, past, (memory, context) in layers:
+            x = frozen.cross_attention(frozen.self_attention(x, past), layout, memory, keys.memory)
             x = frozen.feed_forward(gated(x, layout, context, keys.context))
         return Packed(x, layout)

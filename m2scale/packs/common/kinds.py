@@ -2,32 +2,39 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pkgutil import resolve_name
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, schema
 from m2scale.config.pack import Pack
+from m2scale.data.prepared import Manifest
+from m2scale.data.sentences import Frames
 from m2scale.errors import UserError
+from m2scale.inference.options import DecodeOptions
 from m2scale.languages.coverage import Coverage
 from m2scale.model.keys import ModuleKey
-from m2scale.model.specs import CausalDecoderSpec, ModuleSpec
+from m2scale.model.specs import ModuleSpec, decoder_parameters
 from m2scale.pack_kind import PackKind, SearchCapabilities
-from m2scale.packs.common.distillation import Distillation
+from m2scale.packs.common.terms import Distillation
 from m2scale.tasks.task import Task, Term, Transform
 from m2scale.tasks.terms.alignment import Alignment, TokenAlignment
 from m2scale.tasks.transforms.seeds import Seeds
 
+if TYPE_CHECKING:
+    from m2scale.model.network import Network
+    from m2scale.model.packed import Memory
+
 
 class LazyModule(NamedTuple):
-    """A module's class and size. The class is named and not imported, so that a driver can plan without PyTorch."""
+    """What a kind declares of one of its modules. With a model's config, it gives a ModuleSpec."""
 
     path: str  # file:Class, under m2scale.packs
-    parameters: Callable[[Any], int] = lambda model_config: 0  # besides those of its stacks
+    parameters: Callable[[schema.Model], int] = lambda model_config: 0  # besides those of its stacks
     stacks: int = 0  # its copies of the ordinary decoder's layers
 
 
-FORWARD_DECODER = LazyModule("common.decoder:ForwardDecoder", stacks=1)
-GATED_DECODER = LazyModule("common.gated:GatedDecoder", lambda m: m.decoder_layers * gated_attention_parameters(m))
+CAUSAL_DECODER = LazyModule("common.decoder:LeftToRightDecoder", stacks=1)
+GATED_DECODER = LazyModule("common.gated:GatedDecoder", lambda m: m.decoder_layers * gated_parameters(m))
 
 
 def linear(inputs: int, outputs: int) -> int:
@@ -35,23 +42,9 @@ def linear(inputs: int, outputs: int) -> int:
     return (inputs + 1) * outputs
 
 
-def gated_attention_parameters(model_config: schema.Model) -> int:
+def gated_parameters(model_config: schema.Model) -> int:
+    """The parameters of a GatedAttention."""
     return 6 * model_config.width**2 + 7 * model_config.width
-
-
-@dataclass(frozen=True)
-class _LazySpec:
-    module: LazyModule
-    model_config: schema.Model
-    adapter: int | None  # only a decoder has one
-
-    def parameters(self) -> int:
-        stack = CausalDecoderSpec(self.model_config, 0, self.adapter or 0).parameters()
-        return self.module.stacks * stack + self.module.parameters(self.model_config)
-
-    def build(self) -> Any:
-        build = resolve_name(f"m2scale.packs.{self.module.path}")
-        return build(self.model_config) if self.adapter is None else build(self.model_config, self.adapter)
 
 
 @dataclass(frozen=True)
@@ -76,9 +69,11 @@ class ModuleKind(PackKind):
     def spec(self, key: ModuleKey, model_config: schema.Model, vocabulary_sizes: Mapping[str, int]) -> ModuleSpec:
         module = self.decoder if key.is_overlay else self.encoder
         assert module is not None
-        return _LazySpec(module, model_config, model_config.adapters.get(key.owner, 0) if key.is_overlay else None)
+        adapter = model_config.adapters.get(key.owner, 0)
+        size = module.stacks * decoder_parameters(model_config, 0, adapter) + module.parameters(model_config)
+        return ModuleSpec(f"packs.{module.path}", (model_config, adapter) if key.is_overlay else (model_config,), size)
 
-    def initial_weights(self, key: ModuleKey, module: Any, base: Any, manifest: Any) -> dict[str, Any]:
+    def initial_weights(self, key: ModuleKey, module: Any, base: ModelFolder, manifest: Manifest) -> dict[str, Any]:
         has_stacks = key.is_overlay and self.decoder and self.decoder.stacks
         return module.initial_weights(base.weights(key.base)) if has_stacks else {}
 
@@ -91,8 +86,9 @@ class DecoderKind(ModuleKind):
     transforms: tuple[Transform, ...] = ()
     terms: tuple[Term, ...] = ()
 
-    def tasks(self, tasks: list[Task], coverage: Coverage, config: Any) -> list[Task]:
-        distilled = self.distilled if config.model.pack.distil is None else config.model.pack.distil
+    def tasks(self, tasks: list[Task], coverage: Coverage, config: Config) -> list[Task]:
+        distil = config.model.pack_settings.distil
+        distilled = self.distilled if distil is None else distil
         targets, weight = {pair.target for pair in coverage.directions}, config.loss.synthetic
         for source, target in coverage.zero_shot_directions() if distilled else ():
             if source in coverage.denoised and target in targets:  # with no references, any source's text will do
@@ -113,15 +109,15 @@ class ContextKind(DecoderKind):
     has_context_encoder: bool = True
     search: SearchCapabilities = SearchCapabilities()  # noqa: RUF009 (it is immutable)
 
-    def choose_decoder(self, folder: Any, options: Any) -> str:
-        able, name = folder.pack_names(option=self.option), options.decoder
-        if name in folder.decoders and name not in able:
+    def choose_decoder(self, folder: ModelFolder, options: DecodeOptions) -> str:
+        names, name = folder.pack_names(option=self.option), options.decoder
+        if name in folder.decoders and name not in names:
             raise UserError(f"The decoder {name} does not read {self.option}.")
-        if not name and len(able) > 1:
-            raise UserError(f"The model has several decoders that read {self.option}: {', '.join(able)}. Name one.")
-        if not (name or able):
+        if not name and len(names) > 1:
+            raise UserError(f"The model has several decoders that read {self.option}: {', '.join(names)}. Name one.")
+        if not (name or names):
             raise UserError(f"The model has no decoder that reads {self.option}. extend adds one.")
-        return name or able[0]
+        return name or names[0]
 
 
 @dataclass(frozen=True)
@@ -131,15 +127,16 @@ class SourceKind(ModuleKind):
     role: Literal["source"] = "source"
     settings: tuple[str, ...] = ("encoder", "encoder_revision", "layers")
 
-    def check(self, config: Any) -> None:
+    def check(self, config: Config) -> None:
         super().check(config)
         if config.tasks.typos or config.tasks.split_pieces:
-            raise ValueError(f"tasks.typos and tasks.split_pieces change tokens, and {config.model.pack.name} has none")
+            name = config.model.pack_settings.name
+            raise ValueError(f"tasks.typos and tasks.split_pieces change tokens, and {name} has none")
 
     def tasks(self, tasks: list[Task], coverage: Coverage, config: Config) -> list[Task]:
-        """Each memory is drawn towards that of the text which goes with it."""
+        """The tasks, with no transforms, and with a loss that aligns each memory with that of its target text."""
         weight = config.loss.alignment
         return [replace(t, transforms=(), terms=(TokenAlignment(weight, t.target),) if weight else ()) for t in tasks]
 
-    def encode(self, network: Any, languages: Sequence[str], sources: Sequence[Any]) -> list[Any]:
+    def encode(self, network: "Network", languages: Sequence[str], sources: Sequence[Frames]) -> list["Memory"]:
         return [network.module("encoder", languages[0]).memory(frames, network) for frames in sources]

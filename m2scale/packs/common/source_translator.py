@@ -22,7 +22,7 @@ _SEGMENTS_AT_ONCE = 256
 
 
 class SourceTranslator(ABC):
-    """The source's pack makes the memory. `model` decodes it, perhaps with another pack's decoder."""
+    """The source's pack encodes the input. `model` decodes it, perhaps with another pack's decoder."""
 
     def __init__(self, model: LoadedModel, source: str, options: DecodeOptions) -> None:
         decoder, self.stored = model.folder.model_config.pack, model.folder.index.packs[source]
@@ -40,6 +40,7 @@ class SourceTranslator(ABC):
         """The parts of a line that are translated separately."""
 
     def frames(self, segments: Sequence[Any]) -> Sequence[Any]:
+        """The features of each segment."""
         return segments
 
     def untranslated(self, line: str) -> str:
@@ -51,7 +52,7 @@ class SourceTranslator(ABC):
         return {code: self.model.generator(code).generate(memory, limits, self.search) for code in targets}
 
     def translate(self, lines: Sequence[str], targets: Sequence[str]) -> Found:
-        """Only a few segments are in memory at a time."""
+        """Translates each line's segments and joins them. Only a few segments are in memory at a time."""
         segments = ((row, segment) for row, line in enumerate(lines) for segment in self.segments(line))
         parts: dict[str, list[list[list[Translation]]]] = {code: [[] for _ in lines] for code in targets}
         while chunk := list(islice(segments, _SEGMENTS_AT_ONCE)):
@@ -66,6 +67,7 @@ class SourceTranslator(ABC):
         return {code: list(map(joined, lines, by_line)) for code, by_line in parts.items()}
 
     def _routed(self, frames: Sequence[Any], targets: Sequence[str]) -> Found:
+        """Translates directly, or through the pivot that the options name."""
         if not (via := named_pivot(self.options.via)):
             return self._direct(frames, targets)
         found, onward = self._direct(frames, [via]), Pipeline(self.model, via, self.search, n_best=self.options.n_best)
@@ -76,12 +78,10 @@ class SourceTranslator(ABC):
     def _direct(self, frames: Sequence[Any], targets: Sequence[str]) -> Found:
         found: Found = {code: [[] for _ in frames] for code in targets}
         for batch in self.model.batches(frames, self.search.beam):
-            network, given = self.source_model.network(self.source), Frames.of([frames[row] for row in batch])
-            for code, written in self.decode(
-                network.module("encoder", self.source).memory(given, network), targets
-            ).items():
-                for row, n_best in zip(batch, written, strict=True):
-                    found[code][row] = [
-                        Translation(self.model.vocabulary(code).decode(t), score) for t, score in n_best
-                    ]
+            network = self.source_model.network(self.source)
+            memory = network.module("encoder", self.source).memory(Frames.of([frames[row] for row in batch]), network)
+            for code, n_bests in self.decode(memory, targets).items():
+                decode = self.model.vocabulary(code).decode
+                for row, n_best in zip(batch, n_bests, strict=True):
+                    found[code][row] = [Translation(decode(tokens), score) for tokens, score in n_best]
         return found

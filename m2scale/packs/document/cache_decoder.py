@@ -1,4 +1,4 @@
-"""The ordinary decoder's last state is mixed with what it wrote before, where it read the like (Tu et al. 2018)."""
+"""A continuous cache (Tu et al. 2018): each decoder state is mixed with similar states of earlier translations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +10,17 @@ from m2scale.config import schema
 from m2scale.kernels import kernels_for
 from m2scale.kernels.layout import Layout
 from m2scale.kernels.linear import Linear
-from m2scale.model.layers import KVCache
+from m2scale.model.layers import Past
 from m2scale.model.packed import Packed
 from m2scale.packs.common.gated import FrozenLayersDecoder
 
 
 def attended_and_final(
-    decoder: Any, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Tensor], keys: Layout
+    decoder: Any, target: Packed, pasts: Sequence[Past], key_values: Sequence[Tensor], keys: Layout
 ) -> tuple[Tensor, Tensor]:
     """An ordinary decoder's states after its last attention to the memory, and at its end."""
     x = attended = target.states
-    for layer, past, key_value in zip(decoder.layers, seen, key_values, strict=True):
+    for layer, past, key_value in zip(decoder.layers, pasts, key_values, strict=True):
         attended = layer.cross_attention(layer.self_attention(x, past), target.layout, key_value, keys)
         x = layer.feed_forward(attended)
     return attended, x
@@ -33,15 +33,15 @@ class CacheDecoder(FrozenLayersDecoder):
         nn.init.zeros_(gate.weight)
         nn.init.constant_(gate.bias, -2)
         super().__init__([match, gate])
-        # A state holds a word's chances, and not which word was chosen.
+        # A state gives a distribution over tokens, so the token that was chosen is added to it.
         self.token_share = nn.Parameter(torch.full([model_config.width], 4.0))
 
-    def read(self, memory: Any) -> list[Any]:
+    def cross_key_values(self, memory: Any) -> list[Any]:
         keys, states, tokens = memory.context.states.chunk(3, 1)
-        return [self.ordinary.read(memory), keys.contiguous(), states + self.token_share * tokens]
+        return [self.ordinary.cross_key_values(memory), keys.contiguous(), states + self.token_share * tokens]
 
-    def forward(self, target: Packed, seen: Sequence[Layout | KVCache], key_values: Sequence[Any], keys: Any) -> Packed:
-        (match, gate), (own, *slots) = self.layers, key_values
-        attended, x = attended_and_final(self.ordinary, target, seen, own, keys.own)
-        found = kernels_for(x).attend(match(attended), *slots, target.layout, keys.context, 1, False, 0.0)
-        return Packed(x.lerp(found, gate(torch.cat([x, found, x * found], 1)).sigmoid()), target.layout)
+    def forward(self, target: Packed, pasts: Sequence[Past], key_values: Sequence[Any], keys: Any) -> Packed:
+        (match, gate), (memory, *slots) = self.layers, key_values
+        attended, x = attended_and_final(self.ordinary, target, pasts, memory, keys.memory)
+        cached = kernels_for(x).attend(match(attended), *slots, target.layout, keys.context, 1, False, 0.0)
+        return Packed(x.lerp(cached, gate(torch.cat([x, cached, x * cached], 1)).sigmoid()), target.layout)

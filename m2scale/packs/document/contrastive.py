@@ -16,9 +16,7 @@ def contrastive_accuracy(model: LoadedModel, pair: Direction, before: Sides, cur
         for sides in (before, current)
     )
     names = neighbour(SOURCE, -1), neighbour(TARGET, -1)
-    sides = [
-        {name: np.array(row, np.int64) for name, row in zip(names, rows, strict=True)}
-        for rows in zip(*earlier, strict=True)
-    ]
-    scores = np.array([row.sum() for row in model.log_probs_with_end(now[0], now[1], *pair, sides)])
+    arrays = ([np.array(row, np.int64) for row in side] for side in earlier)
+    contexts = [dict(zip(names, rows, strict=True)) for rows in zip(*arrays, strict=True)]
+    scores = np.array([row.sum() for row in model.log_probs_with_end(now[0], now[1], *pair, contexts)])
     return float((np.sign((scores[::2] - scores[1::2]).round(4)).mean() + 1) / 2)

@@ -1,4 +1,4 @@
-"""Readers of the sentences around one, in its document."""
+"""Context encoders that add a sentence's neighbours in its document to its memory."""
 
 from collections.abc import Sequence
 
@@ -23,15 +23,12 @@ CACHE_SLOTS = 64
 
 
 class _Neighbours(nn.Module):
-    """Each neighbour is bridged by itself, and gets a vector that says which it is."""
+    """Each neighbour is encoded separately, and gets a learned segment embedding from `marks`."""
 
     def __init__(self, model_config: schema.Model, count: int) -> None:
         super().__init__()
-        assert model_config.pack is not None
-        self.offsets, self.marks = (
-            model_config.context_offsets,
-            nn.Parameter(torch.randn(count, model_config.width) / 2),
-        )
+        self.offsets = model_config.context_offsets
+        self.marks = nn.Parameter(torch.randn(count, model_config.width) / 2)
 
     def texts(self, context: Context, role: str) -> list[Sentences]:
         return [context.column(neighbour(role, offset)) for offset in self.offsets]
@@ -44,13 +41,12 @@ class Concatenation(_Neighbours):
     """The memory is followed by those of the earlier sentences and of their translations."""
 
     def __init__(self, model_config: schema.Model) -> None:
-        assert model_config.pack is not None
-        super().__init__(model_config, 2 * model_config.pack.context)
+        super().__init__(model_config, 2 * model_config.pack_settings.context)
 
     def forward(self, memory: Memory, context: Context) -> Memory:
         sides = (context.source, SOURCE), (context.target, TARGET)
         earlier = [each for code, role in sides for each in context.memories(code, self.texts(context, role))]
-        return Packed.beside([memory, *self.marked(earlier)])
+        return Packed.concatenate([memory, *self.marked(earlier)])
 
 
 class TwoPass(_Neighbours):
@@ -60,14 +56,13 @@ class TwoPass(_Neighbours):
     """
 
     def __init__(self, model_config: schema.Model) -> None:
-        assert model_config.pack is not None
-        super().__init__(model_config, model_config.pack.context + 2)
+        super().__init__(model_config, model_config.pack_settings.context + 2)
 
     def forward(self, memory: Memory, context: Context) -> Memory:
         sources, count = Sentences.join([context.text, *self.texts(context, SOURCE)]), len(context.text)
         drafts = self._drafts(sources, context).emptied(sources.lengths == 0)
         parts = [drafts[first : first + count] for first in range(0, len(drafts), count)]
-        return Packed.beside([memory, *self.marked(context.memories(context.target, parts))])
+        return Packed.concatenate([memory, *self.marked(context.memories(context.target, parts))])
 
     @torch.no_grad()
     def _drafts(self, sources: Sentences, context: Context) -> Sentences:
@@ -84,58 +79,52 @@ class Cascaded(_Neighbours):
     """One more layer encodes the earlier sentences. The memory attends to that, and so will the decoder."""
 
     def __init__(self, model_config: schema.Model) -> None:
-        assert model_config.pack is not None
-        super().__init__(model_config, model_config.pack.context)
+        super().__init__(model_config, model_config.pack_settings.context)
         self.layers = nn.ModuleList([EncoderLayer(model_config), GatedAttention(model_config)])
 
     def forward(self, memory: Memory, context: Context) -> Memory:
         encode, attend = self.layers
-        earlier = Packed.beside(self.marked(context.memories(context.source, self.texts(context, SOURCE))))
+        earlier = Packed.concatenate(self.marked(context.memories(context.source, self.texts(context, SOURCE))))
         encoded = Packed(encode(earlier.states, earlier.layout), earlier.layout)
         key_value = attend.get_submodule("attention.key_value")(encoded.states)
         return ContextMemory(attend(memory.states, memory.layout, key_value, encoded.layout), memory.layout, encoded)
 
 
 class Cache(nn.Module):
-    """A slot for each of the newest tokens of the earlier translations: its key, its state and its output vector.
+    """Gives the cache decoder a slot for each recent target token: its key, its state and its output embedding.
 
-    It is filled afresh for each sentence, so no state outlives a batch. One more slot is for finding nothing.
+    It is filled afresh for each sentence, so no state outlives a batch. The slot `nothing` is for finding no match.
     """
 
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        assert model_config.pack is not None
         self.offsets, self.nothing = model_config.context_offsets, nn.Parameter(torch.zeros(1, 3 * model_config.width))
 
     def forward(self, memory: Memory, context: Context) -> Memory:
         count = len(context.text)
         nothing = Packed(self.nothing.expand(count, -1), Layout.of(np.ones(count)))
-        return ContextMemory(memory.states, memory.layout, Packed.beside([nothing, self._slots(context)]))
+        return ContextMemory(memory.states, memory.layout, Packed.concatenate([nothing, self._slots(context)]))
 
     @torch.no_grad()
     def _slots(self, context: Context) -> Packed:
-        sources, written = (
-            Sentences.join([context.column(neighbour(role, offset)) for offset in self.offsets])
-            for role in (SOURCE, TARGET)
-        )
+        sources = Sentences.join([context.column(neighbour(SOURCE, offset)) for offset in self.offsets])
+        targets = Sentences.join([context.column(neighbour(TARGET, offset)) for offset in self.offsets])
         (memory,), network = context.memories(context.source, [sources]), context.base
         decoder, embeddings = network.module("decoder", context.target), network.target_embeddings(context.target)
-        given = embeddings.embedded(written.preceded_by(START))
-        seen = [given.layout] * len(decoder.layers)
-        keys, states = attended_and_final(decoder, given, seen, decoder.read(memory), memory.layout)
-        slots, sizes = slots_of(written.row_ids() % len(context.text), written.tokens, len(context.text))
+        embedded = embeddings.embedded(targets.preceded_by(START))
+        pasts = [embedded.layout] * len(decoder.layers)
+        keys, states = attended_and_final(decoder, embedded, pasts, decoder.cross_key_values(memory), memory.layout)
+        slots, sizes = slots_of(targets.row_ids() % len(context.text), targets.tokens, len(context.text))
         kept = np.flatnonzero(slots >= 0)
-        rows, tokens, places, shares = (
-            to_device(each, keys.device)
-            for each in (kept + written.row_ids()[kept], written.tokens[kept], slots[kept], np.bincount(slots[kept]))
-        )
+        arrays = kept + targets.row_ids()[kept], targets.tokens[kept], slots[kept], np.bincount(slots[kept])
+        rows, tokens, indices, counts = (to_device(each, keys.device) for each in arrays)
         entries = torch.cat([keys[rows], states[rows], embeddings.projection[tokens]], 1).float()
-        sums = entries.new_zeros(len(shares), entries.shape[1]).index_add_(0, places, entries)
-        return Packed((sums / shares[:, None]).to(keys.dtype), Layout.of(sizes))
+        sums = entries.new_zeros(len(counts), entries.shape[1]).index_add_(0, indices, entries)
+        return Packed((sums / counts[:, None]).to(keys.dtype), Layout.of(sizes))
 
 
 def slots_of(owners: np.ndarray, tokens: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For tokens from oldest to newest: the slot of each, or -1 if it has been evicted; and each owner's slots."""
+    """For tokens from oldest to newest: each one's slot, or -1 if evicted; and each sentence's number of slots."""
     ranks: list[dict[int, int]] = [{} for _ in range(count)]
     pairs = list(zip(owners.tolist(), tokens.tolist(), strict=True))
     for owner, token in reversed(pairs):

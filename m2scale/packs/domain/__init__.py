@@ -1,45 +1,32 @@
 """Domain adaptation: a low-rank change (LoRA) to every frozen module, and new pieces in each vocabulary."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import schema
 from m2scale.config.pack import Pack
+from m2scale.data.prepared import Manifest
 from m2scale.model.keys import ModuleKey
-from m2scale.model.specs import TOKEN_TABLES, table_size
+from m2scale.model.specs import TOKEN_TABLES, ModuleSpec, table_size
 from m2scale.pack_kind import PackKind
 
-if TYPE_CHECKING:
-    from torch import nn
-
-
-@dataclass(frozen=True)
-class LowRankSpec:
-    matrices: dict[str, tuple[int, int]]  # the frozen module's, by name
-    rank: int
-    new_tokens: int
-
-    def parameters(self) -> int:
-        new_rows = sum(self.new_tokens * width for name, (_, width) in self.matrices.items() if name in TOKEN_TABLES)
-        return self.rank * sum(map(sum, self.matrices.values())) + new_rows
-
-    def build(self) -> "nn.Module":
-        from m2scale.packs.domain.low_rank import LowRankChange
-
-        return LowRankChange(self.matrices, self.rank, self.new_tokens)
+_CROSS_ATTENTION_WIDTHS = {"query": 1, "key_value": 2, "output": 1}  # in multiples of the model's width
 
 
 class DomainKind(PackKind):
     def overlays(self, pack: Pack, module: str, languages: Sequence[str]) -> bool:
         return True
 
-    def spec(self, key: ModuleKey, model_config: Any, vocabulary_sizes: Mapping[str, int]) -> LowRankSpec:
-        tokens = table_size(key, model_config, vocabulary_sizes)
-        frozen = table_size(key, model_config, model_config.pack.base_tokens) or tokens
-        return LowRankSpec(_matrices(key, model_config, frozen), model_config.pack.rank, tokens - frozen)
+    def spec(self, key: ModuleKey, model_config: schema.Model, vocabulary_sizes: Mapping[str, int]) -> ModuleSpec:
+        pack, tokens = model_config.pack_settings, table_size(key, model_config, vocabulary_sizes)
+        frozen_tokens = table_size(key, model_config, pack.base_tokens) or tokens
+        shapes, new_tokens = _matrix_shapes(key, model_config, frozen_tokens), tokens - frozen_tokens
+        new_rows = sum(new_tokens * width for name, (_, width) in shapes.items() if name in TOKEN_TABLES)
+        size = pack.rank * sum(map(sum, shapes.values())) + new_rows
+        return ModuleSpec("packs.domain.low_rank:LowRankChange", (shapes, pack.rank, new_tokens), size)
 
-    def initial_weights(self, key: ModuleKey, module: Any, base: Any, manifest: Any) -> dict[str, Any]:
+    def initial_weights(self, key: ModuleKey, module: Any, base: ModelFolder, manifest: Manifest) -> dict[str, Any]:
         """A new piece starts as the mean of the old pieces that spell it."""
         import torch
 
@@ -51,18 +38,16 @@ class DomainKind(PackKind):
         return {"table.new_rows": torch.stack([table[old.spelling_tokens(piece)].mean(0) for piece in pieces])}
 
 
-def _matrices(key: ModuleKey, model_config: schema.Model, tokens: int) -> dict[str, tuple[int, int]]:
+def _matrix_shapes(key: ModuleKey, model_config: schema.Model, tokens: int) -> dict[str, tuple[int, int]]:
     """The shape of each matrix of a frozen module, by name."""
-    width, inner = model_config.width, model_config.feed_forward
-    own = {"self_attention.query_key_value": (3 * width, width), "self_attention.output": (width, width)}
-    other = {
-        f"cross_attention.{name}": (n * width, width) for name, n in (("query", 1), ("key_value", 2), ("output", 1))
-    }
+    width, inner, bridge = model_config.width, model_config.feed_forward, model_config.bridge
+    self_attention = {"self_attention.query_key_value": (3 * width, width), "self_attention.output": (width, width)}
+    cross_attention = {f"cross_attention.{name}": (n * width, width) for name, n in _CROSS_ATTENTION_WIDTHS.items()}
     layers, layer = {
         "embedding": (0, {}),
-        "encoder": (model_config.encoder_layers, own),
-        "bridge": (model_config.bridge.layers, own if model_config.bridge.kind == "sel" else other),
-        "decoder": (model_config.decoder_layers, own | other),
+        "encoder": (model_config.encoder_layers, self_attention),
+        "bridge": (bridge.layers, self_attention if bridge.kind == "sel" else cross_attention),
+        "decoder": (model_config.decoder_layers, self_attention | cross_attention),
     }[key.kind]
     layer = layer | {"feed_forward.expand": (inner, width), "feed_forward.output": (width, inner)}
     matrices = {f"layers.{n}.{name}.weight": size for n in range(layers) for name, size in layer.items()}

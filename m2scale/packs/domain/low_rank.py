@@ -27,7 +27,7 @@ class _Factors(nn.Module):
 
 
 class LowRankChange(nn.Module):
-    """A table of tokens also gets rows for the pack's new pieces."""
+    """The LoRA factors of one frozen module. A token table also gets rows for the pack's new pieces."""
 
     def __init__(self, matrices: Mapping[str, tuple[int, int]], rank: int, new_tokens: int) -> None:
         super().__init__()
@@ -37,14 +37,14 @@ class LowRankChange(nn.Module):
         self.table = _Factors(*matrices[self.table_name], rank, new_tokens) if self.table_name else None
 
     def applied_to(self, base: nn.Module) -> Any:
-        """A module that acts as `base` does with the change, for one forward pass. `base` stays as it is."""
+        """A shallow copy of `base` whose matrices include the low-rank updates. `base` stays as it is."""
         factors = dict(zip([*self._names, self.table_name], [*self.layers, self.table], strict=True))
 
         def changed(module: Any, path: str) -> nn.Module:
-            twin, own = copy.copy(module), module._parameters
-            twin.training = self.training
-            twin._parameters = {n: f(each) if (f := factors.get(path + n)) else each for n, each in own.items()}
-            twin._modules = {name: changed(child, f"{path}{name}.") for name, child in module._modules.items()}
-            return twin
+            view, parameters = copy.copy(module), module._parameters
+            view.training = self.training
+            view._parameters = {n: f(each) if (f := factors.get(path + n)) else each for n, each in parameters.items()}
+            view._modules = {name: changed(child, f"{path}{name}.") for name, child in module._modules.items()}
+            return view
 
         return changed(base, "")

@@ -1,4 +1,4 @@
-"""Readers of a sentence's picture. One that has none gets features of zero."""
+"""Context encoders that add a sentence's picture to its memory. A sentence with no picture gets features of zero."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,28 +36,28 @@ class MemoryWithLoss(Packed):
 
 def _features(context: Context, width: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """[sentences, PICTURE_ROWS, width], and which sentences have a picture."""
-    given = context.column(PICTURE)
-    features = np.zeros((len(given), PICTURE_ROWS, width), np.float16)
-    features[given.lengths > 0] = given.values.reshape(-1, PICTURE_ROWS, width)
-    return to_device(features, like.device).to(like.dtype), to_device(given.lengths > 0, like.device)
+    column = context.column(PICTURE)
+    features = np.zeros((len(column), PICTURE_ROWS, width), np.float16)
+    features[column.lengths > 0] = column.values.reshape(-1, PICTURE_ROWS, width)
+    return to_device(features, like.device).to(like.dtype), to_device(column.lengths > 0, like.device)
 
 
-def _silent(width: int) -> Linear:
-    """What it adds to a memory starts as nothing, so the frozen decoders go on working."""
+def _zero_linear(width: int) -> Linear:
+    """A linear layer whose output starts as zero, so that the frozen decoders first see an unchanged memory."""
     linear = Linear(width, width)
     nn.init.zeros_(linear.weight)
     return linear
 
 
 class _Patches(nn.Module):
+    """Projects a picture's patches to the model's width, and adds a learned position embedding."""
+
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        assert model_config.pack is not None
-        self.width, self.project = model_config.pack.features, Linear(model_config.pack.features, model_config.width)
-        self.places, self.norm = (
-            nn.Parameter(torch.randn(PICTURE_ROWS, model_config.width) / 10),
-            nn.LayerNorm(model_config.width),
-        )
+        self.width = model_config.pack_settings.features
+        self.project = Linear(self.width, model_config.width)
+        self.places = nn.Parameter(torch.randn(PICTURE_ROWS, model_config.width) / 10)
+        self.norm = nn.LayerNorm(model_config.width)
 
     def forward(self, context: Context) -> Packed:
         features, _ = _features(context, self.width, self.places)
@@ -66,19 +66,17 @@ class _Patches(nn.Module):
 
 
 class PictureTokens(nn.Module):
-    """The patches follow the sentence's tokens through one more layer, which changes the memory."""
+    """One more encoder layer runs over the sentence's tokens and the patches, and updates the memory."""
 
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        self.patches, self.layers = (
-            _Patches(model_config),
-            nn.ModuleList([EncoderLayer(model_config), _silent(model_config.width)]),
-        )
+        self.patches = _Patches(model_config)
+        self.layers = nn.ModuleList([EncoderLayer(model_config), _zero_linear(model_config.width)])
 
     def forward(self, memory: Memory, context: Context) -> Memory:
-        (mix, change), both = self.layers, Packed.beside([memory, self.patches(context)])
-        own = Layout(both.layout.starts, memory.layout.lengths)
-        mixed = Packed(mix(both.states, both.layout), both.layout).take(own.rows(), own.lengths)
+        (mix, change), both = self.layers, Packed.concatenate([memory, self.patches(context)])
+        tokens = Layout(both.layout.starts, memory.layout.lengths)
+        mixed = Packed(mix(both.states, both.layout), both.layout).take(tokens.rows(), tokens.lengths)
         return Packed(memory.states + change(mixed.states), memory.layout)
 
 
@@ -98,9 +96,8 @@ class Imagination(nn.Module):
 
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        assert model_config.pack is not None
-        self.layers = nn.ModuleList([EncoderLayer(model_config), _silent(model_config.width)])
-        self.imagine = nn.Linear(model_config.width, model_config.pack.features)
+        self.layers = nn.ModuleList([EncoderLayer(model_config), _zero_linear(model_config.width)])
+        self.imagine = nn.Linear(model_config.width, model_config.pack_settings.features)
 
     def forward(self, memory: Memory, context: Context) -> Memory:
         mix, change = self.layers
@@ -111,8 +108,8 @@ class Imagination(nn.Module):
         imagined = self.imagine(changed.means().to(features.dtype))
         cosines = F.normalize(imagined.float()) @ F.normalize(features[:, 0].float()).T
         blocks = torch.arange(len(cosines), device=cosines.device) // COMPARED_ROWS
-        rivals = ((blocks[:, None] == blocks) & present[:, None] & present).fill_diagonal_(False)
-        losses = ((_MARGIN - cosines.diagonal()[:, None] + cosines).relu() * rivals).sum(1)
+        negatives = ((blocks[:, None] == blocks) & present[:, None] & present).fill_diagonal_(False)
+        losses = ((_MARGIN - cosines.diagonal()[:, None] + cosines).relu() * negatives).sum(1)
         return MemoryWithLoss(changed.states, changed.layout, losses)
 
 
@@ -124,32 +121,31 @@ class Latent(nn.Module):
 
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__()
-        assert model_config.pack is not None
         width = model_config.width
-        self.patches, self.imagine = _Patches(model_config), nn.Linear(LATENT_WIDTH, model_config.pack.features)
+        self.patches = _Patches(model_config)
+        self.imagine = nn.Linear(LATENT_WIDTH, model_config.pack_settings.features)
         self.prior, self.posterior = (nn.Linear(count * width, 2 * LATENT_WIDTH) for count in (2, 3))
         nn.init.zeros_(self.posterior.weight)
-        self.layers = nn.ModuleList([Linear(width + LATENT_WIDTH, width), _silent(width)])
+        self.layers = nn.ModuleList([Linear(width + LATENT_WIDTH, width), _zero_linear(width)])
 
     def forward(self, memory: Memory, context: Context) -> Memory:
         dtype, known = memory.states.dtype, [memory.means(), self.patches(context).means()]
-        mean, log_spread = self.prior(torch.cat(known, 1).to(dtype)).float().chunk(2, 1)
+        mean, scale_logit = self.prior(torch.cat(known, 1).to(dtype)).float().chunk(2, 1)
         if context.reference is None or context.seeds is None:
             return self._changed(memory, mean)
         known += [each.means() for each in context.memories(context.target, [context.reference])]
-        # The posterior is told in units of the prior, so their divergence has a standard normal's form.
+        # The posterior is expressed in units of the prior, so their divergence has a standard normal's form.
         shift, log_ratio = self.posterior(torch.cat(known, 1).to(dtype)).float().chunk(2, 1)
         uniform = uniform_per_token(context.seeds, Layout.of(np.full(len(mean), LATENT_WIDTH))).clip(1e-9, 1 - 1e-9)
         noise = torch.special.ndtri(to_device(uniform, mean.device)).float().view_as(mean)
-        drawn = mean + log_spread.sigmoid() * (shift + log_ratio.exp() * noise)
+        drawn = mean + scale_logit.sigmoid() * (shift + log_ratio.exp() * noise)
         divergences = (shift.square() + (2 * log_ratio).exp() - 1).sum(1) / 2 - log_ratio.sum(1)
         features, present = _features(context, self.imagine.out_features, memory.states)
         errors = 1 - F.cosine_similarity(self.imagine(drawn.to(dtype)).float(), features[:, 0].float())
         return MemoryWithLoss(self._changed(memory, drawn).states, memory.layout, divergences + errors * present)
 
     def _changed(self, memory: Memory, latent: Tensor) -> Memory:
-        spread = Packed(latent.to(memory.states.dtype), memory.layout).take(
-            memory.layout.row_ids(), memory.layout.lengths
-        )
+        layout = memory.layout
+        per_token = Packed(latent.to(memory.states.dtype), layout).take(layout.row_ids(), layout.lengths)
         mix, change = self.layers
-        return Packed(memory.states + change(mix(torch.cat([memory.states, spread.states], 1)).relu()), memory.layout)
+        return Packed(memory.states + change(mix(torch.cat([memory.states, per_token.states], 1)).relu()), layout)

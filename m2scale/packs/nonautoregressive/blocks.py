@@ -1,4 +1,4 @@
-"""Semi-autoregressive decoding (Wang et al. 2018): each step writes a block of tokens, from the blocks before it."""
+"""Semi-autoregressive decoding (Wang et al. 2018): each step generates a block of tokens."""
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, NBest, capacity_for
 
 
 class _BlockAttention(SelfAttention):
-    """A token sees all of its own block."""
+    """Self-attention with a relaxed causal mask: a token also sees the rest of its block."""
 
     def __init__(self, model_config: schema.Model, block: int) -> None:
         super().__init__(model_config, causal=True)
@@ -29,8 +29,8 @@ class _BlockAttention(SelfAttention):
         return portable.attend(q, k, v, layout, layout, self.heads, True, self.dropout, self.block)
 
 
-class BlocksDecoder(PackDecoder):
-    """A block's input is the block before, last token first. So its first place starts as an ordinary decoder's."""
+class SemiAutoregressiveDecoder(PackDecoder):
+    """A block's input is the previous block reversed, so its first token starts out as an ordinary step."""
 
     def __init__(self, model_config: schema.Model, adapter: int) -> None:
         super().__init__(model_config, adapter)
@@ -44,13 +44,13 @@ class BlocksDecoder(PackDecoder):
         labels = Sentences.of([row + [END] * (size - len(row) % size) for row in batch.target.rows()])
         blocks, layout = np.roll(labels.tokens.reshape(-1, size), 1, axis=0), Layout.of(labels.lengths)
         blocks[layout.starts // size] = START
-        output = self.stack.run(Packed(self._embed(blocks, layout.positions(), batch.embeddings), layout), batch.memory)
-        return batch.cross_entropy(output, labels.tokens)
+        inputs = Packed(self._embed(blocks, layout.positions(), batch.embeddings), layout)
+        return batch.cross_entropy(self.stack.decode_seq(inputs, batch.memory), labels.tokens)
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
-        size, like, key_values = self.settings.block, memory.states, self.stack.read(memory)
-        histories = [like.new_empty(capacity_for(limits + size), 2 * like.shape[1]) for _ in self.stack.layers]
-        written, totals = [list[int]() for _ in limits], np.zeros(len(limits))
+        size, like, key_values = self.settings.block, memory.states, self.stack.cross_key_values(memory)
+        buffers = [like.new_empty(capacity_for(limits + size), 2 * like.shape[1]) for _ in self.stack.layers]
+        outputs, totals = [list[int]() for _ in limits], np.zeros(len(limits))
         live, blocks = np.arange(len(limits)), np.full((len(limits), size), START)
         ancestry, stored = np.empty((len(limits), 0), np.int64), 0
         while len(live):
@@ -59,18 +59,18 @@ class BlocksDecoder(PackDecoder):
             rows = to_device(np.repeat(ancestry, size, axis=0), like.device)
             x = self._embed(blocks, np.tile(length + np.arange(size), len(live)), embeddings)
             newest = Packed(x, Layout.of(np.full(len(live), size)))
-            seen = [KVCache(history, rows, stored, new_tokens=size) for history in histories]
-            logits = embeddings.logits(self.stack(newest, seen, key_values, memory.layout.select(live)).states)
+            caches = [KVCache(buffer, rows, stored, new_tokens=size) for buffer in buffers]
+            logits = embeddings.logits(self.stack(newest, caches, key_values, memory.layout.select(live)).states)
             if not length:
                 logits[::size, END] = IMPOSSIBLE
             tokens, log_probs = (each.reshape(-1, size) for each in best_of_logits(logits[: blocks.size]))
             kept = ((tokens == END).cumsum(1) == 0) & (length + np.arange(size) < limits[live, None])
             totals[live] += (log_probs * (np.arange(size) <= kept.sum(1, keepdims=True))).sum(1)
-            for sentence, block, own in zip(live, tokens, kept, strict=True):
-                written[sentence] += block[own].tolist()
-            stored, going_on = stored + blocks.size, kept[:, -1]
-            live, blocks, ancestry = live[going_on], tokens[going_on], ancestry[going_on]
-        pairs = zip(written, totals.tolist(), strict=True)
+            for sentence, block, mask in zip(live, tokens, kept, strict=True):
+                outputs[sentence] += block[mask].tolist()
+            stored, unfinished = stored + blocks.size, kept[:, -1]
+            live, blocks, ancestry = live[unfinished], tokens[unfinished], ancestry[unfinished]
+        pairs = zip(outputs, totals.tolist(), strict=True)
         return [[Hypothesis(row, total / (len(row) + 1) ** search.length_penalty)] for row, total in pairs]
 
     def _embed(self, blocks: np.ndarray, positions: np.ndarray, embeddings: TargetEmbeddings) -> Tensor:

@@ -1,4 +1,4 @@
-"""CTC with glancing (Gu and Kong 2021): one pass writes a token or a blank for each frame of a stretched memory."""
+"""CTC with glancing (Gu and Kong 2021): one pass predicts a token or a blank for each frame of an upsampled memory."""
 
 import numpy as np
 import torch
@@ -10,16 +10,16 @@ from m2scale.data.vocabulary import END, MASK
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoder import DecoderBatch, DecoderLoss, TargetEmbeddings, weighted_sum
 from m2scale.model.packed import Memory, Packed
-from m2scale.packs.common.ctc_lattice import BLANK, Lattice, is_written
+from m2scale.packs.common.ctc_lattice import BLANK, Lattice, is_emitted
 from m2scale.packs.common.decoder import uniform_per_token
-from m2scale.packs.nonautoregressive.parallel import ParallelDecoder, best_of_logits
+from m2scale.packs.nonautoregressive.parallel import NonAutoregressiveDecoder, best_of_logits
 from m2scale.search.beam import Search
 from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, NBest
 
-_GLANCE = 0.5  # frames shown, for each that the first pass got wrong
+_GLANCING_RATIO = 0.5  # reference frames that training reveals, for each that the first pass got wrong
 
 
-class CtcDecoder(ParallelDecoder):
+class CtcDecoder(NonAutoregressiveDecoder):
     def __init__(self, model_config: schema.Model, adapter: int) -> None:
         super().__init__(model_config, adapter)
         self.blank = nn.Linear(model_config.width, 1)
@@ -32,10 +32,10 @@ class CtcDecoder(ParallelDecoder):
         with torch.no_grad():
             layout = self._frames(batch.memory)
             _, logits = self._logits(np.full(layout.tokens, MASK), batch.memory, batch.embeddings)
-            wanted = Lattice(logits, layout, batch.target).best_path()
-            wrong = np.add.reduceat(best_of_logits(logits)[0] != wanted, layout.starts) / layout.lengths
-        shown = uniform_per_token(seeds, layout) < np.repeat(_GLANCE * wrong, layout.lengths)
-        return self._ctc_loss(batch, np.where(shown, wanted, MASK))
+            aligned = Lattice(logits, layout, batch.target).best_path()
+            wrong = np.add.reduceat(best_of_logits(logits)[0] != aligned, layout.starts) / layout.lengths
+        glanced = uniform_per_token(seeds, layout) < np.repeat(_GLANCING_RATIO * wrong, layout.lengths)
+        return self._ctc_loss(batch, np.where(glanced, aligned, MASK))
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
         layout, found = self._frames(memory), []
@@ -43,7 +43,7 @@ class CtcDecoder(ParallelDecoder):
         logits[:, END] = IMPOSSIBLE
         path, log_probs = best_of_logits(logits)
         for start, end, limit in zip(layout.starts, layout.starts + layout.lengths, limits, strict=True):
-            tokens = path[start:end][is_written(path[start:end])][:limit].tolist()
+            tokens = path[start:end][is_emitted(path[start:end])][:limit].tolist()
             if not tokens:  # a translation has a token or more
                 tokens = [BLANK + 1 + int(logits[start:end, BLANK + 1 :].amax(0).argmax())]
             score = float(log_probs[start:end].sum()) / (len(tokens) + 1) ** search.length_penalty
@@ -59,9 +59,9 @@ class CtcDecoder(ParallelDecoder):
         logits[:, BLANK] = self.blank(output.states)[:, 0]
         return output, logits[: len(tokens)]
 
-    def _ctc_loss(self, batch: DecoderBatch, shown: np.ndarray) -> DecoderLoss:
+    def _ctc_loss(self, batch: DecoderBatch, glanced: np.ndarray) -> DecoderLoss:
         target, memory, embeddings, weights, smoothing = batch
-        output, logits = self._logits(shown, memory, embeddings)
+        output, logits = self._logits(glanced, memory, embeddings)
         layout, log_probs = output.layout, F.log_softmax(logits, 1, dtype=torch.float32)
         lattice = Lattice(log_probs, layout, target)
         uniform = -layout.sums(log_probs.mean(1)) / self.settings.stretch

@@ -1,7 +1,7 @@
-"""Fertility (Gu et al. 2018): each source token is copied once for each token that it becomes, and one pass writes all.
+"""Fertility (Gu et al. 2018): each source state is copied once for each token that it becomes, then decoded at once.
 
-A copy is the token's state in the memory, and the table of translations is read by that state and not by the token's
-spelling. So one table serves every source language. It also gives the word alignments, as IBM model 2 does.
+A lexical table gives the word alignments that fertilities are learnt from, as in IBM model 2. It is indexed by a source
+token's state and not by its id, so one table serves every source language.
 """
 
 import numpy as np
@@ -14,66 +14,62 @@ from m2scale.data.vocabulary import END, MASK, PAD
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoder import DecoderBatch, DecoderLoss, TargetEmbeddings
 from m2scale.model.packed import Memory, Packed
-from m2scale.packs.nonautoregressive.parallel import (
-    Fertility,
-    ParallelDecoder,
-    best_of_logits,
-    best_tokens,
-    count_loss,
-    hypotheses,
-)
+from m2scale.packs.nonautoregressive import parallel
 from m2scale.search.beam import Search
 from m2scale.search.stepper import IMPOSSIBLE, NBest
 
-_DIAGONAL_PULL = 6.0
+_DIAGONAL_PRIOR = 6.0
 
 
-class FertilityDecoder(ParallelDecoder):
+class FertilityDecoder(parallel.NonAutoregressiveDecoder):
     def __init__(self, model_config: schema.Model, adapter: int) -> None:
         super().__init__(model_config, adapter)
-        self.fertility, self.table = Fertility(model_config.width), nn.Linear(model_config.width, model_config.width)
+        self.fertility = parallel.Fertility(model_config.width)
+        self.table = nn.Linear(model_config.width, model_config.width)
 
     def loss(self, batch: DecoderBatch) -> DecoderLoss:
         target, memory, embeddings, weights, _ = batch
-        entries = self._entries(memory, embeddings)
-        table_losses, counts = _align(entries.log_softmax(1, dtype=torch.float32), memory.layout, target)
-        words = batch.cross_entropy(self._fill(counts, entries, memory, embeddings), target.tokens)
-        return words.plus(table_losses + memory.layout.sums(count_loss(self.fertility(memory), counts)), weights)
+        lexical = self._lexical_logits(memory, embeddings)
+        table_losses, counts = _align(lexical.log_softmax(1, dtype=torch.float32), memory.layout, target)
+        words = batch.cross_entropy(self._fill(counts, lexical, memory, embeddings), target.tokens)
+        fertility_losses = memory.layout.sums(parallel.count_loss(self.fertility(memory), counts))
+        return words.plus(table_losses + fertility_losses, weights)
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
         counts = _whole_counts(self.fertility(memory).cpu().numpy(), memory.layout, limits)
-        entries = self._entries(memory, embeddings) if self.settings.copies == "translations" else None
-        output = self._fill(counts, entries, memory, embeddings)
-        return [[each] for each in hypotheses(*best_tokens(output, embeddings), output.layout, search)]
+        lexical = self._lexical_logits(memory, embeddings) if self.settings.copies == "translations" else None
+        output = self._fill(counts, lexical, memory, embeddings)
+        tokens, log_probs = parallel.best_tokens(output, embeddings)
+        return [[each] for each in parallel.hypotheses(tokens, log_probs, output.layout, search)]
 
-    def _entries(self, memory: Memory, embeddings: TargetEmbeddings) -> Tensor:
+    def _lexical_logits(self, memory: Memory, embeddings: TargetEmbeddings) -> Tensor:
         """[source tokens, vocabulary]: the logits of each one's translation."""
         return embeddings.logits(self.table(memory.states))[: memory.layout.tokens]
 
-    def _fill(self, counts: np.ndarray, entries: Tensor | None, memory: Memory, embeddings: TargetEmbeddings) -> Packed:
+    def _fill(self, counts: np.ndarray, lexical: Tensor | None, memory: Memory, embeddings: TargetEmbeddings) -> Packed:
         tokens = np.full(len(counts), MASK)
-        if entries is not None and self.settings.copies == "translations":
-            tokens = END + 1 + best_of_logits(entries.detach()[:, END + 1 :].contiguous())[0]
+        if lexical is not None and self.settings.copies == "translations":
+            tokens = END + 1 + parallel.best_of_logits(lexical.detach()[:, END + 1 :].contiguous())[0]
         return self.fill(np.repeat(tokens, counts), counts, memory, embeddings)
 
 
 def _align(log_probs: Tensor, source: Layout, target: Sentences) -> tuple[Tensor, np.ndarray]:
     """Each sentence's loss under the table, and how many target tokens each source token explains best."""
     grid, labels = source.padding(log_probs.device), target.grid(PAD)
-    places = [(np.arange(n.max()) + 0.5) / np.maximum(n, 1)[:, None] for n in (source.lengths, target.lengths)]
-    distances = to_device(np.abs(places[0][:, :, None] - places[1][:, None]).astype(np.float32), log_probs.device)
-    prior = (-_DIAGONAL_PULL * distances).masked_fill(~grid.real[:, :, None], IMPOSSIBLE).log_softmax(1)
+    positions = [(np.arange(n.max()) + 0.5) / np.maximum(n, 1)[:, None] for n in (source.lengths, target.lengths)]
+    distances = to_device(np.abs(positions[0][:, :, None] - positions[1][:, None]).astype(np.float32), log_probs.device)
+    prior = (-_DIAGONAL_PRIOR * distances).masked_fill(~grid.real[:, :, None], IMPOSSIBLE).log_softmax(1)
     joint = log_probs[grid.rows[:, :, None], to_device(labels, log_probs.device)[:, None]] + prior
     real = np.arange(labels.shape[1]) < target.lengths[:, None]
-    causes = (source.starts[:, None] + joint.argmax(1).cpu().numpy())[real]
-    return -(joint.logsumexp(1) * to_device(real, joint.device)).sum(1), np.bincount(causes, minlength=source.tokens)
+    aligned = (source.starts[:, None] + joint.argmax(1).cpu().numpy())[real]
+    return -(joint.logsumexp(1) * to_device(real, joint.device)).sum(1), np.bincount(aligned, minlength=source.tokens)
 
 
 def _whole_counts(expected: np.ndarray, source: Layout, limits: np.ndarray) -> np.ndarray:
-    """The running sum is rounded, so that errors do not add up. A sentence gets from one token to its limit."""
+    """Rounds fertilities by their running sum, so errors do not add up. A sentence gets 1 to `limit` tokens."""
     counts = []
-    for own, limit in zip(np.split(expected, source.starts[1:]), limits, strict=True):
-        ends = np.minimum(np.rint(own.cumsum()), limit)
+    for fertilities, limit in zip(np.split(expected, source.starts[1:]), limits, strict=True):
+        ends = np.minimum(np.rint(fertilities.cumsum()), limit)
         ends[-1] = max(ends[-1], 1)
         counts.append(np.diff(ends, prepend=0))
     return np.concatenate(counts).astype(np.int64)

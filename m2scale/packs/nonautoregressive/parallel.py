@@ -1,4 +1,4 @@
-"""What the decoders share that fill all of a sentence's places at once."""
+"""What the fully non-autoregressive decoders share."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from m2scale.data.vocabulary import END, MASK
 from m2scale.kernels import kernels_for_logits
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoder import TargetEmbeddings
-from m2scale.model.embedding import placed
+from m2scale.model.embedding import add_positions
 from m2scale.model.packed import Memory, Packed
 from m2scale.packs.common.decoder import PackDecoder
 from m2scale.packs.nonautoregressive import COPIES
@@ -17,8 +17,8 @@ from m2scale.search.beam import Search
 from m2scale.search.stepper import IMPOSSIBLE, Hypothesis
 
 
-class ParallelDecoder(PackDecoder):
-    """A place's input is a copy of one of the memory's states, the number of that copy, and its token if it has one."""
+class NonAutoregressiveDecoder(PackDecoder):
+    """A position's input is a copy of a memory state, the number of that copy, and its token if known."""
 
     def __init__(self, model_config: schema.Model, adapter: int) -> None:
         super().__init__(model_config, adapter)
@@ -30,14 +30,15 @@ class ParallelDecoder(PackDecoder):
         self.copies = nn.Parameter(torch.randn(COPIES, model_config.width) / 2)
 
     def fill(self, tokens: np.ndarray, counts: np.ndarray, memory: Memory, embeddings: TargetEmbeddings) -> Packed:
-        """Each state is copied as often as its count says. A place with no token has the mask."""
+        """Decodes all positions at once. Each state is copied `counts` times, and unknown `tokens` are MASK."""
         copied, device = memory.repeated(counts), memory.states.device
         positions, filler = copied.layout.positions(), (0, len(copied.states) - len(tokens))
         numbers = to_device(np.pad(Layout.of(counts).positions() % COPIES, filler), device)
-        x = placed(self.copies.index_select(0, numbers) * len(self.copies.T) ** -0.5, np.pad(positions, filler))
+        x = self.copies.index_select(0, numbers) * len(self.copies.T) ** -0.5
+        x = add_positions(x, np.pad(positions, filler))
         if (tokens != MASK).any():
             x = x + embeddings.embed(tokens, positions) * to_device(np.pad(tokens != MASK, filler), device)[:, None]
-        return self.stack.run(Packed(x + self.layers["copy"](copied.states), copied.layout), memory)
+        return self.stack.decode_seq(Packed(x + self.layers["copy"](copied.states), copied.layout), memory)
 
 
 class Fertility(nn.Module):
@@ -54,12 +55,12 @@ class Fertility(nn.Module):
 
 def count_loss(expected: Tensor, counts: np.ndarray) -> Tensor:
     """Half the Poisson deviance, which is 0 where the two agree."""
-    wanted = to_device(counts.astype(np.float32), expected.device)
-    return expected - wanted + torch.xlogy(wanted, wanted) - wanted * expected.log()
+    actual = to_device(counts.astype(np.float32), expected.device)
+    return expected - actual + torch.xlogy(actual, actual) - actual * expected.log()
 
 
 def best_tokens(output: Packed, embeddings: TargetEmbeddings) -> tuple[np.ndarray, np.ndarray]:
-    """Each place's best token other than the end, and its log-probability."""
+    """Each position's best token other than the end, and its log-probability."""
     logits = embeddings.logits(output.states)
     logits[:, END] = IMPOSSIBLE
     return best_of_logits(logits[: output.layout.tokens])

@@ -10,19 +10,19 @@ from m2scale.text.live import words_of
 
 
 def lagging(states: Sequence[Any], sources: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
-    """A line with no translation, or no reference, has no lag."""
+    """The mean Average Lagging, and the log. Lines with no translation or no reference are left out of the mean."""
     lags, lines = [], []
     for index, (state, source, reference) in enumerate(zip(states, sources, references, strict=True)):
-        wanted = [word.strip() for word in words_of(reference)]
-        if state.delays and wanted:
-            lags.append(average_lagging(state.delays, state.read, len(wanted)))
+        words = [word.strip() for word in words_of(reference)]
+        if state.delays and words:
+            lags.append(average_lagging(state.delays, state.read, len(words)))
         entry = {
             "index": index,
             "prediction": " ".join(word.strip() for word in state.words),
             "delays": state.delays,
             "elapsed": [0] * len(state.delays),
             "prediction_length": len(state.delays),
-            "reference": " ".join(wanted),
+            "reference": " ".join(words),
             "source": source,
             "source_length": state.read,
         }

@@ -24,13 +24,13 @@ class Prefixes(Term):
 
     def prepare(self, batch: Batch, live: "LiveTranslator") -> Batch:
         assert batch.seeds is not None
-        reader, writer = live.vocabulary(batch.task.source), live.vocabulary(batch.task.target)
+        source_vocabulary, target_vocabulary = map(live.vocabulary, (batch.task.source, batch.task.target))
         sources, targets = batch.source.rows(), batch.target.rows()
         for row, seed in enumerate(batch.seeds.tolist()):
-            source_ends = np.flatnonzero(reader.word_breaks[sources[row][1:]]) + 1
+            source_ends = np.flatnonzero(source_vocabulary.word_breaks[sources[row][1:]]) + 1
             if seed % _WHOLE_ONE_IN and len(source_ends):
                 read = seed // _WHOLE_ONE_IN % len(source_ends) + 1
-                target_ends = np.flatnonzero(writer.word_breaks[targets[row][1:]]) + 1
+                target_ends = np.flatnonzero(target_vocabulary.word_breaks[targets[row][1:]]) + 1
                 # The next word's first token stays, since only it shows that a word is over.
                 kept = [*target_ends, len(targets[row])][min(read - 1, len(target_ends))] + 1
                 sources[row], targets[row] = sources[row][: source_ends[read - 1]], [*[*targets[row], END][:kept], MASK]

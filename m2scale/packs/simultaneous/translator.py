@@ -6,6 +6,7 @@ The encoder runs on the words read so far and on nothing else, so no unread word
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -16,7 +17,7 @@ from m2scale.data.vocabulary import END
 from m2scale.errors import UserError, listing
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.options import DecodeOptions
-from m2scale.packs.simultaneous.policy import Wait
+from m2scale.packs.simultaneous.policy import Policy
 from m2scale.search.beam import length_limits
 from m2scale.search.stepper import IMPOSSIBLE
 from m2scale.text.items import clean
@@ -28,7 +29,7 @@ from m2scale.text.translation import Translation
 log = logging.getLogger(__name__)
 
 MAX_WORD_CHARACTERS = 1000
-_AT_ONCE = 128  # states
+_BATCH_LINES = 128
 
 
 @dataclass(eq=False)
@@ -42,7 +43,7 @@ class _Sentence:
 
 @dataclass(eq=False)
 class StreamState:
-    """One text as it comes. Of the past it keeps only the sentence at hand, and what has not been collected."""
+    """The state of one stream: its current sentence, and the output that has not been collected yet."""
 
     words: list[str] = field(default_factory=list)  # written, each with the space before it
     delays: list[int] = field(default_factory=list)  # for each of those, the words read by then
@@ -61,17 +62,17 @@ class StreamState:
 
 
 class SimultaneousTranslator:
-    def __init__(self, model: LoadedModel, source: str, target: str, wait: Wait, split: bool = True) -> None:
+    def __init__(self, model: LoadedModel, source: str, target: str, policy: Policy, split: bool = True) -> None:
         pack = model.folder.model_config.pack
         if pack and not pack.traits.search.waits:
             raise UserError(f"The {pack.title} needs the whole source, so it cannot wait.")
-        if wait.words is None and not (pack and pack.kind == "simultaneous"):
+        if policy.words is None and not (pack and pack.kind == "simultaneous"):
             raise UserError("Adaptive waiting needs a delay token. Extend the model with a pack of kind simultaneous.")
-        self._model, self._source, self._target, self._wait, self._split = model, source, target, wait, split
+        self._model, self._source, self._target, self._policy, self._split = model, source, target, policy, split
         self._source_vocabulary, self._target_vocabulary = model.vocabulary(source), model.vocabulary(target)
 
     def read(self, state: StreamState, text: str) -> None:
-        """One or more whole words."""
+        """Reads one or more whole words, and writes whatever the policy then allows."""
         for number, word in enumerate(words_of(text)):
             self._read([state], [word if number else spaced_after(state.last_read, word)])
 
@@ -84,19 +85,19 @@ class SimultaneousTranslator:
             yield from (word.lstrip() for word in written)
 
     def finish(self, states: Sequence[StreamState]) -> None:
-        """Their sentences are over. More may follow."""
+        """Ends the current sentence of each stream, and writes the rest of its translation."""
         for state in states:
             state.sentence.is_over = True
         self._write(states)
 
     def translate_lines(self, lines: Sequence[str]) -> list[StreamState]:
-        """Side by side, each as if it came by itself."""
+        """Translates lines in batches, each as a separate stream that is read word by word."""
         states, words = [StreamState() for _ in lines], list(map(words_of, lines))
         order = sorted(range(len(lines)), key=lambda row: len(words[row]))
-        for rows in (order[first : first + _AT_ONCE] for first in range(0, len(order), _AT_ONCE)):
+        for rows in (order[first : first + _BATCH_LINES] for first in range(0, len(order), _BATCH_LINES)):
             for place in range(len(words[rows[-1]])):
-                going_on = [row for row in rows if place < len(words[row])]
-                self._read([states[row] for row in going_on], [words[row][place] for row in going_on])
+                active = [row for row in rows if place < len(words[row])]
+                self._read([states[row] for row in active], [words[row][place] for row in active])
             self.finish([states[row] for row in rows])
         return states
 
@@ -120,34 +121,34 @@ class SimultaneousTranslator:
                 state.sentence = _Sentence()
 
     def _may_write(self, sentence: _Sentence, delay: float = 0.0) -> bool:
-        return sentence.is_over or self._wait.may_write(sentence.read, len(sentence.words), delay)
+        return sentence.is_over or self._policy.may_write(sentence.read, len(sentence.words), delay)
 
     @torch.inference_mode()
     def _write_words(self, states: list[StreamState]) -> None:
-        """Greedily. A word is over once the next token would begin another, or end the sentence."""
+        """Greedy decoding, for as long as the policy allows. A word ends when the next token starts another."""
         sources = Sentences.of([self._source_vocabulary.encode(state.sentence.source) for state in states])
         memory, limits = self._model.memory(sources.rows(), self._source), length_limits(sources)
         generator, breaks = self._model.generator(self._target), self._target_vocabulary.word_breaks.copy()
-        breaks[END], begun, scores = True, [list[int]() for _ in states], np.zeros(len(states))
+        breaks[END], pending, scores = True, [list[int]() for _ in states], np.zeros(len(states))
         live, within_words = list(range(len(states))), torch.from_numpy(~breaks).to(self._model.device)
         while live:
-            written = Sentences.of([states[row].sentence.tokens + begun[row] for row in live])
+            written = Sentences.of([states[row].sentence.tokens + pending[row] for row in live])
             unfinished = np.array([not states[row].sentence.is_over for row in live])
-            logits, chances = generator.next_logits(written, unfinished, memory.select(np.array(live)))
+            logits, delay_probs = generator.next_logits(written, unfinished, memory.select(np.array(live)))
             log_probs = logits.log_softmax(1, dtype=torch.float32)
             log_probs[np.flatnonzero(written.lengths == 0), END] = IMPOSSIBLE
             best, first = (_best(each) for each in (log_probs, log_probs.masked_fill(within_words, IMPOSSIBLE)))
-            delays, going_on = [0.0] * len(live) if chances is None else chances.tolist(), []
+            delays, active = [0.0] * len(live) if delay_probs is None else delay_probs.tolist(), []
             for place, row in enumerate(live):
                 state, is_full = states[row], written.lengths[place] >= limits[row]
-                token, score = best[place] if begun[row] else first[place]
-                if self._target_vocabulary.non_space_bytes[begun[row]].any() and (breaks[token] or is_full):
-                    self._emit(state, begun[row], float(scores[row]))
-                    begun[row], scores[row] = [], 0.0
-                if token != END and not is_full and (begun[row] or self._may_write(state.sentence, delays[place])):
-                    begun[row], scores[row] = [*begun[row], token], scores[row] + score
-                    going_on.append(row)
-            live = going_on
+                token, score = best[place] if pending[row] else first[place]
+                if self._target_vocabulary.non_space_bytes[pending[row]].any() and (breaks[token] or is_full):
+                    self._emit(state, pending[row], float(scores[row]))
+                    pending[row], scores[row] = [], 0.0
+                if token != END and not is_full and (pending[row] or self._may_write(state.sentence, delays[place])):
+                    pending[row], scores[row] = [*pending[row], token], scores[row] + score
+                    active.append(row)
+            live = active
 
     def _emit(self, state: StreamState, tokens: list[int], score: float) -> None:
         sentence, word = state.sentence, clean(self._target_vocabulary.decode(tokens))
@@ -167,16 +168,14 @@ class TimedText(str):
     state: StreamState
 
 
-@dataclass(frozen=True)
 class SimultaneousRoute:
-    model: LoadedModel
-    source: str
-    options: DecodeOptions
+    """The LineTranslator for options that have a wait."""
 
-    def into(self, target: str) -> SimultaneousTranslator:
-        return SimultaneousTranslator(
-            self.model, self.source, target, Wait.parse(self.options.wait), self.options.split
-        )
+    def __init__(self, model: LoadedModel, source: str, options: DecodeOptions) -> None:
+        unsupported = "a beam", "a glossary", "a pivot", "a length penalty", "a ban on repeats", "pictures"
+        options.refuse("Words that are translated as they come", *unsupported)
+        policy = Policy.parse(options.wait)
+        self.into = partial(SimultaneousTranslator, model, source, policy=policy, split=options.split)
 
     def translate(self, lines: Sequence[str], targets: Sequence[str]) -> Found:
         found: Found = {code: [] for code in targets}

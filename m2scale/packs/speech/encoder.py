@@ -25,7 +25,7 @@ from m2scale.packs.common.feature_encoder import FeatureEncoder
 
 @dataclass(frozen=True, eq=False)
 class CtcOutput(Packed):
-    """A memory of speech, with what the recogniser made of it."""
+    """A memory of speech, with the CTC head's transcript."""
 
     transcript: Sentences
     embeddings: TargetEmbeddings  # of its language
@@ -38,13 +38,13 @@ class CtcOutput(Packed):
 
 
 def windows(source: Packed, offsets: Sequence[int], stride: int = 1) -> Packed:
-    """Every `stride`th row with its neighbours side by side. At a sentence's edge, its last row is repeated."""
+    """Every `stride`th row concatenated with its neighbours at `offsets`. A sentence's edge rows are repeated."""
     layout = source.layout
-    wanted = Layout.of(-(-layout.lengths // stride))
-    owners = wanted.row_ids()
-    places = np.clip(stride * wanted.positions()[:, None] + offsets, 0, layout.lengths[owners, None] - 1)
-    columns = [source.take(rows, wanted.lengths).states for rows in (layout.starts[owners, None] + places).T]
-    return Packed(torch.cat(columns, 1), wanted)
+    strided = Layout.of(-(-layout.lengths // stride))
+    owners = strided.row_ids()
+    positions = np.clip(stride * strided.positions()[:, None] + offsets, 0, layout.lengths[owners, None] - 1)
+    columns = [source.take(rows, strided.lengths).states for rows in (layout.starts[owners, None] + positions).T]
+    return Packed(torch.cat(columns, 1), strided)
 
 
 class _Convolution(Sublayer):
@@ -60,28 +60,25 @@ class _Convolution(Sublayer):
 class SpeechEncoder(FeatureEncoder):
     """Its layers run on every second frame, and each has a convolution before it."""
 
-    def __init__(self, model_config: Any) -> None:
-        super().__init__(model_config, 2 * model_config.width)
-        self.language = model_config.pack.transcript
-        project, *rest = self.layers
-        shorten = Linear(8 * model_config.width, model_config.width)
-        self.layers = nn.ModuleList(
-            [project, shorten, *(each for own in rest for each in (_Convolution(model_config), own))]
-        )
-        if tokens := model_config.pack.base_tokens.get(self.language):
-            self.recognise, self.correct = (
-                Linear(model_config.width, tokens),
-                Linear(model_config.width, model_config.width),
-            )
+    def __init__(self, model_config: schema.Model) -> None:
+        pack, width = model_config.pack_settings, model_config.width
+        super().__init__(model_config, 2 * width)
+        self.language = pack.transcript
+        project, *layers = self.layers
+        self.layers = nn.ModuleList([project, Linear(8 * width, width)])  # the second is a strided convolution
+        for layer in layers:
+            self.layers.extend([_Convolution(model_config), layer])
+        if tokens := pack.base_tokens.get(self.language or ""):
+            self.recognise, self.correct = Linear(width, tokens), Linear(width, width)
             nn.init.zeros_(self.correct.weight)
 
     def forward(self, frames: Frames) -> Packed:
         projected = self._projected(frames)
         source = windows(Packed(projected.states.relu(), projected.layout), (-1, 0, 1, 2), stride=2)
-        x = self._placed(Packed(self.layers[1](source.states), source.layout))
+        x = self._with_positions(Packed(self.layers[1](source.states), source.layout))
         for layer in self.layers[2:]:
             x = layer(x, source.layout)
-        # With no tokens to shorten it to, it is brought nearer to their rate.
+        # With no CTC head to shorten it to tokens, it is subsampled once more.
         return Packed(x, source.layout) if hasattr(self, "recognise") else windows(Packed(x, source.layout), (0,), 2)
 
     def memory(self, frames: Frames, network: Network) -> Memory:
@@ -93,18 +90,16 @@ class SpeechEncoder(FeatureEncoder):
         return replace(recognised, states=network.encode_embedded(self.language, recognised).states)
 
     def _embed_recognised(self, encoded: Packed, embeddings: TargetEmbeddings) -> CtcOutput:
-        """In the form of embedded text: a row for each token that was heard, which keeps the doubt about it."""
+        """The input of the text encoder: for each recognised token, its expected embedding plus a correction."""
         layout, log_probs = encoded.layout, self.recognise(encoded.states).float().log_softmax(1)
         path = log_probs.argmax(1).cpu().numpy()[: layout.tokens]
         is_new = (np.diff(path, prepend=0) != 0) | (layout.positions() == 0)
         frames = np.flatnonzero(is_new & (path >= SPECIAL_TOKENS))
         transcript = Sentences(path[frames], np.bincount(layout.row_ids()[frames], minlength=len(layout)))
         embedded, table = embeddings.embedded(transcript.followed_by(END)), embeddings.projection
-        frames_here, tokens, rows = (
-            to_device(each, table.device)
-            for each in (frames, transcript.tokens, np.arange(len(frames)) + transcript.row_ids())
-        )
-        expected = log_probs[frames_here, SPECIAL_TOKENS:].softmax(1).to(table.dtype) @ table[SPECIAL_TOKENS:]
-        changes = (expected - table[tokens]) * table.shape[1] ** 0.5 + self.correct(encoded.states)[frames_here]
+        indices = frames, transcript.tokens, np.arange(len(frames)) + transcript.row_ids()
+        emitting, tokens, rows = (to_device(each, table.device) for each in indices)
+        expected = log_probs[emitting, SPECIAL_TOKENS:].softmax(1).to(table.dtype) @ table[SPECIAL_TOKENS:]
+        changes = (expected - table[tokens]) * table.shape[1] ** 0.5 + self.correct(encoded.states)[emitting]
         states = embedded.states.index_add(0, rows, changes)
         return CtcOutput(states, embedded.layout, transcript, embeddings, Packed(log_probs, layout))

@@ -1,7 +1,4 @@
-"""The synchronous decoder's two streams write a translation and its transcript (Liu et al. 2020).
-
-Its tokens are the target's, and after those the spoken language's.
-"""
+"""Interactive decoding (Liu et al. 2020): the synchronous decoder's streams generate a translation and a transcript."""
 
 from typing import Any
 
@@ -19,14 +16,13 @@ from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, NBest
 
 
 class InteractiveDecoder(SynchronousDecoder):
-    """It reads a CtcOutput. Its second stream learns what the recogniser heard, so a row needs no transcript."""
+    """It decodes a CtcOutput. Its second stream learns the CTC transcript, so a row needs no reference one."""
 
     def training_loss(self, batch: DecoderBatch, seeds: np.ndarray) -> DecoderLoss:
         memory: Any = batch.memory
         transcript = Sentences(memory.transcript.tokens + len(batch.embeddings.projection), memory.transcript.lengths)
-        return self._one_stream_loss(
-            batch._replace(embeddings=_both(batch.embeddings, memory.embeddings)), transcript, seeds
-        )
+        embeddings = _joint(batch.embeddings, memory.embeddings)
+        return self._one_stream_loss(batch._replace(embeddings=embeddings), transcript, seeds)
 
     def generate(self, memory: Any, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
         return self.generate_both(memory, limits, search, embeddings)[0]
@@ -34,34 +30,31 @@ class InteractiveDecoder(SynchronousDecoder):
     def generate_both(
         self, memory: Any, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings
     ) -> tuple[list[NBest], list[NBest]]:
-        found, first = (
-            self._search(memory, limits, search, _both(embeddings, memory.embeddings)),
-            len(embeddings.projection),
-        )
-        return found[::2], [
-            [Hypothesis([t - first for t in each.tokens], each.score) for each in own] for own in found[1::2]
-        ]
+        """The n-best translations, and the n-best transcripts."""
+        found = self._search(memory, limits, search, _joint(embeddings, memory.embeddings))
+        first = len(embeddings.projection)
+        transcripts = [[Hypothesis([t - first for t in row], score) for row, score in each] for each in found[1::2]]
+        return found[::2], transcripts
 
-    def _allowed(self, logits: Tensor, streams: np.ndarray, memory: Any) -> Tensor:
-        """Each stream keeps to its own language."""
-        tokens, first = (
-            torch.arange(logits.shape[1], device=logits.device),
-            logits.shape[1] - len(memory.embeddings.projection),
-        )
-        theirs = (tokens >= first + SPECIAL_TOKENS) | (tokens == END)
-        allowed = torch.where(to_device(streams % 2 == 1, logits.device)[:, None], theirs, tokens < first)
+    def _restrict(self, logits: Tensor, streams: np.ndarray, memory: Any) -> Tensor:
+        """Keeps each stream to the tokens of its language."""
+        tokens = torch.arange(logits.shape[1], device=logits.device)
+        first = logits.shape[1] - len(memory.embeddings.projection)
+        in_transcript = (tokens >= first + SPECIAL_TOKENS) | (tokens == END)
+        allowed = torch.where(to_device(streams % 2 == 1, logits.device)[:, None], in_transcript, tokens < first)
         return logits.masked_fill(~allowed, IMPOSSIBLE)
 
 
-def _both(ours: TargetEmbeddings, theirs: TargetEmbeddings) -> TargetEmbeddings:
-    first = len(ours.projection)
+def _joint(target: TargetEmbeddings, source: TargetEmbeddings) -> TargetEmbeddings:
+    """Embeddings for one vocabulary: the target language's tokens, followed by the source language's."""
+    first = len(target.projection)
 
     def embed(tokens: np.ndarray | Tensor, positions: np.ndarray) -> Tensor:
         assert isinstance(tokens, np.ndarray)
-        is_theirs = tokens >= first
-        x = ours.embed(np.where(is_theirs, PAD, tokens), positions)
-        chosen = to_device(np.pad(is_theirs, (0, len(x) - len(tokens))), x.device)[:, None]
-        return torch.where(chosen, theirs.embed(np.where(is_theirs, tokens - first, PAD), positions), x)
+        is_source = tokens >= first
+        x = target.embed(np.where(is_source, PAD, tokens), positions)
+        chosen = to_device(np.pad(is_source, (0, len(x) - len(tokens))), x.device)[:, None]
+        return torch.where(chosen, source.embed(np.where(is_source, tokens - first, PAD), positions), x)
 
-    projection = torch.cat([ours.projection, theirs.projection])
-    return TargetEmbeddings(embed, projection, lambda x: torch.cat([ours.logits(x), theirs.logits(x)], 1))
+    projection = torch.cat([target.projection, source.projection])
+    return TargetEmbeddings(embed, projection, lambda x: torch.cat([target.logits(x), source.logits(x)], 1))

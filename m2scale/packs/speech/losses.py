@@ -1,13 +1,15 @@
 """The loss terms that train a speech encoder on transcripts."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from m2scale.data.sentences import Sentences
-from m2scale.packs.common.distillation import Distillation
+from m2scale.packs.common.terms import Distillation
 from m2scale.tasks.task import Batch, ForwardPass, Term
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from m2scale.tasks.live import LiveTranslator
 
 _TRANSCRIPT = "transcript"  # its name among a batch's extras, where the target is in another language
@@ -18,7 +20,7 @@ class Recognition(Term):
 
     name = "recognition"
 
-    def loss(self, batch: Batch, forward: ForwardPass) -> Any:
+    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
         from m2scale.kernels.layout import to_device
         from m2scale.packs.common.ctc_lattice import Lattice
 

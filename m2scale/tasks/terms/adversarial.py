@@ -1,4 +1,4 @@
-"""Adversarial sources: some tokens give way to the similar ones that would raise the loss most."""
+"""Adversarial training (Cheng et al. 2019): some source tokens become the similar ones that raise the loss most."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ _NEIGHBOURS = 10  # a replacement is among this many nearest embeddings, so that
 
 @dataclass(frozen=True)
 class Adversarial(Term):
-    """It changes every other row, so that the model learns from both kinds."""
+    """It changes every other row, so that the model learns from both clean and adversarial sources."""
 
     name = "adversarial"
 
@@ -38,9 +38,9 @@ class Adversarial(Term):
         tokens, directions = to_device(source.tokens, table.device), F.normalize(table[SPECIAL_TOKENS:], dim=1)
         nearest = (table[tokens] @ directions.T).topk(_NEIGHBOURS + 1).indices[:, 1:] + SPECIAL_TOKENS
         gains, best = ((table[nearest] - table[tokens, None]) * gradient[:, None]).sum(2).max(1)
-        owners, rivals = source.row_ids(), nearest.gather(1, best[:, None])[:, 0].cpu().numpy()
+        owners, replacements = source.row_ids(), nearest.gather(1, best[:, None])[:, 0].cpu().numpy()
         order = np.lexsort((-gains.cpu().numpy(), owners))  # each sentence's tokens, the most harmful first
         chosen = order[(layout.positions() < np.round(self.share * source.lengths)[owners]) & (owners % 2 == 0)]
         changed = source.tokens.copy()
-        changed[chosen] = rivals[chosen]
+        changed[chosen] = replacements[chosen]
         return replace(batch, source=Sentences(changed, source.lengths))

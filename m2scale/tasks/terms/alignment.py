@@ -1,6 +1,6 @@
-"""InfoNCE: each sentence's memory should be nearer to its translation's than to its neighbours'.
+"""A contrastive loss (InfoNCE): a sentence's memory should be nearer to its translation's than to other rows'.
 
-With no neighbours to push away, the space collapses.
+Without those negative examples, all memories would collapse to one point.
 """
 
 from abc import ABC, abstractmethod
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
     from m2scale.model.packed import Memory
 
-_NEVER = -1e4  # the score of a sentence that is not there
-_LEAST_NORM = 0.1  # a block of equal sentences has no direction, and must get no huge gradient
+_PADDING_SCORE = -1e4  # the score of a sentence that is not there
+_MIN_NORM = 0.1  # a block of equal sentences has no direction, and must get no huge gradient
 
 
 @dataclass(frozen=True)
@@ -41,26 +41,25 @@ class Alignment(Term, ABC):
         from m2scale.kernels.layout import to_device
 
         assert forward.target_encoding is not None
-        ours, hubs = (
-            (forward.memory, forward.target_encoding)
-            if batch.task.target == self.hub
-            else (forward.target_encoding, forward.memory)
-        )
+        sides = forward.memory, forward.target_encoding
+        other, hub = sides if batch.task.target == self.hub else sides[::-1]
         # The last block is filled up with sentences that weigh nothing, and that nothing is compared with.
         tokens = np.pad(batch.target.lengths + 1, (0, -len(batch.target) % self.block_rows))
-        weights = to_device(tokens.astype(np.float32).reshape(-1, self.block_rows), ours.states.device)
+        weights = to_device(tokens.astype(np.float32).reshape(-1, self.block_rows), other.states.device)
         real = weights > 0
-        scores = self.similarities(_Blocks.of(ours, real.shape), _Blocks.of(hubs, real.shape))
-        scores = torch.where(real[:, :, None] & real[:, None], scores, _NEVER)
-        own = (scores.log_softmax(1) + scores.log_softmax(2)).diagonal(dim1=1, dim2=2)
-        return -self.weight / 2 * (own * weights).sum()
+        scores = self.similarities(_Blocks.of(other, real.shape), _Blocks.of(hub, real.shape))
+        scores = torch.where(real[:, :, None] & real[:, None], scores, _PADDING_SCORE)
+        log_probs = (scores.log_softmax(1) + scores.log_softmax(2)).diagonal(dim1=1, dim2=2)
+        return -self.weight / 2 * (log_probs * weights).sum()
 
     @abstractmethod
-    def similarities(self, ours: "_Blocks", hubs: "_Blocks") -> "Tensor":
-        """[blocks, our sentences, the hub's sentences], divided by a temperature."""
+    def similarities(self, other: "_Blocks", hub: "_Blocks") -> "Tensor":
+        """[blocks, the other language's sentences, the hub's sentences], divided by a temperature."""
 
 
 class _Blocks(NamedTuple):
+    """Memories padded into blocks of `block_rows` sentences."""
+
     states: "Tensor"  # [blocks, sentences, longest, width]; padding repeats a sentence's first token
     shares: "Tensor"  # [blocks, sentences, longest]: 1 / its sentence's length for a real token, and else 0
     overall: "Tensor"  # the same shape: 1 / its block's tokens for a real token
@@ -80,16 +79,16 @@ class _Blocks(NamedTuple):
         return cls(memory.states.index_select(0, rows).float().view(*real.shape, -1), *to_device(shares, device))
 
 
-class PlaceAlignment(Alignment):
-    """For memories of one length: the cosine of two sentences, place by place."""
+class PositionAlignment(Alignment):
+    """For memories of one length: the cosine of two sentences, position by position."""
 
     temperature = 0.2
 
-    def similarities(self, ours: _Blocks, hubs: _Blocks) -> "Tensor":
+    def similarities(self, other: _Blocks, hub: _Blocks) -> "Tensor":
         import torch.nn.functional as F
 
-        shares, sides = ours.overall.sum(2)[:, None], (ours.states.flatten(2), hubs.states.detach().flatten(2))
-        first, second = (F.normalize(side - shares @ side, dim=2, eps=_LEAST_NORM) for side in sides)
+        shares, sides = other.overall.sum(2)[:, None], (other.states.flatten(2), hub.states.detach().flatten(2))
+        first, second = (F.normalize(side - shares @ side, dim=2, eps=_MIN_NORM) for side in sides)
         return first @ second.mT / self.temperature
 
 
@@ -98,14 +97,14 @@ class TokenAlignment(Alignment):
 
     temperature = 0.15
 
-    def similarities(self, ours: _Blocks, hubs: _Blocks) -> "Tensor":
+    def similarities(self, other: _Blocks, hub: _Blocks) -> "Tensor":
         import torch.nn.functional as F
 
-        sides = ours.states.flatten(1, 2), hubs.states.detach().flatten(1, 2)
+        sides = other.states.flatten(1, 2), hub.states.detach().flatten(1, 2)
         # The hub's centre for both, so that an offset between the languages counts as an error.
-        centre = hubs.overall.flatten(1)[:, None] @ sides[1]
-        first, second = (F.normalize(side - centre, dim=2, eps=_LEAST_NORM) for side in sides)
-        cosines = (first @ second.mT).view(*ours.shares.shape, *hubs.shares.shape[1:])  # padding changes no maximum
-        there = (cosines.max(4).values * ours.shares[..., None]).sum(2)
-        back = (cosines.max(2).values * hubs.shares[:, None]).sum(3)
-        return (there + back) / (2 * self.temperature)
+        centre = hub.overall.flatten(1)[:, None] @ sides[1]
+        first, second = (F.normalize(side - centre, dim=2, eps=_MIN_NORM) for side in sides)
+        cosines = (first @ second.mT).view(*other.shares.shape, *hub.shares.shape[1:])  # padding changes no maximum
+        precision = (cosines.max(4).values * other.shares[..., None]).sum(2)
+        recall = (cosines.max(2).values * hub.shares[:, None]).sum(3)
+        return (precision + recall) / (2 * self.temperature)

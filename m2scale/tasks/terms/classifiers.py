@@ -1,4 +1,4 @@
-"""Two uses of a classifier of languages: memories should fool it, and a shared decoder's states should not."""
+"""Two losses with a language classifier: an adversarial one on memories, and a cooperative one on decoder states."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ _HUB, _OTHER = range(2)
 
 @dataclass(frozen=True)
 class Critic(Term):
-    """It tells the hub's memories from the source's, which learn to pass for the hub's (Lample et al. 2018)."""
+    """A classifier tells the hub's memories from the source's, whose encoder learns to fool it (Lample et al. 2018)."""
 
     name = "critic"
 
@@ -28,18 +28,15 @@ class Critic(Term):
 
     def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
         assert forward.target_encoding is not None
-        critic, ours, hubs = (
-            forward.network.modules[_CRITIC],
-            forward.memory.real_states(),
-            forward.target_encoding.real_states(),
-        )
-        telling = critic(ours.detach())[:, _OTHER].sum() + critic(hubs)[:, _HUB].sum()
-        return -self.weight * (telling + critic(ours, learning=False)[:, _HUB].sum())
+        critic = forward.network.modules[_CRITIC]
+        other, hub = forward.memory.real_states(), forward.target_encoding.real_states()
+        classified = critic(other.detach())[:, _OTHER].sum() + critic(hub)[:, _HUB].sum()
+        return -self.weight * (classified + critic(other, frozen=True)[:, _HUB].sum())
 
 
 @dataclass(frozen=True)
 class Discriminator(Term):
-    """A group's representor should say by its mean state which language it is writing."""
+    """The target language should be recognisable from the mean state of a group's shared representor."""
 
     name = "discriminator"
 
@@ -52,10 +49,9 @@ class Discriminator(Term):
         from m2scale.kernels.layout import to_device
 
         key = _classifier_for(batch.task.target, model_config := forward.network.model_config)
-        own = forward.network.modules[key](forward.decoded.means())[
-            :, key.languages(model_config).index(batch.task.target)
-        ]
-        return -self.weight * own @ to_device(batch.target.lengths + 1, own.device).float()
+        label = key.languages(model_config).index(batch.task.target)
+        log_probs = forward.network.modules[key](forward.decoded.means())[:, label]
+        return -self.weight * log_probs @ to_device(batch.target.lengths + 1, log_probs.device).float()
 
 
 def _classifier_for(language: str, model_config: schema.Model) -> ModuleKey:

@@ -1,4 +1,4 @@
-"""Online back-translation: the model writes each batch's sources as it trains."""
+"""Online back-translation: the model generates each batch's sources as it trains."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -18,7 +18,7 @@ class OnlineBacktranslation(Term):
     name = "online"
 
     route: tuple[str, ...]  # the languages that the target goes through to the source, both included
-    word_by_word: int = 0  # so many batches come first that an induced lexicon translates
+    word_by_word: int = 0  # the number of first batches that an induced lexicon translates in the model's place
 
     def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
         runs = frozenset(key for leg in pairwise(self.route) for key in translating_modules(*leg, model_config))

@@ -1,4 +1,4 @@
-"""A misspelt sentence should have the memory of the clean one."""
+"""Stability training (Cheng et al. 2018): a misspelt sentence should have the same memory as the clean one."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

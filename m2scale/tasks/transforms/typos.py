@@ -1,26 +1,25 @@
-"""Sources as a hurried writer, or another tokenizer, would give them."""
+"""Noise on the source side: typos, and other segmentations into subwords."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import PAD, SPECIAL_TOKENS, Vocabulary
-from m2scale.tasks.task import Batch, Transform
+from m2scale.tasks.task import Batch, Transform, Vocabularies
 from m2scale.text.typos import SHORTEST_WORD, misspelt
 
 
 @dataclass(frozen=True)
 class Typos(Transform):
-    """With a `side`, the source stays as it is, and its misspelt copy goes beside it under that name."""
+    """Misspells some words of each source. With `extra`, the copy goes into the batch's extras under that name."""
 
     share: float  # of the words
-    side: str = ""
+    extra: str = ""
 
-    def __call__(self, batch: Batch, random: np.random.Generator, vocabulary: Callable[[str], Vocabulary]) -> Batch:
+    def __call__(self, batch: Batch, random: np.random.Generator, vocabulary: Vocabularies) -> Batch:
         noisy = self._misspelt(batch.source, vocabulary(batch.task.source), random)
-        return replace(batch, extras=batch.extras | {self.side: noisy}) if self.side else replace(batch, source=noisy)
+        return replace(batch, extras=batch.extras | {self.extra: noisy}) if self.extra else replace(batch, source=noisy)
 
     def _misspelt(self, text: Sentences, vocabulary: Vocabulary, random: np.random.Generator) -> Sentences:
         """Only the chosen words are spelt out and encoded again, so that this keeps up with a GPU."""
@@ -32,10 +31,9 @@ class Typos(Transform):
         words = ["".join(vocabulary.spellings[t] for t in tokens[a:b])[1:] for a, b in zip(starts, ends, strict=True)]
         long = np.flatnonzero([len(word) >= SHORTEST_WORD for word in words])
         letters = "".join(words).lower()
-        slips = [
-            misspelt(words[n], letters, draws) for n, draws in zip(long, random.random((len(long), 3)), strict=True)
-        ]
-        new = [[piece + SPECIAL_TOKENS for piece in pieces] for pieces in vocabulary.piece_ids(slips)]
+        draws = random.random((len(long), 3))
+        typos = [misspelt(words[n], letters, draw) for n, draw in zip(long, draws, strict=True)]
+        new = [[piece + SPECIAL_TOKENS for piece in pieces] for pieces in vocabulary.piece_ids(typos)]
         return text.spliced(starts[long], ends[long], new)
 
 
@@ -45,7 +43,7 @@ class SplitPieces(Transform):
 
     share: float  # of the tokens
 
-    def __call__(self, batch: Batch, random: np.random.Generator, vocabulary: Callable[[str], Vocabulary]) -> Batch:
+    def __call__(self, batch: Batch, random: np.random.Generator, vocabulary: Vocabularies) -> Batch:
         halves = vocabulary(batch.task.source).halves[batch.source.tokens]
-        places = np.flatnonzero((halves[:, 0] != PAD) & (random.random(len(halves)) < self.share))
-        return replace(batch, source=batch.source.spliced(places, places + 1, halves[places].tolist()))
+        positions = np.flatnonzero((halves[:, 0] != PAD) & (random.random(len(halves)) < self.share))
+        return replace(batch, source=batch.source.spliced(positions, positions + 1, halves[positions].tolist()))

@@ -1,11 +1,12 @@
-"""Sequence-level distillation (Kim and Rush 2016): a pack learns the frozen model's own translations."""
+"""The terms that several families train with."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.languages.direction import Direction
+from m2scale.model.keys import encoding_modules
 from m2scale.search.batching import batches_by_length
 from m2scale.tasks.task import Batch, Needs, Term
 
@@ -16,7 +17,10 @@ _SEARCHED_TOKENS = 16384
 
 
 class Distillation(Term):
-    """The teacher is frozen, so it translates a whole group of batches in one search, at a fraction of the cost."""
+    """Sequence-level distillation (Kim and Rush 2016): the targets become the frozen model's translations.
+
+    The teacher is frozen, so it translates a whole group of batches in one search, at a fraction of the cost.
+    """
 
     name = "distillation"
 
@@ -33,8 +37,21 @@ class Distillation(Term):
             text, found = Sentences.join(list(map(self.teacher_input, group.batches))), dict[int, list[int]]()
             rows, language = text.rows(), task.target_column or task.source
             for part in batches_by_length(text.lengths.tolist(), _SEARCHED_TOKENS):
-                written = live.without_pack.translate(Sentences.of([rows[row] for row in part]), language, task.target)
-                found.update(zip(part, written.rows(), strict=True))
+                sources = Sentences.of([rows[row] for row in part])
+                found.update(zip(part, live.without_pack.translate(sources, language, task.target).rows(), strict=True))
             group.targets = Sentences.of([found[row] for row in range(len(rows))])
         first = sum(len(other.source) for other in group.batches if other.number < batch.number)
         return replace(batch, target=group.targets[first : first + len(batch.source)], group=None)
+
+
+@dataclass(frozen=True)
+class EncodesContext(Term):
+    """Adds no loss. It puts the modules that a context encoder runs on the workers that train it."""
+
+    name = "context"
+
+    drafts: bool = False  # whether it first translates the sentence and each of its neighbours
+
+    def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
+        searches = len(model_config.context_offsets) + 1 if self.drafts else 0
+        return Needs(runs=frozenset(encoding_modules(direction.target, model_config)), searches=searches)
