@@ -9,14 +9,14 @@ from functools import partial
 import torch
 import typer
 
-from benchmarks.ways import Way, compare
+from benchmarks.variants import Translate, compare
 from data_tools.corpora.lines import read_lines
 from m2scale import Translator
 
 _LINES = {1: 64, 64: 256}  # that are timed, by the lines in a call
 
 
-def in_calls(size: int, translate: Way, lines: list[str]) -> list[str]:
+def in_calls(size: int, translate: Translate, lines: list[str]) -> list[str]:
     return [line for first in range(0, len(lines), size) for line in translate(lines[first : first + size])]
 
 
@@ -27,14 +27,14 @@ def main(model: str, source_file: str, target: str, rounds: int = 3) -> None:
     options = {"greedy": {"beam": 1}, "beam 4": {}} | {name: {"decoder": name} for name in translator.decoders}
     figures: dict[str, dict[str, float]] = {name: {} for name in options}
     for size, count in _LINES.items():
-        ways: dict[str, Way] = {
+        variants: dict[str, Translate] = {
             # Each has a translator of its own, since one keeps only a few decoders loaded.
             name: partial(
-                in_calls, size, partial(Translator.load(model, "cpu").translate, source=source, target=target, **own)
+                in_calls, size, partial(Translator.load(model, "cpu").translate, source=source, target=target, **option)
             )
-            for name, own in options.items()
+            for name, option in options.items()
         }
-        speeds = {name: speed for name, (_, speed) in compare(ways, lines[:count], rounds).items()}
+        speeds = {name: speed for name, (_, speed) in compare(variants, lines[:count], rounds).items()}
         for name, speed in speeds.items():
             figures[name] |= {
                 f"lines_per_second/{size}": round(speed, 1),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.harness import SHAPE, Bench, Contender, compare, ratio
+from benchmarks.harness import MODEL_SIZE, Bench, Contender, compare, ratio
 from benchmarks.peers.install import python_of
 from benchmarks.rounds import answer
 from data_tools.prepare.pipeline import Preparation
@@ -38,10 +38,8 @@ def measure(bench: Bench) -> dict[str, Any]:
     their_precisions = ["int8", "fp32"] if on_cpu else ["int8", *bench.precisions]  # its CPU build has no bf16
     results = {}
     for beam in (4, 1):
-        ours, theirs = (
-            [sys.executable, "-m", "benchmarks.decoding"],
-            [python_of("ctranslate2"), "-m", "benchmarks.peers.ctranslate2_decode"],
-        )
+        ours = [sys.executable, "-m", "benchmarks.decoding"]
+        theirs = [python_of("ctranslate2"), "-m", "benchmarks.peers.ctranslate2_decode"]
         contenders = {f"m2scale {p}": Contender([*ours, folder, bench.device, p, beam]) for p in our_precisions}
         if on_cpu:
             command = [*ours, folder, bench.device, bench.precisions[0], beam]
@@ -66,10 +64,8 @@ def measure(bench: Bench) -> dict[str, Any]:
 def _write_model(bench: Bench) -> Path:
     config, folder = bench.bilingual(), bench.scratch / "decoding"
     manifest = Preparation(config).run()
-    keys, vocabularies = (
-        all_modules(["en", "de"], config.model),
-        {code: manifest.vocabulary(code) for code in ("en", "de")},
-    )
+    keys = all_modules(["en", "de"], config.model)
+    vocabularies = {code: manifest.vocabulary(code) for code in ("en", "de")}
     weights = {str(key): build_module(key, config.model, manifest.vocabulary_sizes).state_dict() for key in keys}
     ModelIndex(
         shape=config.model,
@@ -89,12 +85,14 @@ def _write_model(bench: Bench) -> Path:
     )
     lines = bench.lines("test_2016_flickr", "en")
     job = {"sources": list(map(vocabularies["en"].encode, lines)), "length": LENGTH}
-    (folder / "job.json").write_text(json.dumps(job | {"layers": SHAPE["encoder_layers"], "heads": SHAPE["heads"]}))
+    (folder / "job.json").write_text(
+        json.dumps(job | {"layers": MODEL_SIZE["encoder_layers"], "heads": MODEL_SIZE["heads"]})
+    )
     return folder
 
 
 @torch.inference_mode()
-def _contend(folder: str, device: str, precision: str, beam: str) -> None:
+def _run_rounds(folder: str, device: str, precision: str, beam: str) -> None:
     model, search = LoadedModel(ModelFolder(folder), device, precision, 2), Search(int(beam))
     model.vocabulary("de").banned_ids.append(END)
     sources = [tuple(row) for row in json.loads(Path(folder, "job.json").read_text())["sources"]]
@@ -115,4 +113,4 @@ def _contend(folder: str, device: str, precision: str, beam: str) -> None:
 
 
 if __name__ == "__main__":
-    _contend(*sys.argv[1:])
+    _run_rounds(*sys.argv[1:])

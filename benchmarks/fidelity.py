@@ -116,8 +116,8 @@ def measure(texts: dict[str, list[str]], show: str | None = None) -> dict[str, A
                 if name == show and holds == (name == "false_reports"):
                     case = [source, target, line, written, found.text, found.warnings]
                     print(json.dumps(case, ensure_ascii=False), file=sys.stderr)
-    languages = {code: _shares(own) for code, own in counts.items()}
-    digits = [own["unchanged_with_digits"] for own in languages.values() if own["unchanged_with_digits"] is not None]
+    languages = {code: _shares(each) for code, each in counts.items()}
+    digits = [each["unchanged_with_digits"] for each in languages.values() if each["unchanged_with_digits"] is not None]
     return _shares(sum(counts.values(), Counter())) | {
         "worst_language": min(digits, default=None),
         "languages": languages,

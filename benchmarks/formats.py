@@ -105,13 +105,13 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     results = {name: measure(name, given.size, given.rounds) for name in SHAPES if name.startswith(given.only)}
-    worst = max(own[f"{step}_ratio"] for own in results.values() for step in ("read", "write"))
+    worst = max(timings[f"{step}_ratio"] for timings in results.values() for step in ("read", "write"))
     if given.json:
         print(json.dumps({"shapes": results, "worst_ratio": worst}))
     else:
         print(f"{'shape':36}{'read, s':>9}{'ratio':>7}{'write, s':>10}{'ratio':>7}")
-        for name, own in results.items():
-            print("{:36}{:9.3f}{:7.1f}{:10.3f}{:7.1f}".format(name, *own.values()))
+        for name, timings in results.items():
+            print("{:36}{:9.3f}{:7.1f}{:10.3f}{:7.1f}".format(name, *timings.values()))
     sys.exit(worst > MAX_RATIO)
 
 

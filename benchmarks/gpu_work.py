@@ -46,14 +46,16 @@ def hub_plan(languages: int, **train: Any) -> Plan:
 
 
 def generated_batches(plan: Plan, random: np.random.Generator) -> dict[int, Batch]:
-    """Each from one length bucket, as the feed gives them. A token's sentence has about 27 tokens."""
+    """Random batches, each from one length bucket as in training. A token's sentence has about 27 tokens."""
     batches = {}
     for number, slot in enumerate(plan.schedule.slots):
         task = slot.task_at(0)
         tokens = plan.config.train.batch_tokens * (plan.config.tasks.denoise_size if task.kind == "denoising" else 1)
         longest = BUCKET_LENGTHS[np.searchsorted(BUCKET_LENGTHS, np.clip(random.lognormal(3.3, 0.5), 5, 120))]
         sides = np.ceil((longest - 1) * random.uniform(0.75, 1, (2, int(tokens // longest)))).astype(np.int64)
-        batches[number] = Batch(task, *(Sentences(random.integers(4, 16000, own.sum()), own) for own in sides))
+        batches[number] = Batch(
+            task, *(Sentences(random.integers(4, 16000, lengths.sum()), lengths) for lengths in sides)
+        )
     return batches
 
 
@@ -71,7 +73,7 @@ class _Engine:
         self.keys = list(modules)
         self.flat = FlatParameters(modules, first=[m for module in modules.values() for m in layer_matrices(module)])
         self.flat.bind(torch.bfloat16)
-        self._optimizer = ModuleOptimizer(self.flat, plan.config.train, 0, lambda own: own)
+        self._optimizer = ModuleOptimizer(self.flat, plan.config.train, 0, lambda shard: shard)
 
     def step(self, learning_rate: float, loss_scale: float) -> None:
         self._optimizer.param_groups[0]["lr"], self.flat.vector.grad = learning_rate, self.flat.gradient
@@ -80,7 +82,7 @@ class _Engine:
 
 
 def count_step(languages: int) -> Counter[str]:
-    """Its all-reduces are counted as they are with several workers: a copy there and one back."""
+    """Count one step. Each all-reduce is counted as with several workers: a copy to the device and one back."""
     os.environ.setdefault("DS_ACCELERATOR", "cpu")  # or DeepSpeed prints a warning as it is imported
     from m2scale.training.worker import Worker
 
@@ -98,7 +100,7 @@ def count_step(languages: int) -> Counter[str]:
 
 
 def count_search() -> dict[str, float]:
-    """For one step with beam 4."""
+    """The counts for one step of a search with beam 4."""
     network, lengths = _network(hub_plan(2)), np.full(_SEARCHED_SENTENCES, _SEARCHED_LENGTH)
     for module in network.modules.values():
         module.bfloat16()

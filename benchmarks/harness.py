@@ -20,8 +20,8 @@ from m2scale.config import Config, load_config
 ROOT = Path(__file__).parents[1]
 CORES = sorted(os.sched_getaffinity(0))
 
-# The shape that the peers are compared in.
-SHAPE = {"width": 256, "feed_forward": 1024, "heads": 8, "encoder_layers": 3, "decoder_layers": 3, "dropout": 0.1}
+# The model in which the peers are compared.
+MODEL_SIZE = {"width": 256, "feed_forward": 1024, "heads": 8, "encoder_layers": 3, "decoder_layers": 3, "dropout": 0.1}
 PIECES, BATCH_TOKENS = 4000, 2000
 
 Figures = dict[str, float]
@@ -45,12 +45,12 @@ class Bench:
         return list(read_lines(f"{self.multi30k}/{split}.{language}.gz"))
 
     def bilingual(self) -> Config:
-        """English to German, with no bridge."""
+        """The config of an English-to-German model with no bridge."""
         settings = {
             "data": {"train": [{"files": {"en": "train.en.gz", "de": "train.de.gz"}}]},
             "method": "published",  # Adam, as the peers have
             "tasks": {"directions": ["en:de"], "denoise": "none"},
-            "model": SHAPE | {"bridge": {"kind": "none"}},
+            "model": MODEL_SIZE | {"bridge": {"kind": "none"}},
             "train": {"batch_tokens": BATCH_TOKENS},
         }
         return load_config(self.config_file("bilingual", settings))
@@ -66,7 +66,7 @@ class Bench:
 
 
 def ratio(figures: dict[str, Figures], ours: str, *others: str) -> float:
-    """Against the fastest of the others."""
+    """The median of `ours` over that of the fastest of the others."""
     return round(figures[ours]["median"] / max(figures[name]["median"] for name in others), 3)
 
 

@@ -11,7 +11,7 @@ from m2scale.evaluation.scoring import Scoring, TestSet, score_model
 from m2scale.inference.options import DecodeOptions
 from m2scale.languages.direction import Direction
 
-_WORDS, _DOUBTS = ("1", "2", "3", "5"), ("adaptive:0.4", "adaptive", "adaptive:0.07", "adaptive:0.03")
+_WORDS, _THRESHOLDS = ("1", "2", "3", "5"), ("adaptive:0.4", "adaptive", "adaptive:0.07", "adaptive:0.03")
 
 
 def main(base: str, extended: str, source_file: str, target_file: str, plot: str = "lagging.png") -> None:
@@ -23,8 +23,12 @@ def main(base: str, extended: str, source_file: str, target_file: str, plot: str
         scores = score_model(Scoring(model, DecodeOptions(beam=1, wait=wait), "cpu"), {pair: test})[0][str(pair)]
         return round(scores.get("average_lagging", 0), 2), round(scores["bleu"], 2)
 
-    ways = {"wait-k, unchanged model": (base, _WORDS), "wait-k": (extended, _WORDS), "adaptive": (extended, _DOUBTS)}
-    curves = {name: {wait: point(model, wait) for wait in waits} for name, (model, waits) in ways.items()}
+    policies = {
+        "wait-k, unchanged model": (base, _WORDS),
+        "wait-k": (extended, _WORDS),
+        "adaptive": (extended, _THRESHOLDS),
+    }
+    curves = {name: {wait: point(model, wait) for wait in waits} for name, (model, waits) in policies.items()}
     _, offline = point(base, None)
     print(json.dumps(curves | {"offline": offline}))
     axes = Figure(figsize=(6, 4), layout="constrained").subplots()

@@ -66,10 +66,8 @@ def _run(bench: Bench, others: int, steps: int | None) -> dict[str, Any]:
 
 def measure(bench: Bench) -> dict[str, Any]:
     corpus = {"for": [f"x{number}" for number in range(999)], "files": {"en": "{pair}.en", "{lang}": "{pair}.{lang}"}}
-    thousand, start = (
-        bench.config_file("thousand", {"data": {"train": [corpus]}, "cluster": {"workers": 256}}),
-        time.perf_counter(),
-    )
+    thousand = bench.config_file("thousand", {"data": {"train": [corpus]}, "cluster": {"workers": 256}})
+    start = time.perf_counter()
     _plan(thousand)
     seconds = round(time.perf_counter() - start, 1)
     return {

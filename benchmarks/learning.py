@@ -47,7 +47,7 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 
 def _seconds_to_target(name: str, curve: Curve, limit: float) -> dict[str, Any]:
-    """Interpolated between the two validations around the target."""
+    """The seconds until the target BLEU, interpolated between the two validations around it."""
     earlier = 0.0, 0.0
     with closing(curve):
         for seconds, bleu in curve:
@@ -62,7 +62,7 @@ def _seconds_to_target(name: str, curve: Curve, limit: float) -> dict[str, Any]:
 
 
 def _our_config(bench: Bench) -> str:
-    """The default method. The bridge stands in for one encoder layer."""
+    """The config for the default method. The bridge takes the place of one encoder layer."""
     splits = {"train": "train", "valid": "val"}
     layers = {"encoder_layers": _LAYERS - 1, "decoder_layers": _LAYERS, "bridge": {"layers": 1}}
     settings = {
@@ -87,7 +87,7 @@ def _our_config(bench: Bench) -> str:
 
 
 def _our_curve(config: str) -> Curve:
-    """It includes starting Ray and MLflow, making the vocabularies, and every validation."""
+    """Our BLEU over time, which includes starting Ray and MLflow, making the vocabularies, and validating."""
     start, step, run_dir = time.time(), 0, load_config(config).run_dir
     with commands.start("train", config, cores=1) as process:
         try:
@@ -102,7 +102,7 @@ def _our_curve(config: str) -> Curve:
 
 
 def _eole_curve(bench: Bench, manifest: Manifest, optimizer: str, rate: float) -> Curve:
-    """It gets its text in pieces, and the time of its validations is left out."""
+    """eole's BLEU over time. It gets tokenized text, and its validations are not timed."""
     changes = {
         "data": {"valid": {"path_src": f"{bench.scratch}/valid.en", "path_tgt": f"{bench.scratch}/valid.de"}},
         "valid_metrics": ["BLEU"],

@@ -27,10 +27,10 @@ Translate = Callable[[list[str]], list[str]]
 
 def piece_by_piece(translate: Translate, lines: list[str]) -> list[str]:
     cut = [re.split(r"(<code>.*?</code>|</?[ab]\b[^>]*>)", line) for line in lines]
-    found = iter(translate([piece for own in cut for piece in own[::2]]))
-    for own in cut:
-        own[::2] = [piece.replace(piece.strip(), next(found), 1) for piece in own[::2]]
-    return ["".join(own) for own in cut]
+    found = iter(translate([piece for pieces in cut for piece in pieces[::2]]))
+    for pieces in cut:
+        pieces[::2] = [piece.replace(piece.strip(), next(found), 1) for piece in pieces[::2]]
+    return ["".join(pieces) for pieces in cut]
 
 
 def figures(lines: list[str], sources: list[str], references: list[str], language: str) -> dict[str, float]:
@@ -39,7 +39,7 @@ def figures(lines: list[str], sources: list[str], references: list[str], languag
     for line, reference in zip(lines, references, strict=True):
         ours, theirs = _PAIR.findall(line), _PAIR.findall(reference)
         for name, wanted in theirs if len(ours) == len(theirs) else []:
-            scores = [CHRF().sentence_score(text, [wanted]).score for own, text in ours if own == name]
+            scores = [CHRF().sentence_score(text, [wanted]).score for tag, text in ours if tag == name]
             right.append(max(scores, default=0) >= _RIGHT_CHRF)
     kept = [Counter(_TAG.findall(a)) == Counter(_TAG.findall(b)) for a, b in zip(lines, sources, strict=True)]
     bleu = bleu_for(language).corpus_score(plain[0], [plain[1]]).score
@@ -51,16 +51,19 @@ def main(model: str, file: str, domain: str | None = None) -> None:
     sources, results = [row["en"] for row in rows], dict[str, list[dict[str, float]]]()
     for target in sorted(set(rows[0]) - {"en"}):
         translate = partial(translator.translate, source="en", target=target, domain=domain)
-        ways = {
+        variants = {
             "plain text": translate([_TAG.sub("", line) for line in sources]),
             "with tags": translate(sources),
             "piece by piece": piece_by_piece(translate, sources),
         }
-        for name, lines in ways.items():
+        for name, lines in variants.items():
             results.setdefault(name, []).append(figures(lines, sources, [row[target] for row in rows], target))
     print(
         json.dumps(
-            {name: {key: round(fmean(each[key] for each in own), 3) for key in own[0]} for name, own in results.items()}
+            {
+                name: {key: round(fmean(each[key] for each in runs), 3) for key in runs[0]}
+                for name, runs in results.items()
+            }
         )
     )
 

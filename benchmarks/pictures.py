@@ -42,9 +42,9 @@ def main(model: str, test_file: Path) -> None:
 
     figures = {"rows": len(rows), "references": restored(column["de"])}
     for decoder in (None, *translator.decoders):
-        own = {name: restored(german("en", decoder, pictures)) for name, pictures in shown.items()}
+        accuracy = {name: restored(german("en", decoder, pictures)) for name, pictures in shown.items()}
         bleu = corpus_bleu(german("unmasked", decoder, right), [column["de"]]).score
-        figures[decoder or "ordinary"] = own | {"unmasked_bleu": round(bleu, 1)}
+        figures[decoder or "ordinary"] = accuracy | {"unmasked_bleu": round(bleu, 1)}
     print(json.dumps(figures))
 
 

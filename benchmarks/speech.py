@@ -12,7 +12,7 @@ import torch
 import typer
 from sacrebleu import corpus_bleu, corpus_chrf
 
-from benchmarks.ways import compare
+from benchmarks.variants import compare
 from data_tools.corpora.lines import read_lines
 from m2scale import Translator
 from m2scale.media.audio import MAX_CLIP_SECONDS, RATE, read_samples
@@ -27,20 +27,20 @@ def main(spoken: Path, english: str, models: list[str], rounds: int = 2) -> None
     column = dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
     translators = {name: Translator.load(name, "cpu") for name in models}
     first = translators[models[0]].translate
-    ways = {name: partial(own.translate, source=_SPEECH) for name, own in translators.items()}
-    ways["cascade"] = partial(first, source=_SPEECH, via="en")
+    variants = {name: partial(translator.translate, source=_SPEECH) for name, translator in translators.items()}
+    variants["cascade"] = partial(first, source=_SPEECH, via="en")
     clips = [speak(line, ["en-us+f4"]) for line in list(read_lines(english))[:_TIMED_LINES]]
     seconds = fmean(len(read_samples(clip, MAX_CLIP_SECONDS)) / RATE for clip in clips)
-    speeds = compare({name: partial(way, target="de") for name, way in ways.items()}, clips, rounds)
+    speeds = compare({name: partial(translate, target="de") for name, translate in variants.items()}, clips, rounds)
 
-    def scores(way: partial, lines: list[str]) -> dict[str, float]:
-        written = [(way(lines, target=code), [column[code]]) for code in _TARGETS]
+    def scores(translate: partial, lines: list[str]) -> dict[str, float]:
+        written = [(translate(lines, target=code), [column[code]]) for code in _TARGETS]
         metrics = {"real_bleu": corpus_bleu, "real_chrf": corpus_chrf}
         return {name: round(fmean(metric(*each).score for each in written), 1) for name, metric in metrics.items()}
 
     figures = {
-        name: {"times_real_time": round(speeds[name][1] * seconds)} | scores(way, column[_SPEECH])
-        for name, way in ways.items()
+        name: {"times_real_time": round(speeds[name][1] * seconds)} | scores(translate, column[_SPEECH])
+        for name, translate in variants.items()
     }
     print(json.dumps(figures | {"true transcripts": scores(partial(first, source="en"), column["en"])}))
 

@@ -8,7 +8,7 @@ from functools import partial
 from operator import call
 from typing import Any
 
-from benchmarks.harness import BATCH_TOKENS, CORES, SHAPE, Bench, on_cores, ratio
+from benchmarks.harness import BATCH_TOKENS, CORES, MODEL_SIZE, Bench, on_cores, ratio
 from benchmarks.rounds import WARMUP_STEPS
 from benchmarks.training import ours
 from data_tools.prepare.pipeline import Preparation
@@ -28,7 +28,7 @@ def run_training(config_file: str, cores: int, *overrides: str) -> list[Record]:
 
 
 def _speed(config_file: str, cores: int, *overrides: str) -> float:
-    """Over the last record's steps; those before it are the warm-up."""
+    """The tokens a second over the last record's steps. Those before it are the warm-up."""
     return run_training(config_file, cores, *overrides)[-1].metrics["tokens_per_second"]
 
 
@@ -48,7 +48,7 @@ def overhead(bench: Bench) -> dict[str, Any]:
         "log_every": WARMUP_STEPS,
         "precision": bench.precisions[0],
     }
-    config = _multi30k(bench, "stack", {"de": "de"}, model=SHAPE, train=train)
+    config = _multi30k(bench, "stack", {"de": "de"}, model=MODEL_SIZE, train=train)
     Preparation(load_config(config)).run()
 
     def bare() -> float:
@@ -63,7 +63,7 @@ def overhead(bench: Bench) -> dict[str, Any]:
 
 
 def two_workers(bench: Bench) -> dict[str, Any]:
-    """Multi30k has three languages beside English, so each stands in for several, on lines of their own."""
+    """The speed-up from a second worker. Each of Multi30k's languages plays several, on its own lines."""
     if len(CORES) < 2:
         return {"two_workers": None}
     languages = {f"{text}-{number}": text for number, text in enumerate(["de", "fr", "cs"] * 2 + ["de"])}

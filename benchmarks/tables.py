@@ -78,12 +78,7 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
     "memory": lambda r: _table(
         ["step", *r["peak_memory_mb_by_step"]], [["peak, MB", *r["peak_memory_mb_by_step"].values()]]
     ),
-    "gpu": lambda r: "\n\n".join(
-        [
-            _speeds(r["gpu"]["training"], {"m2scale / plain loop": r["gpu"]["vs_plain"]}),
-            _speeds(r["gpu"]["decoding"], {"ratio": r["gpu"]["vs_first_release"]}, "decoded tokens"),
-        ]
-    ),
+    "gpu": lambda r: _speeds(r["gpu"]["training"], {"m2scale / plain loop": r["gpu"]["vs_plain"]}),
     "learning": lambda r: _table(
         ["", "seconds", "BLEU"],
         [

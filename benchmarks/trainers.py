@@ -44,7 +44,7 @@ def with_deepspeed(plan: Plan, device: torch.device, network: type[Network] | No
 
 
 def grouped(plan: Plan, device: torch.device) -> Step:
-    """A GPU's way through the layers, on any device."""
+    """The GPU's grouped layers, on any device."""
     return with_deepspeed(plan, device, GroupedNetwork)
 
 
@@ -81,9 +81,9 @@ def bare(plan: Plan, device: torch.device) -> Step:
     flat.bind(dtype)
 
     def step(batches: dict[int, Batch]) -> None:
-        own = list(batches.values())
-        scale = 1 / sum(batch.target_tokens for batch in own)
-        accumulate_gradients(network, own, config.train, scale, flat.absorb_gradients)
+        local = list(batches.values())
+        scale = 1 / sum(batch.target_tokens for batch in local)
+        accumulate_gradients(network, local, config.train, scale, flat.absorb_gradients)
         flat.vector.grad = flat.gradient
         nn.utils.clip_grad_norm_(flat.vector, config.train.clip_norm)
         optimizer.step()
@@ -124,10 +124,8 @@ def plain_transformer(plan: Plan, device: torch.device) -> Step:
     core = nn.Transformer(model.width, model.heads, *layers, model.feed_forward, model.dropout, batch_first=True)
     tables, output = [nn.Embedding(size, model.width) for _ in range(2)], nn.Linear(model.width, size, bias=False)
     parameters = list(nn.ModuleList([core, *tables, output]).to(device).parameters())
-    optimizer, waves = (
-        torch.optim.AdamW(parameters, 1e-5, fused=True),
-        sinusoids(torch.arange(512), model.width).to(device),
-    )
+    optimizer = torch.optim.AdamW(parameters, 1e-5, fused=True)
+    positions = sinusoids(torch.arange(512), model.width).to(device)
 
     def padded(text: Sentences) -> torch.Tensor:
         rows = torch.from_numpy(text.tokens).split(text.lengths.tolist())
@@ -139,7 +137,7 @@ def plain_transformer(plan: Plan, device: torch.device) -> Step:
         future = nn.Transformer.generate_square_subsequent_mask(target.shape[1], device)
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             x, y = (
-                F.dropout(table(ids) * math.sqrt(model.width) + waves[: ids.shape[1]], model.dropout)
+                F.dropout(table(ids) * math.sqrt(model.width) + positions[: ids.shape[1]], model.dropout)
                 for table, ids in zip(tables, (source, target), strict=True)
             )
             padding = {"src_key_padding_mask": source == PAD, "memory_key_padding_mask": source == PAD}
@@ -155,10 +153,8 @@ def plain_transformer(plan: Plan, device: torch.device) -> Step:
 
 
 def main(kind: str, config_file: str, device_name: str, *overrides: str) -> None:
-    config, device = (
-        load_config(config_file, overrides),
-        torch.device(device_name, 0) if device_name == "cuda" else torch.device("cpu"),
-    )
+    config = load_config(config_file, overrides)
+    device = torch.device(device_name, 0) if device_name == "cuda" else torch.device("cpu")
     manifest = Manifest.load(config.run_dir)
     plan = Plan(config, manifest.coverage, manifest)
     if kind != "plain_transformer":

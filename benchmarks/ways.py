@@ -29,7 +29,7 @@ from m2scale.inference.system import load_system
 from m2scale.search.beam import Search
 from m2scale.text.pipeline import Pipeline
 
-Way = Callable[[list[str]], list[str]]
+Translate = Callable[[list[str]], list[str]]
 
 
 def bare_search(model: LoadedModel, source: str, target: str, lines: list[str]) -> list[str]:
@@ -47,15 +47,18 @@ def seconds_to_first_line(command: list[object], line: str) -> float:
     return time.monotonic() - start
 
 
-def compare(ways: dict[str, Way], lines: list[str], rounds: int) -> dict[str, tuple[list[str], float]]:
-    """Each way's translations, and its median lines a second of CPU time."""
-    found, speeds = {name: way(lines[:20]) for name, way in ways.items()}, {name: list[float]() for name in ways}
+def compare(variants: dict[str, Translate], lines: list[str], rounds: int) -> dict[str, tuple[list[str], float]]:
+    """Each variant's translations, and its median lines a second of CPU time."""
+    found, speeds = (
+        {name: translate(lines[:20]) for name, translate in variants.items()},
+        {name: list[float]() for name in variants},
+    )
     for _ in range(rounds):
-        for name, way in ways.items():
+        for name, translate in variants.items():
             start = time.process_time()
-            found[name] = way(lines)
+            found[name] = translate(lines)
             speeds[name].append(len(lines) / (time.process_time() - start))
-    return {name: (found[name], statistics.median(speeds[name])) for name in ways}
+    return {name: (found[name], statistics.median(speeds[name])) for name in variants}
 
 
 def main(model: str, source_file: str, target_file: str, teacher: str | None = None, rounds: int = 3) -> None:
@@ -63,11 +66,9 @@ def main(model: str, source_file: str, target_file: str, teacher: str | None = N
     (source, lines), (target, references) = (
         (code, list(read_lines(file))) for code, file in (each.split("=", 1) for each in (source_file, target_file))
     )
-    translate, folder = (
-        partial(Translator.load(model, "cpu").translate, source=source, target=target),
-        ModelFolder(model),
-    )
-    ways: dict[str, Way] = {
+    translate = partial(Translator.load(model, "cpu").translate, source=source, target=target)
+    folder = ModelFolder(model)
+    variants: dict[str, Translate] = {
         "translate": translate,
         "translate --no-respell": partial(translate, respell=False),
         "bare search": partial(bare_search, LoadedModel(folder, "cpu", "fp32", 2), source, target),
@@ -75,14 +76,14 @@ def main(model: str, source_file: str, target_file: str, teacher: str | None = N
     commands: dict[str, list[object]] = {"translate": [sys.executable, "-m", "m2scale", "translate", model]}
     if teacher:
         system = load_system(teacher, "cpu", "fp32")
-        ways["teacher"] = lambda lines: system.translate(lines, source, [target], 4)[target]
+        variants["teacher"] = lambda lines: system.translate(lines, source, [target], 4)[target]
     with tempfile.TemporaryDirectory() as scratch:
         for precision in ("fp32", "int8"):
             name, out = f"export in {precision}", Path(scratch, precision)
             export_model(folder, [source, target], precision, str(out))
-            ways[name] = partial(exported, ExportedModel(out, threads=1), source, target)
+            variants[name] = partial(exported, ExportedModel(out, threads=1), source, target)
             commands[name] = [sys.executable, out / "translate.py"]
-        results, figures = compare(ways, lines, rounds), dict[str, dict[str, Any]]()
+        results, figures = compare(variants, lines, rounds), dict[str, dict[str, Any]]()
         for name, (found, speed) in results.items():
             figures[name] = {
                 "bleu": round(bleu_for(target).corpus_score(found, [references]).score, 2),

@@ -6,13 +6,13 @@ from typing import Any
 import sentencepiece
 from ruamel.yaml import YAML
 
-from benchmarks.harness import BATCH_TOKENS, SHAPE, Bench
+from benchmarks.harness import BATCH_TOKENS, MODEL_SIZE, Bench
 from m2scale.config.presets import with_defaults
 from m2scale.data.prepared import Manifest
 
 _OPTIMIZER = {"optim": "adam", "adam_beta2": 0.98, "learning_rate": 1e-4, "max_grad_norm": 1.0, "label_smoothing": 0.1}
 _BATCHES = {"batch_type": "tokens", "batch_size": BATCH_TOKENS, "normalization": "tokens", "train_steps": 100_000}
-_DROPOUT = {"dropout": [SHAPE["dropout"]], "attention_dropout": [SHAPE["dropout"]]}
+_DROPOUT = {"dropout": [MODEL_SIZE["dropout"]], "attention_dropout": [MODEL_SIZE["dropout"]]}
 
 
 def write_pieces(bench: Bench, manifest: Manifest) -> None:
@@ -45,11 +45,11 @@ def eole_config(bench: Bench, precision: str, autocast: bool, changes: dict[str,
         "report_every": 100_000,
         "model": {
             "architecture": "transformer",
-            "layers": SHAPE["encoder_layers"],
-            "hidden_size": SHAPE["width"],
-            "transformer_ff": SHAPE["feed_forward"],
-            "heads": SHAPE["heads"],
-            "embeddings": {"word_vec_size": SHAPE["width"], "position_encoding_type": "SinusoidalInterleaved"},
+            "layers": MODEL_SIZE["encoder_layers"],
+            "hidden_size": MODEL_SIZE["width"],
+            "transformer_ff": MODEL_SIZE["feed_forward"],
+            "heads": MODEL_SIZE["heads"],
+            "embeddings": {"word_vec_size": MODEL_SIZE["width"], "position_encoding_type": "SinusoidalInterleaved"},
         },
         "training": {
             **(_OPTIMIZER | _BATCHES | _DROPOUT | _gpu(bench)),
@@ -75,14 +75,14 @@ def mammoth_config(bench: Bench, precision: str) -> Path:
         "save_model": f"{folder}/mammoth/model",
         "seed": 1,
         "model_dtype": precision,
-        "model_dim": SHAPE["width"],
-        "heads": SHAPE["heads"],
-        "enc_layers": [SHAPE["encoder_layers"]],
-        "dec_layers": [SHAPE["decoder_layers"]],
+        "model_dim": MODEL_SIZE["width"],
+        "heads": MODEL_SIZE["heads"],
+        "enc_layers": [MODEL_SIZE["encoder_layers"]],
+        "dec_layers": [MODEL_SIZE["decoder_layers"]],
         "ff_activation": "gelu",  # it has no ReLU; its default, SwiGLU, has a third matrix
         "ff_mult": 4.0,
-        "attn_dropout": SHAPE["dropout"],
-        "ff_dropout": SHAPE["dropout"],
+        "attn_dropout": MODEL_SIZE["dropout"],
+        "ff_dropout": MODEL_SIZE["dropout"],
         # It sizes a batch by the longest of several batches' sentences; this gives about as many real tokens as ours.
         "batch_size": int(2.4 * BATCH_TOKENS),
         "save_checkpoint_steps": 100_000,

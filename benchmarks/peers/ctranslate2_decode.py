@@ -35,8 +35,8 @@ def convert() -> None:
     for stack, module in ((spec.encoder, "encoder.en"), (spec.decoder, "decoder.de")):
         stack.position_encodings.encodings = weights["positions"]
         for number, layer in enumerate(stack.layer):
-            name, own = f"{module}.layers.{number}", layer.self_attention
-            fill_block(own.layer_norm, own.linear, f"{name}.self_attention", ["query_key_value"])
+            name, attention = f"{module}.layers.{number}", layer.self_attention
+            fill_block(attention.layer_norm, attention.linear, f"{name}.self_attention", ["query_key_value"])
             fill_block(
                 layer.ffn.layer_norm, [layer.ffn.linear_0, layer.ffn.linear_1], f"{name}.feed_forward", ["expand"]
             )
