@@ -13,7 +13,6 @@ _ENGLISH = {
     "number": "one two three four five",
 }
 _SOUNDS = {"qaa": ("ktmn", "aiu"), "qab": ("bdrl", "eoa"), "qac": ("szvg", "yio")}
-_MOST_CLAUSES = 5
 
 Meaning = dict[str, list[tuple[str, int]]]  # by role: (word class, which word)
 
@@ -48,17 +47,6 @@ def generate(count: int, seed: int) -> dict[str, list[str]]:
         lexicon, step = lexicon_of(language), 1 if adjective_first else -1
         sentences = ([word for role in order for word in meaning[role][::step]] for meaning in meanings)
         texts[language] = [" ".join(lexicon[kind][index] for kind, index in words) for words in sentences]
-    return texts
-
-
-def generate_long(count: int, seed: int) -> dict[str, list[str]]:
-    """Lines of up to five sentences, each after a made-up name that is the same in every language."""
-    draw, clauses = random.Random(seed), generate(_MOST_CLAUSES * count, seed)
-    texts: dict[str, list[str]] = {language: [] for language in clauses}
-    for first in range(0, _MOST_CLAUSES * count, _MOST_CLAUSES):
-        names = ["".join(draw.choices("FHJQWXZ0123456789", k=3)) for _ in range(draw.randint(1, _MOST_CLAUSES))]
-        for language, own in clauses.items():
-            texts[language].append(" ".join(f"{name}: {own[first + n]};" for n, name in enumerate(names)))
     return texts
 
 

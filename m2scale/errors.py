@@ -11,12 +11,12 @@ _QUERY = re.compile(r"""(://[^\s?"']*\?)[^\s"']*[^\s"'.,:;)\\]""")  # a signed U
 
 
 def redact(text: str) -> str:
-    """Without the passwords and queries of its URLs. All that is shown, logged or tracked passes through here."""
+    """The text without its URLs' passwords and queries. All that is shown, logged or tracked passes through here."""
     return _QUERY.sub(r"\1***", _PASSWORD.sub(r"\1***@", text))
 
 
 def redact_all(value: Any) -> Any:
-    """The same for each text in JSON-like data."""
+    """Redact every string in JSON-like data."""
     if isinstance(value, dict):
         return {key: redact_all(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -29,12 +29,12 @@ def brief(error: BaseException) -> str:
     return redact(str(error))[:300]
 
 
-class _Message(Exception):
+class _RedactedError(Exception):
     def __init__(self, text: str) -> None:
         super().__init__(redact(text))
 
 
-class UserError(_Message):
+class UserError(_RedactedError):
     """A mistake in a config, a file or an argument. The message names the cause and the fix."""
 
 
@@ -42,7 +42,7 @@ class DamagedFileError(UserError):
     """A file of ours that is missing or no longer holds what was written."""
 
 
-class RunError(_Message):
+class RunError(_RedactedError):
     """A job that could not finish through no mistake of the user's, such as one that lost too many workers."""
 
 

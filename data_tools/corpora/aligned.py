@@ -19,7 +19,7 @@ Line = TypeVar("Line", str, Segment)
 def aligned_rows(source: Source) -> Iterator[Row]:
     if any(map(is_sgm, source.files)):
         return _sgm_rows(source)
-    together = _in_step(source, [_plain_lines(file, source.encoding) for file in source.files])
+    together = _zip_lines(source, [_plain_lines(file, source.encoding) for file in source.files])
     return (Row(number, texts) for number, texts in enumerate(together, start=1))
 
 
@@ -36,24 +36,24 @@ def _plain_lines(file: str, encoding: str) -> Iterator[str]:
 
 
 def _sgm_rows(source: Source) -> Iterator[Row]:
-    """Segments are paired in their order, so the files must agree on their ids and on the documents' order."""
+    """Pair the segments in order. The files must agree on their ids and on the order of their documents."""
     readers = [
         sgm_segments(file, source.encoding) if is_sgm(file) else map(Segment, _plain_lines(file, source.encoding))
         for file in source.files
     ]
     names = dict[str, tuple[str | None, ...]]()  # for each document's name, what each file calls that document
-    for number, segments in enumerate(_in_step(source, readers), start=1):
+    for number, segments in enumerate(_zip_lines(source, readers), start=1):
         documents = tuple(segment.document for segment in segments)
         pairings = {names.setdefault(name, documents) for name in documents if name}
         if pairings - {documents} or len({segment.id for segment in segments} - {None}) > 1:
             places = zip(source.files, segments, strict=True)
-            found = ", but ".join(f"{file} has {own.id} of {own.document}" for file, own in places if own.id)
+            found = ", but ".join(f"{file} has {seg.id} of {seg.document}" for file, seg in places if seg.id)
             raise UserError(f"The segments are not in the same order. As number {number}, {found}.")
         yield Row(number, [segment.text for segment in segments], next(filter(None, documents), None))
 
 
-def _in_step(source: Source, readers: Sequence[Iterator[Line]]) -> Iterator[tuple[Line, ...]]:
-    """Once one file has ended, the others may have nothing more than blank lines."""
+def _zip_lines(source: Source, readers: Sequence[Iterator[Line]]) -> Iterator[tuple[Line, ...]]:
+    """Zip the files' lines. Once one file has ended, the others may have only blank lines left."""
     together = zip_longest(*readers)
     for paired, lines in enumerate(together):
         if None not in lines:

@@ -31,7 +31,7 @@ def find_corpora(folder: Path) -> tuple[dict[str, list[Entry]], list[str]]:
         raise UserError(f"{folder} has over {MAX_FILES:,} files. Name the folder that holds only the corpora.")
     names = sorted(str(path.relative_to(folder)) for path in files)
     names = [name for name in names if not any(part.startswith(".") for part in Path(name).parts)]
-    names = [own for name in names for own in _files_in(folder, name)]
+    names = [file for name in names for file in _files_in(folder, name)]
     entries = _whole_files(folder, [name for name in names if known_format(name)])
     aligned: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
@@ -61,7 +61,7 @@ def _files_in(folder: Path, name: str) -> list[str]:
 
 
 def _stem_and_language(name: str) -> tuple[str, str] | None:
-    """The code is the name's last part, or the last but one in FLORES's deu_Latn.dev."""
+    """A file's stem and language code: its name's last part, or the last but one as in FLORES's deu_Latn.dev."""
     bare = unpacked_name(name).removesuffix(".txt")
     bare = re.sub(r"(?:-(?:src|ref))?(\.[\w-]+)\.sgml?$", r"\1", bare)  # WMT's newstest2015-ende-src.en.sgm
     *_, before, last = ["", *re.split("[./]", bare)]
@@ -81,12 +81,13 @@ def _whole_files(folder: Path, names: list[str]) -> dict[str, Entry]:
     """Files that hold all their languages. Regions are dropped, unless that would merge two scripts."""
     sources = {name: Source(known_format(name) or "", (str(folder / name),), ()) for name in names}
     codes = {name: _codes_inside(source) for name, source in sources.items()}
-    apart = {code for group in in_several_scripts(code for own in codes.values() for code in own) for code in group}
+    all_codes = [code for inside in codes.values() for code in inside]
+    apart = {code for group in in_several_scripts(all_codes) for code in group}
     entries = {}
-    for name, own in codes.items():
-        if own:
+    for name, inside in codes.items():
+        if inside:
             plain = with_languages(sources[name]).languages
-            languages = [found if (found := find_code(code, own)) in apart else code for code in plain]
+            languages = [found if (found := find_code(code, inside)) in apart else code for code in plain]
             entries[name] = {"file": name, "languages": languages}
         elif sources[name].format == "tsv" and (pair := _PAIR.search(Path(name).name)):
             entries[name] = {"file": name, "languages": list(pair.groups())}

@@ -14,7 +14,7 @@ def in_documents(rows: Iterator[Row], source: Source) -> Iterator[Row]:
 
 
 def _between_blank_lines(rows: Iterator[Row], source: Source) -> Iterator[Row]:
-    """A document is named by its first line. A line that is blank in only some languages is a row like any other."""
+    """Split rows into documents at lines that are blank in every language. Each is named by its first line."""
     first = last = -1
     for row in rows:
         if row.malformed is not None or any(map(str.strip, row.texts)):

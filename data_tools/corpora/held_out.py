@@ -26,7 +26,7 @@ class HeldOut(NamedTuple):
 
 
 def read_test_sets(sources: Iterable[Source], languages: Collection[str]) -> dict[Direction, HeldOut]:
-    """For every direction among `languages` that some source has."""
+    """The test text of every direction among `languages` that some source has."""
     texts: dict[Direction, HeldOut] = defaultdict(lambda: HeldOut([], [], [], []))
     for number, source in enumerate(sources):
         rows = list(read_rows(source))
@@ -35,19 +35,19 @@ def read_test_sets(sources: Iterable[Source], languages: Collection[str]) -> dic
         if malformed := [row.line for row in rows if row.malformed is not None]:
             raise UserError(f"{source.files[0]}, line {malformed[0]}: this does not have one text for each language.")
         if source.voices and source.media in languages:
-            rows = [_spoken(row, source) for row in rows]
+            rows = [_synthesized(row, source) for row in rows]
         known = [(place, code) for place, code in enumerate(source.languages) if code in languages]
-        shown = source.languages.index(PICTURE) if PICTURE in source.languages else None
+        picture = source.languages.index(PICTURE) if PICTURE in source.languages else None
         for (first, from_code), (second, to_code) in permutations(known, 2):
-            own = texts[Direction(from_code, to_code)]
-            own.sources.extend(row.texts[first] for row in rows)
-            own.references.extend(row.texts[second] for row in rows)
-            own.documents.extend(row.document and f"{number} {row.document}" for row in rows)
-            own.pictures.extend("" if shown is None else row.texts[shown] for row in rows)
+            test = texts[Direction(from_code, to_code)]
+            test.sources.extend(row.texts[first] for row in rows)
+            test.references.extend(row.texts[second] for row in rows)
+            test.documents.extend(row.document and f"{number} {row.document}" for row in rows)
+            test.pictures.extend("" if picture is None else row.texts[picture] for row in rows)
     return dict(texts)
 
 
-def _spoken(row: Row, source: Source) -> Row:
+def _synthesized(row: Row, source: Source) -> Row:
     texts, place = list(row.texts), source.languages.index(source.media)
     texts[place] = texts[place].strip() and speak(texts[place], source.voices)
     return row._replace(texts=texts)

@@ -24,20 +24,20 @@ class ListedSource:
 
 
 def list_sources(config: Config, split: str, must_exist: bool = True) -> list[ListedSource]:
-    """Without `must_exist`, a file is opened only if the config does not name its languages."""
+    """A split's sources. Without `must_exist`, a file is opened only if the config does not name its languages."""
     listed, pack = [], config.model.pack
-    spoken = [pack.name] if pack and pack.traits.medium == "speech" else []
+    speech = [pack.name] if pack and pack.traits.medium == "speech" else []
     for number, corpus in enumerate(getattr(config.data, split)):
         key = f"data.{split}.{number}"
         for template in templates(corpus, config.data.root, key):
             sources = find_files(template, key) if must_exist or not template.languages else [template]
-            listed += [ListedSource(split, number, with_media(with_languages(each), spoken)) for each in sources]
+            listed += [ListedSource(split, number, with_media(with_languages(each), speech)) for each in sources]
     return listed
 
 
-def with_media(source: Source, spoken: Collection[str]) -> Source:
-    """The source, knowing which of its columns holds recordings or pictures."""
-    media = [code for code in source.languages if code in (*spoken, PICTURE)]
+def with_media(source: Source, speech_languages: Collection[str]) -> Source:
+    """The source, with `media` set to its column of recordings or pictures."""
+    media = [code for code in source.languages if code in (*speech_languages, PICTURE)]
     if len(media) > 1:
         raise UserError(f"{source.files[0]} has files for both {' and '.join(media)}. A corpus takes one of them.")
     return replace(source, media=media[0]) if media else source

@@ -58,14 +58,14 @@ def read_rows(source: Source) -> Iterator[Row]:
     readers = {"text": aligned_rows, "tsv": tsv_rows, "synthetic": _synthetic_rows}
     rows = readers.get(source.format, _keyed_rows)(source)
     rows = in_documents(rows, source) if source.documents else rows
-    rows = map(partial(_with_whole_name, source), rows) if source.media and not source.voices else rows
+    rows = map(partial(_with_absolute_media_path, source), rows) if source.media and not source.voices else rows
     start, stop, step = (int(part) if part else None for part in [*source.lines.split(":"), ""][:3])
     yield from islice(rows, start, stop, step)
     for _ in rows:
         pass
 
 
-def _with_whole_name(source: Source, row: Row) -> Row:
+def _with_absolute_media_path(source: Source, row: Row) -> Row:
     place, texts = source.languages.index(source.media), list(row.texts)
     if texts[place].strip() and not isinstance(texts[place], Attached):
         listing = source.files[place if source.format == "text" else 0]
@@ -88,7 +88,7 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
             chosen.clear()
             named = [str(name) if name in keys else None for name in source.columns]
             chosen[keys] = named or [find_code(language, keys) for language in source.languages]
-            _note_codes(source, chosen[keys], seen, record.line)
+            _check_scripts(source, chosen[keys], seen, record.line)
         texts = ["" if code is None or record.texts[code] is None else record.texts[code] for code in chosen[keys]]
         if source.media:
             texts = [_attached(cell, source, record.line) if isinstance(cell, dict) else cell for cell in texts]
@@ -96,11 +96,8 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
             return Row(record.line, blank, None, ascii(record.texts))
         if any(len(text) > MAX_LINE_CHARACTERS for text in texts):
             raise UserError(f"{source.files[0]}, record {record.line}: over {MAX_LINE_CHARACTERS:,} characters.")
-        return Row(
-            record.line,
-            texts,
-            None if record.document is None else str(record.document).encode(errors="replace").decode(),
-        )
+        document = None if record.document is None else str(record.document).encode(errors="replace").decode()
+        return Row(record.line, texts, document)
 
     chosen: dict[tuple[str, ...], list[str | None]] = {}
     blank, seen = [""] * len(source.languages), dict[str, str]()
@@ -109,8 +106,8 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
         raise missing_language(source, list(next(iter(chosen), ())) if source.columns else codes_in(source))
 
 
-def _note_codes(source: Source, codes: list[str | None], seen: dict[str, str], line: int) -> None:
-    """`seen` has the first of the file's codes that served each language."""
+def _check_scripts(source: Source, codes: list[str | None], seen: dict[str, str], line: int) -> None:
+    """Refuse a language that gets text in two scripts. `seen` has the first code that served each language."""
     for language, code in zip(source.languages, codes, strict=True):
         if code and (first := seen.setdefault(language, code)) != code and in_several_scripts([first, code]):
             raise UserError(
@@ -120,13 +117,13 @@ def _note_codes(source: Source, codes: list[str | None], seen: dict[str, str], l
 
 
 def _attached(cell: dict[str, Any], source: Source, line: int) -> Any:
-    """Hugging Face's audio and images: the bytes, or else a path."""
+    """The content or else the path of an audio or image cell, in Hugging Face's layout."""
     content = cell.get("bytes")
     return Attached(f"{source.files[0]}, record {line}", content) if isinstance(content, bytes) else cell.get("path")
 
 
 def _is_unicode(text: str) -> bool:
-    """JSON can spell half of a surrogate pair, which is no character."""
+    """Whether the text has no lone surrogate, which JSON can spell but which is no character."""
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
@@ -195,6 +192,6 @@ def codes_in(source: Source) -> list[str]:
 
 
 def _are_identifiers(values: list[Any]) -> bool:
-    """The columns `id` and `no` are Indonesian and Norwegian only if they hold text."""
+    """Whether a column holds identifiers. `id` and `no` are Indonesian and Norwegian only if they hold text."""
     filled = [value for value in values if value not in (None, "")]
     return bool(filled) and all(not isinstance(value, str) or _IDENTIFIER.fullmatch(value) for value in filled)

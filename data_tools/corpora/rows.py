@@ -32,7 +32,7 @@ def missing_language(source: Source, codes: list[str]) -> UserError:
 
 
 def unless_mostly_malformed(rows: Iterator[Row], source: Source) -> Iterator[Row]:
-    """A few malformed rows are dropped and reported. When most of the first ones are, the format is wrong."""
+    """The rows, unless most of the first ones are malformed, which means that the format is wrong."""
     first = list(islice(rows, PEEKED_ROWS))
     malformed = [row for row in first if row.malformed is not None]
     if 2 * len(malformed) > len(first):

@@ -21,7 +21,7 @@ class Segment(NamedTuple):
 
 
 def read_segments(lines: Iterable[str], name: str) -> Iterator[Segment]:
-    """Of a file with several references, each document's first is read."""
+    """The segments of an SGML file. If it has several references, each document's first is read."""
     document, systems = dict[str, str](), dict[str | None, str | None]()
     opened, parts, length, found = None, list[str](), 0, False
     for number, line in enumerate(lines, start=1):
@@ -31,7 +31,7 @@ def read_segments(lines: Iterable[str], name: str) -> Iterator[Segment]:
             if (kind == "/seg") != (opened is not None):
                 raise UserError(f"{name}, line {number}: each <seg> must end with a </seg> before the next tag.")
             if opened is not None:
-                text = _REFERENCE.sub(lambda own: html.unescape(own[0]), " ".join([*parts, line[place : tag.start()]]))
+                text = _REFERENCE.sub(lambda ref: html.unescape(ref[0]), " ".join([*parts, line[place : tag.start()]]))
                 if systems.setdefault(document.get("docid"), document.get("sysid")) == document.get("sysid"):
                     yield Segment(" ".join(text.splitlines()).strip(), opened.get("id"), document.get("docid"))
                 opened, parts, length, found = None, [], 0, True

@@ -20,7 +20,7 @@ _LETTERS_PER_TOKEN = 4
 _LETTERS_PER_BYTE = {False: 0.9, True: 2.5}  # by whether the file is compressed
 _TMX_TEXT_SHARE = 0.5
 _PASSES = 12
-_FEWEST_STEPS, _MOST_STEPS = 1000, 100_000
+_MIN_STEPS, _MAX_STEPS = 1000, 100_000
 
 # From this many tokens in the median pair. The first is the shape of recipes/short, and the last the published one.
 _TIERS: dict[int, tuple[dict[str, Any], int, float]] = {  # the model, the tokens of a batch, the peak rate
@@ -49,9 +49,8 @@ def _letters_per_side(source: Source) -> int:
     if len(rows) == _SAMPLED_ROWS:
         endings = (content_name(file).rpartition(".")[2] for file in source.files)
         dense = (source.format == "parquet" or ending in DECOMPRESSORS for ending in endings)
-        estimate = sum(
-            archives.size(file) * _LETTERS_PER_BYTE[each] for file, each in zip(source.files, dense, strict=True)
-        )
+        sizes = map(archives.size, source.files)
+        estimate = sum(size * _LETTERS_PER_BYTE[each] for size, each in zip(sizes, dense, strict=True))
         total = max(total, int(estimate * (_TMX_TEXT_SHARE if source.format == "tmx" else 1)))
     return total // len(source.languages)
 
@@ -59,7 +58,7 @@ def _letters_per_side(source: Source) -> int:
 def sizes_for(tokens: int) -> dict[str, dict[str, Any]]:
     """The config's sections. A vocabulary grows with the square root of its text, so that pieces stay frequent."""
     model, batch_tokens, rate = _TIERS[max(least for least in _TIERS if tokens >= least)]
-    steps = min(max(round(_PASSES * tokens / batch_tokens, -2), _FEWEST_STEPS), _MOST_STEPS)
+    steps = min(max(round(_PASSES * tokens / batch_tokens, -2), _MIN_STEPS), _MAX_STEPS)
     return {
         "vocab": {"size": int(min(max(round(4 * math.sqrt(tokens), -3), 1000), 32_000))},
         "model": model | {"tie_output": True},

@@ -38,7 +38,7 @@ class Source:
 
     @property
     def stamps(self) -> list[str | None]:
-        """They change when a file does."""
+        """A value for each file that changes when the file does."""
         return [archives.stamp(file) for file in (*self.files, self.documents) if file not in ("", BLANK_LINES)]
 
 
@@ -63,8 +63,8 @@ def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
             path if path in ("", BLANK_LINES) else storage.absolute(path.replace("{lang}", language), root)
             for path in (corpus.documents or "", corpus.folder or "")
         )
-        own = file_format, files, languages, corpus.lines, corpus.encoding, columns, documents
-        sources.append(Source(*own, folder=folder, voices=tuple(corpus.voices)))
+        fields = file_format, files, languages, corpus.lines, corpus.encoding, columns, documents
+        sources.append(Source(*fields, folder=folder, voices=tuple(corpus.voices)))
     return sources
 
 
@@ -96,7 +96,7 @@ def find_files(template: Source, key: str) -> list[Source]:
         pairs = ("-".join(template.languages), "-".join(reversed(template.languages)))
         spellings = [tuple(file.replace("{pair}", pair) for file in template.files) for pair in pairs]
     if has_ids := template.documents not in ("", BLANK_LINES):  # they are one more line-aligned file
-        spellings = [(*own, template.documents.replace("{pair}", pairs[n])) for n, own in enumerate(spellings)]
+        spellings = [(*paths, template.documents.replace("{pair}", pairs[n])) for n, paths in enumerate(spellings)]
     sources = [
         replace(template, files=files[:-1], documents=files[-1]) if has_ids else replace(template, files=files)
         for patterns in spellings

@@ -33,7 +33,7 @@ class _Text:
 
     def __init__(self, file: IO[bytes], encoding: str) -> None:
         head = file.read(200)
-        self._decoder = codecs.getincrementaldecoder(_own_encoding(head) if encoding == "utf-8" else encoding)()
+        self._decoder = codecs.getincrementaldecoder(_declared_encoding(head) if encoding == "utf-8" else encoding)()
         self._file, self._held, self.pending = file, self._decoder.decode(head), 0
 
     def read(self, size: int) -> str:
@@ -47,14 +47,14 @@ class _Text:
         return _FORBIDDEN.sub(_replacement, text) or (self.read(size) if content else "")
 
 
-def _own_encoding(head: bytes) -> str:
-    """An XML file says it by its first bytes, or else in its declaration."""
+def _declared_encoding(head: bytes) -> str:
+    """The encoding that an XML file declares, or else the one that its first bytes imply."""
     declared = re.match(rb"""<\?xml[^>]*encoding=["']([\w.-]+)""", head)
     return declared[1].decode() if declared else json.detect_encoding(head)
 
 
 def _replacement(forbidden: re.Match[str]) -> str:
-    """A vertical tab or a form feed stands for a break."""
+    """A space for a vertical tab or a form feed, and nothing for another control character."""
     return " " if re.fullmatch(r"[\v\f]|&#(x0*[bcBC]|0*1[12]);", forbidden[0]) else ""
 
 

@@ -21,7 +21,7 @@ Line = tuple[int, list[str]]  # its number and its cells
 
 
 def tsv_lines(source: Source) -> Iterator[Line]:
-    """A blank line is no row."""
+    """Each non-blank line's number and cells."""
     lines = enumerate(read_lines(source.files[0], source.encoding), start=1)
     return ((number, line.split("\t")) for number, line in lines if line.strip())
 
@@ -44,12 +44,12 @@ def tsv_rows(source: Source) -> Iterator[Row]:
 
 
 def _unquoted(cell: str) -> str:
-    """No writer doubles every quote inside a quoted sentence, but a spreadsheet does."""
+    """Undo a spreadsheet's quoting. Only a quoted cell whose inner quotes are all doubled counts as such."""
     return cell[1:-1].replace('""', '"') if '""' in cell[1:-1] and _SPREADSHEET_CELL.fullmatch(cell) else cell
 
 
 def _rejoined(lines: Iterator[Line], width: int) -> Iterator[Line]:
-    """Lines become one row only if that mends them: as they stand, one has the wrong number of cells."""
+    """Rejoin a quoted cell that spans lines, if those lines otherwise have the wrong number of cells."""
     ahead = deque[Line]()
     while line := ahead.popleft() if ahead else next(lines, None):
         number, cells = line
@@ -74,7 +74,7 @@ def _quoted_record(lines: list[list[str]], width: int) -> tuple[list[str], int] 
 
 
 def _is_all_quoted(rows: list[list[str]]) -> bool:
-    """One quoted row is speech. Several, or a quoted header, come from a spreadsheet's export."""
+    """Whether a spreadsheet quoted every cell. A single quoted row may be only direct speech."""
     quoted = [all(re.fullmatch(r'(".*")?', cell) for cell in cells) for cells in rows]
     return len(rows) > 1 and quoted[0] and (all(quoted) or all(looks_like_code(cell[1:-1]) for cell in rows[0]))
 

@@ -10,7 +10,7 @@ from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction, directions_among
 
 # Directions grow with the square of the languages, so with many of them each gets fewer sentences, down to a floor.
-_TOTAL_SENTENCES, _FEWEST_SENTENCES = 200_000, 100
+_TOTAL_SENTENCES, _MIN_SENTENCES = 200_000, 100
 
 SentencePairs = list[tuple[str, str]]
 
@@ -49,7 +49,7 @@ def zero_shot_text(
 
     candidates = directions_among(sorted({pair.source for pair in holders})) if limit else []
     hubs = {pair: hub for pair in candidates if not set(pair) <= set(settled) and (hub := coverage.pivot_hub(pair))}
-    limit, found = min(limit, max(_FEWEST_SENTENCES, _TOTAL_SENTENCES // max(1, len(hubs)))), {}
+    limit, found = min(limit, max(_MIN_SENTENCES, _TOTAL_SENTENCES // max(1, len(hubs)))), {}
     for pair, hub in hubs.items():
         texts = listed(pair) or joined(pair, hub)
         if count := min(limit, len(texts)):

@@ -51,9 +51,8 @@ def count_verdicts(verdicts: np.ndarray) -> Counter[str]:
 
 
 def _judge_alone(sides: list[pa.Table], held_out: list[np.ndarray], rules: schema.Cleaning) -> np.ndarray:
-    hashes, letters, foreign = (
-        np.stack([s[name].to_numpy() for s in sides]) for name in ("hash", "letters", "foreign")
-    )
+    names = "hash", "letters", "foreign"
+    hashes, letters, foreign = (np.stack([side[name].to_numpy() for side in sides]) for name in names)
     ratio = (letters.max(axis=0) + _RATIO_SLACK) / (letters.min(axis=0) + _RATIO_SLACK)
     overlap = np.any([np.isin(side, known) for side, known in zip(hashes, held_out, strict=True)], axis=0)
     faults = {

@@ -21,7 +21,7 @@ _MAX_RELATIVE_ERROR = 0.02  # other hardware, and storing in half precision, sta
 
 
 def extract_features(store: Store, part: str, column: str, kind: FeatureKind, voices: Sequence[str]) -> Result:
-    """A row that cannot be used gets no frames, and its `fault` says why."""
+    """Write a part's features. A row that cannot be used gets no frames, and its `fault` says why."""
     table, features, width = store.table(part), Features(kind, "auto"), kind.width()
     rows, faults = [np.zeros((0, width), np.float16)] * len(table), np.zeros(len(table), np.uint8)
     at_once = _TEXTS_AT_ONCE if kind.medium == "text" else BATCH_SIZE
@@ -71,7 +71,7 @@ def unversioned_features(store: Store, calls: Sequence[tuple[Any, ...]]) -> list
 def _encoder_reproduces(
     store: Store, stored: str, part: str, column: str, kind: FeatureKind, voices: Sequence[str]
 ) -> bool:
-    """One row that agrees is enough, since some recordings were cut short then and are decoded whole now."""
+    """Whether the encoder gives the stored features for one of the first rows. Others may have been truncated."""
     table, rows, features = store.table(part), store.table(stored)["tokens"].chunk(0), Features(kind, "auto")
     for row in np.flatnonzero(rows.value_lengths().to_numpy())[:_COMPARED_ROWS]:
         (cells,) = table.slice(row, 1).to_pylist()

@@ -18,12 +18,12 @@ from m2scale.data.lexicon import WORD
 from m2scale.errors import UserError
 
 WORDS = 2000  # the commonest of each language. The work grows with the cube of this.
-_DIMENSIONS, _RIVALS, _ROTATIONS, _EM_STEPS = 100, 10, 10, 20
+_DIMENSIONS, _CSLS_K, _ROTATIONS, _EM_STEPS = 100, 10, 10, 20
 _START = ""  # stands before each sentence
 
 
 class Words(NamedTuple):
-    spellings: list[str]  # each one's usual
+    spellings: list[str]  # each word's commonest casing
     counts: np.ndarray
     followers: np.ndarray  # [distance - 1, word, later word]: counts
 
@@ -55,23 +55,23 @@ class Words(NamedTuple):
 def induce_lexicon(store: Store, hub_texts: list[Text], other_texts: list[Text]) -> Result:
     hub, other = (Words.of(sample_of(store, texts, schema.Vocab())) for texts in (hub_texts, other_texts))
     codes = hub_texts[0][1], other_texts[0][1]
-    if min(len(hub.spellings), len(other.spellings)) <= _RIVALS:
+    if min(len(hub.spellings), len(other.spellings)) <= _CSLS_K:
         raise UserError(f"{' or '.join(codes)} has too few words to induce a lexicon from. Add monolingual text.")
     lexicons = dict(zip(codes, both_ways(hub, other), strict=True))
     return {"files": [store.put("lexicons", ".json", json.dumps(lexicons).encode())]}
 
 
 def both_ways(hub: Words, other: Words) -> list[dict[str, str]]:
-    likeness = _likeness(other, hub)
-    scores = _deciphered(other, hub, _rotated(other, hub, likeness), likeness)
+    similarity = _spelling_similarity(other, hub)
+    scores = _deciphered(other, hub, _rotated(other, hub, similarity), similarity)
     return [
-        {word.lower(): to.spellings[best] for word, best in zip(own.spellings, each.argmax(1), strict=True) if word}
-        for own, to, each in ((hub, other, scores.T), (other, hub, scores))
+        {word.lower(): to.spellings[best] for word, best in zip(source.spellings, each.argmax(1), strict=True) if word}
+        for source, to, each in ((hub, other, scores.T), (other, hub, scores))
     ]
 
 
-def _likeness(ours: Words, theirs: Words) -> np.ndarray:
-    """Of spellings, from 0 to 1."""
+def _spelling_similarity(ours: Words, theirs: Words) -> np.ndarray:
+    """[our words, their words]: the cosine of their character n-grams, from 0 to 1."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectorizer = TfidfVectorizer(analyzer="char", ngram_range=(2, 3), strip_accents="unicode", dtype=np.float32)
@@ -80,18 +80,18 @@ def _likeness(ours: Words, theirs: Words) -> np.ndarray:
     return cosines * (cosines > 0.3)
 
 
-def _rotated(ours: Words, theirs: Words, likeness: np.ndarray) -> np.ndarray:
-    """[our words, their words]. Procrustes' rotation and matching take turns."""
+def _rotated(ours: Words, theirs: Words, similarity: np.ndarray) -> np.ndarray:
+    """Similarities [our words, their words], after alternating a Procrustes rotation with matching."""
     first, second = ours.vectors(), theirs.vectors()
     rarities = [np.log(each.counts / each.counts.sum()) for each in (ours, theirs)]
-    prior = 0.3 * likeness - 0.05 * np.abs(rarities[0][:, None] - rarities[1])
-    rows, columns = np.nonzero(likeness > 0.999)
+    prior = 0.3 * similarity - 0.05 * np.abs(rarities[0][:, None] - rarities[1])
+    rows, columns = np.nonzero(similarity > 0.999)
     for _ in range(_ROTATIONS):
         left, _, right = np.linalg.svd(first[rows].T @ second[columns], full_matrices=False)
         cosines = first @ left @ right @ second.T
         # CSLS: a word that is near to many counts for less.
-        crowds = [np.partition(each, -_RIVALS, 1)[:, -_RIVALS:].mean(1) for each in (cosines, cosines.T)]
-        scores = 2 * cosines - crowds[0][:, None] - crowds[1] + prior
+        hubness = [np.partition(each, -_CSLS_K, 1)[:, -_CSLS_K:].mean(1) for each in (cosines, cosines.T)]
+        scores = 2 * cosines - hubness[0][:, None] - hubness[1] + prior
         best = scores.argmax(1)
         mutual = np.flatnonzero(scores.argmax(0)[best] == np.arange(len(best)))
         rows = mutual[np.argsort(-scores[mutual, best[mutual]])][: WORDS // 3]
@@ -99,7 +99,7 @@ def _rotated(ours: Words, theirs: Words, likeness: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _deciphered(ours: Words, theirs: Words, scores: np.ndarray, likeness: np.ndarray) -> np.ndarray:
+def _deciphered(ours: Words, theirs: Words, scores: np.ndarray, similarity: np.ndarray) -> np.ndarray:
     """How often each of our words is expected to stand for each of theirs."""
     from scipy.sparse import csr_array
 
@@ -111,8 +111,9 @@ def _deciphered(ours: Words, theirs: Words, scores: np.ndarray, likeness: np.nda
     for _ in range(_EM_STEPS):
         channel = counts / counts.sum(0)  # the chance of our word, given theirs
         before, after = channel @ known.T, channel @ known
-        surprises = csr_array((seen[rows, columns] / (channel @ before.T)[rows, columns], (rows, columns)), seen.shape)
-        counts = channel * (surprises @ before + surprises.T @ after) + 2 * likeness**2 + 1e-4
+        expected = (channel @ before.T)[rows, columns]
+        ratios = csr_array((seen[rows, columns] / expected, (rows, columns)), seen.shape)
+        counts = channel * (ratios @ before + ratios.T @ after) + 2 * similarity**2 + 1e-4
     return counts
 
 

@@ -22,8 +22,6 @@ def measure(store: Store, part: str, language: str, identify: bool) -> Result:
     columns = {
         "hash": np.frombuffer(hashes, np.uint64),
         "letters": pa.array(map(letters, texts), pa.int32(), size=len(texts)),
-        "foreign": np.array(
-            [is_wrong_language(text, language) for text in texts] if identify else [False] * len(texts)
-        ),
+        "foreign": np.array([identify and is_wrong_language(text, language) for text in texts]),
     }
     return {"files": [store.put_table("measures", columns)]}

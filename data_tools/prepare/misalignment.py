@@ -1,4 +1,4 @@
-"""Finds where two line-aligned files have slipped against each other: their lengths stop correlating."""
+"""Finds where two line-aligned files fall out of alignment: their lengths stop correlating."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def misalignment_warnings(training: list[Part], store: Store, runner: Runner) ->
 
 
 def find_slip(store: Store, parts: list[str], measures: list[list[str]]) -> Result:
-    """The line near which a source's pair goes wrong, if it does. `measures` is [part][side]."""
+    """The line near which a pair becomes misaligned, or None. The function's name is part of a cache key."""
     window = int(np.clip(len(store.table(parts[0])) // 12, _MIN_WINDOW, _MAX_WINDOW))
     lines, correlations = [], []
     for part, sides in zip(parts, measures, strict=True):
@@ -58,5 +58,5 @@ def first_misaligned_window(correlations: np.ndarray) -> int | None:
         return None
     runs = np.lib.stride_tricks.sliding_window_view(correlations, _RUN).mean(axis=1)
     before = np.cumsum(correlations)[: len(runs) - 1] / np.arange(1, len(runs))
-    slipped = np.flatnonzero((before > _ALIGNED) & (runs[1:] < 0.4 * before))
-    return int(slipped[0]) + 1 if len(slipped) else None
+    misaligned = np.flatnonzero((before > _ALIGNED) & (runs[1:] < 0.4 * before))
+    return int(misaligned[0]) + 1 if len(misaligned) else None

@@ -39,9 +39,8 @@ def split_source(store: Store, source: Source, stamps: list[str], part_rows: int
     characters = 0
     while chunk := list(islice(rows, _CHUNK_ROWS)):
         part += chunk
-        characters += sum([len(text) for row in chunk for text in row.texts]) + sum(
-            len(r.malformed or "") for r in chunk
-        )
+        characters += sum([len(text) for row in chunk for text in row.texts])
+        characters += sum(len(row.malformed or "") for row in chunk)
         characters += sum(len(getattr(text, "content", b"")) for row in chunk if source.media for text in row.texts)
         if len(part) >= (part_rows or PART_ROWS) or characters >= _PART_CHARACTERS:
             files.append(_write(store, source, part))
@@ -85,7 +84,7 @@ def _names_media(source: Source) -> bool:
 
 
 def _is_file_name(cell: str) -> bool:
-    """A cell may also be blank, or bring its own content, as those of a Parquet file do."""
+    """Whether a cell names a file. It may instead be blank, or bring its own content as Parquet's cells do."""
     return bool(cell.strip()) and not isinstance(cell, Attached)
 
 
@@ -97,7 +96,7 @@ def _stamp(name: str) -> str | None:
 
 
 def _with_content(place: int, media: _MediaStamps, row: Row) -> Row:
-    """Only this process is sure to see the user's files. One that cannot be read is found damaged later."""
+    """The row with its media file read in, since workers may not see it. An unreadable one is dropped later."""
     texts = list(row.texts)
     if _is_file_name(name := texts[place]):
         stamp = _stamp(name)
@@ -114,7 +113,7 @@ def _with_content(place: int, media: _MediaStamps, row: Row) -> Row:
 
 
 def format_1_split(store: Store, source: Source, stamps: list[str | None]) -> Result | None:
-    """The rows that the readers of format 1 made of these very files. A run that began with them goes on with them."""
+    """The cached split that format 1's readers made of these same files, for a run that began with it."""
     described = {key: getattr(source, key) for key in ("format", "files", "languages", "lines", "encoding")}
     earlier = [
         stamp if storage.is_remote(file) else (stamp or "").rpartition(" ")[0]

@@ -36,7 +36,7 @@ _VALIDATION_RULES = schema.Cleaning(max_ratio=None, duplicates=False, overlap=Fa
 
 
 class Preparation:
-    """Creating one finds the files, and so fails at once if any is missing."""
+    """Prepares a config's data. Creating one finds the files, and so fails at once if any is missing."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.store = config, Store(store_of(config))
@@ -59,31 +59,31 @@ class Preparation:
         return sum(archives.size(file) for listed in self.sources for file in listed.source.files)
 
     def run(self, runner: Runner = run_in_threads, feature_runner: Runner = run_sequentially) -> Manifest:
-        """The run's manifest is replaced only if the data still fits its checkpoint."""
+        """Run all the stages. The run's manifest is replaced only if the data still fits its checkpoint."""
         self._runner, self._feature_runner, self._run = runner, feature_runner, partial(self.store.run, runner)
         checkpoint = Checkpoints(self.config.run_dir).newest()
         with self.store.rollback_on_user_error() if checkpoint and not self.config.data.prepared else nullcontext():
             manifest = self._with_stored_media(checkpoint) or self._stages()
-            if checkpoint and checkpoint.data != manifest.fingerprints() and any(self._earlier_splits):
-                manifest = self._stages(as_first_read=True)
+            if checkpoint and checkpoint.data != manifest.fingerprints() and any(self._format_1_splits):
+                manifest = self._stages(as_format_1=True)
             if checkpoint:
                 checkpoint.require_same_data(self.config, manifest)
         manifest.save(self.config)
         return manifest
 
     def _with_stored_media(self, checkpoint: Checkpoint | None) -> Manifest | None:
-        """A run that has begun goes on with the copies of its media, and with their features, if they still fit it."""
+        """The manifest from the stored copies of the media and their features, if it fits the checkpoint."""
         if checkpoint and self._featured:
             with suppress(UserError):  # the ordinary preparation follows, and says what is wrong
                 if (manifest := self._stages(stored_media=True)).fingerprints() == checkpoint.data:
                     return manifest
         return None
 
-    def _stages(self, as_first_read: bool = False, stored_media: bool = False) -> Manifest:
+    def _stages(self, as_format_1: bool = False, stored_media: bool = False) -> Manifest:
         self.parts, self.warnings = [], []
         if (size := self.input_bytes) > _WORTH_ANNOUNCING_BYTES:
             log.info("Reading %s MB of corpora.", f"{size >> 20:,}")
-        self._split(as_first_read, stored_media)
+        self._split(as_format_1, stored_media)
         self.warnings += mixed_scripts(self.sources)
         log.info("Cleaning the corpora.")
         self._measure()
@@ -97,7 +97,8 @@ class Preparation:
         self._encode(vocabularies, stored_media)
         train, valid = self._index("train"), self._index("valid")
         if view := max(sorted(self._views - set(train)), key=len, default=None):
-            raise self._nothing_left(view, sum((Counter(p.indexed["dropped"]) for p in self._with(view)), Counter()))
+            dropped = (Counter[str](part.indexed["dropped"]) for part in self._parts_with(view))
+            raise self._nothing_left(view, sum(dropped, Counter()))
         shards_of_parts = (shard for part in self.of("train") for shard in part.indexed.get("shards", {}).values())
         if self.config.model.context_offsets and not any(shard["with_context"] for shard in shards_of_parts):
             raise UserError(
@@ -117,7 +118,7 @@ class Preparation:
     def of(self, split: str) -> list[Part]:
         return [part for part in self.parts if part.listed.split == split]
 
-    def _with(self, view: str) -> list[Part]:
+    def _parts_with(self, view: str) -> list[Part]:
         return [part for part in self.of("train") if set(languages_of(view)) <= set(part.languages)]
 
     def _views_of(self, listed: ListedSource) -> list[str]:
@@ -130,8 +131,8 @@ class Preparation:
         unpaired = set(languages).difference(*pairs) if is_wanted_alone else set()
         return [view_name(*pair) for pair in pairs] + sorted(unpaired & self._views)
 
-    def _split(self, as_first_read: bool, stored_media: bool) -> None:
-        """Reading happens here and not on the cluster: only this process is sure to see the user's files."""
+    def _split(self, as_format_1: bool, stored_media: bool) -> None:
+        """Split the sources into parts, in this process, since the cluster may not see the user's files."""
         calls: list[tuple] = [(listed.source, listed.source.stamps) for listed in self.sources]
         if self._pack and self._pack.kind == "pretrained":
             calls = [(*call, FEATURED_PART_ROWS) if self._featured in call[0].languages else call for call in calls]
@@ -139,9 +140,9 @@ class Preparation:
             if (result := self.store.recall(split_source, call)) and media_changed(call[0], result):
                 self.store.forget(split_source, call)
         results = self.store.run(run_in_threads, split_source, calls)
-        self._earlier_splits = [format_1_split(self.store, *call[:2]) for call in calls]
-        for listed, now, earlier in zip(self.sources, results, self._earlier_splits, strict=True):
-            result = earlier if as_first_read and earlier else now
+        self._format_1_splits = [format_1_split(self.store, *call[:2]) for call in calls]
+        for listed, now, earlier in zip(self.sources, results, self._format_1_splits, strict=True):
+            result = earlier if as_format_1 and earlier else now
             key, views = f"data.{listed.split}.{listed.corpus}", self._views_of(listed)
             used = {code for view in views for code in languages_of(view)}
             languages = sorted(used if listed.split == "train" else self._languages & set(listed.source.languages))
@@ -161,10 +162,8 @@ class Preparation:
     def _measure(self) -> None:
         sides = [(part, code) for part in self.parts for code in part.languages]
         identify = self.config.data.clean.wrong_language
-        calls = [
-            (part.text, code, identify and part.listed.split == "train" and code != self._featured)
-            for part, code in sides
-        ]
+        checked = {code for _, code in sides if identify and code != self._featured}
+        calls = [(part.text, code, code in checked and part.listed.split == "train") for part, code in sides]
         for (part, code), result in zip(sides, self._run(measure, calls), strict=True):
             part.measures[code] = result["files"][0]
 
@@ -220,9 +219,8 @@ class Preparation:
             part.encoded[code] = result
         if self._pack and self._featured:
             parts = [part for part in parts if part.views and self._featured in part.languages]
-            jobs = [
-                (part.text, self._featured, FeatureKind.of(self._pack), part.listed.source.voices) for part in parts
-            ]
+            kind = FeatureKind.of(self._pack)
+            jobs = [(part.text, self._featured, kind, part.listed.source.voices) for part in parts]
             log.info("Making the features of %s.", self._featured)
             stored = unversioned_features(self.store, jobs) if stored_media else None
             results = stored or self.store.run(self._feature_runner, extract_features, jobs)
@@ -241,6 +239,6 @@ class Preparation:
         for part, result in zip(parts, self._run(shards.index, calls), strict=True):
             part.indexed, columns = result, part.columns()
             for view, shard in result["shards"].items():
-                own_columns = {code: columns[code] for code in (*languages_of(view), PICTURE) if code in columns}
-                by_view[view].append(Shard(corpus=part.listed.corpus, columns=own_columns, **shard))
+                view_columns = {code: columns[code] for code in (*languages_of(view), PICTURE) if code in columns}
+                by_view[view].append(Shard(corpus=part.listed.corpus, columns=view_columns, **shard))
         return dict(sorted(by_view.items()))

@@ -23,7 +23,7 @@ class Part:
 
     @property
     def real_languages(self) -> set[str]:
-        """Those whose text may be denoised and shape a vocabulary."""
+        """The languages whose text is not synthetic, and so may be denoised and train a vocabulary."""
         return set() if self.listed.source.format == "synthetic" else set(self.languages)
 
     def measures_of(self, view: str) -> list[str]:
@@ -33,13 +33,9 @@ class Part:
         return {code: result["files"][0] for code, result in self.encoded.items()}
 
     def texts(self) -> list[Text]:
-        """Its real text in each language, with what says which rows are kept."""
-        return [
-            (
-                self.text,
-                code,
-                self.measures[code],
-                [f for view, f in self.verdicts.items() if code in languages_of(view)],
-            )
-            for code in sorted(self.real_languages)
-        ]
+        """The part's real text in each language, with the verdicts that say which rows are kept."""
+        texts = []
+        for code in sorted(self.real_languages):
+            verdicts = [file for view, file in self.verdicts.items() if code in languages_of(view)]
+            texts.append((self.text, code, self.measures[code], verdicts))
+        return texts

@@ -21,7 +21,7 @@ _REPORTED_CHARACTERS = 500
 
 
 def encode(store: Store, part: str, language: str, vocabulary_file: str) -> Result:
-    """Every row is encoded, kept or not, so that a change to the cleaning rules does not redo this."""
+    """Tokenize a part. Dropped rows are encoded too, so that changing the cleaning rules does not redo this."""
     vocabulary, texts = Vocabulary(store.get(vocabulary_file)), normalized_text(store, part, language)
     dtype: type = np.uint16 if len(vocabulary) <= 1 << 16 else np.int32
     lengths, tokens = [0], list[np.ndarray]()
@@ -55,8 +55,8 @@ def index(
     """
     text = store.table(part)
     tables = {code: store.table(file) for code, file in columns.items()}
-    lengths = {code: np.diff(own["tokens"].chunk(0).offsets.to_numpy()) for code, own in tables.items()}
-    faults = {code: own["fault"].to_numpy() for code, own in tables.items() if "fault" in own.column_names}
+    lengths = {code: np.diff(table["tokens"].chunk(0).offsets.to_numpy()) for code, table in tables.items()}
+    faults = {code: table["fault"].to_numpy() for code, table in tables.items() if "fault" in table.column_names}
     final = {}
     for view, file in verdicts.items():
         verdict = store.table(file)["verdict"].to_numpy().copy()
@@ -67,9 +67,9 @@ def index(
         verdict[text["malformed"].is_valid().to_numpy()] = Verdict.malformed
         final[view] = verdict
     kept = {view: verdict == Verdict.kept for view, verdict in final.items()}
-    own = {code: np.any([rows for view, rows in kept.items() if code in languages_of(view)], axis=0) for code in alone}
+    mono = {code: np.any([rows for view, rows in kept.items() if code in languages_of(view)], axis=0) for code in alone}
     shards = {}
-    for view, rows in (kept | own).items():
+    for view, rows in (kept | mono).items():
         # A repeated row is not learnt twice, but it is still what the next one follows.
         reach = neighbour_counts(text, rows | (final.get(view) == Verdict.duplicate)) if with_neighbours else {}
         if rows.any():
@@ -92,10 +92,8 @@ def neighbour_counts(text: pa.Table, usable: np.ndarray) -> dict[str, np.ndarray
     usable = usable & text["document"].is_valid().to_numpy()
     follows = usable[1:] & usable[:-1] & (documents[1:] == documents[:-1]) & (np.diff(lines) == 1)
     runs = np.cumsum(np.concatenate([[True], ~follows]))
-    before, after = (
-        np.arange(len(runs)) - runs.searchsorted(runs),
-        runs.searchsorted(runs, "right") - 1 - np.arange(len(runs)),
-    )
+    before = np.arange(len(runs)) - runs.searchsorted(runs)
+    after = runs.searchsorted(runs, "right") - 1 - np.arange(len(runs))
     return {name: counts.clip(max=255).astype(np.uint8) for name, counts in (("before", before), ("after", after))}
 
 

@@ -91,20 +91,20 @@ class Store:
 
         @cache
         def usable(name: str) -> bool:
-            return present(name) and self._survives_check(name)
+            return present(name) and self._check_or_delete(name)
 
-        results = {key: result for key in keys if present(key) and (result := self._noted(key))}
+        results = {key: result for key in keys if present(key) and (result := self._read_result(key))}
         results = {key: result for key, result in results.items() if all(map(usable, result["files"]))}
         missing = {key: arguments for key, arguments in zip(keys, calls, strict=True) if key not in results}
         if missing:
-            jobs = [partial(self._run_and_note, key, stage, arguments) for key, arguments in missing.items()]
+            jobs = [partial(self._run_and_cache, key, stage, arguments) for key, arguments in missing.items()]
             results |= zip(missing, runner(jobs), strict=True)
         return [results[key] for key in keys]
 
     def recall(self, stage: Callable[..., Result], arguments: tuple[Any, ...]) -> Result | None:
-        """What this job gave, if it has been run here."""
+        """A job's cached result, or None."""
         key = _key(stage, arguments)
-        return self._noted(key) if storage.exists(storage.join(self.root, key)) else None
+        return self._read_result(key) if storage.exists(storage.join(self.root, key)) else None
 
     def forget(self, stage: Callable[..., Result], arguments: tuple[Any, ...]) -> None:
         """Makes the next `run` do this job again."""
@@ -113,16 +113,16 @@ class Store:
     def has_files(self, result: Result) -> bool:
         """Whether all the files of a job's result are still here, and undamaged."""
         names = result["files"]
-        return all(storage.exists(storage.join(self.root, name)) and self._survives_check(name) for name in names)
+        return all(storage.exists(storage.join(self.root, name)) and self._check_or_delete(name) for name in names)
 
-    def _noted(self, key: str) -> Result | None:
+    def _read_result(self, key: str) -> Result | None:
         try:
             return json.loads(self.get(key))
         except ValueError:
             return None
 
-    def _survives_check(self, name: str) -> bool:
-        """A damaged file is deleted, to be made again. A remote one is checked where it is downloaded."""
+    def _check_or_delete(self, name: str) -> bool:
+        """Whether a file is intact. A damaged one is deleted; a remote one is checked where it is downloaded."""
         location = storage.join(self.root, name)
         if storage.is_remote(self.root) or is_intact(location, name):
             return True
@@ -130,7 +130,7 @@ class Store:
         storage.remove(location)
         return False
 
-    def _run_and_note(self, key: str, stage: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    def _run_and_cache(self, key: str, stage: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         result = stage(self, *arguments)
         storage.write_json(storage.join(self.root, key), result)
         return result

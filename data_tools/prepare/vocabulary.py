@@ -58,7 +58,7 @@ def extend_vocabulary(
 
 
 def import_vocabulary(store: Store, location: str, stamp: str | None) -> Result:
-    """`stamp` is not read: as an argument, it makes a changed file a new job."""
+    """Store a user's SentencePiece model. `stamp` is not read: it only makes a changed file a new job."""
     try:
         return _stored(store, storage.read_bytes(location))
     except (OSError, ValueError) as error:
@@ -88,7 +88,7 @@ def sample_of(store: Store, texts: list[Text], settings: schema.Vocab) -> list[s
 
 
 def _without_rare_characters(sample: list[str], size: int) -> list[str]:
-    """SentencePiece fails if the characters alone overfill the vocabulary. Those left out are spelt in bytes."""
+    """The sample without the characters that would overfill the vocabulary. Those are then spelt in bytes."""
     room = (size - _FIXED_PIECES) * 9 // 10
     if len(set("".join(sample))) <= room:
         return sample
@@ -97,8 +97,10 @@ def _without_rare_characters(sample: list[str], size: int) -> list[str]:
 
 
 def _without_rare_pieces(model: bytes, sample: list[str], min_sentences: int) -> bytes:
-    """Given room, SentencePiece makes a piece of a name that it saw once. A piece that holds a rare one is rare too,
-    so every piece that stays can still be reached by merging."""
+    """Drop the pieces that occur in too few sentences, such as a name seen once.
+
+    A piece that contains a rare one is rare too, so every piece that stays can still be reached by merging.
+    """
     parsed, text = proto.ModelProto.FromString(model), "".join(f" {line}\n" for line in sample).encode()
 
     def is_common(piece: str) -> bool:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def choose_vocabularies(
     config: Config, languages: list[str], texts: list[Text], store: Store, runner: Runner, warnings: list[str]
 ) -> dict[str, VocabularyEntry]:
-    """Languages that share an embedding get one vocabulary."""
+    """Each language's vocabulary, trained or imported. Languages that share an embedding share one."""
     settings, owners = config.vocab, {code: key_of("embedding", code, config.model).owner for code in languages}
     by_owner = defaultdict(list)
     for text in texts:
@@ -31,21 +31,19 @@ def choose_vocabularies(
     resumed = {code: location for code, location in _of_resumed_run(config).items() if code in languages}
     locations = {owners[code]: location for code, location in (inherited | resumed | settings.models).items()}
     trained = sorted(set(owners.values()) - set(locations))
-    if unreal := set(trained) - set(by_owner):
-        raise UserError(f"data.train has only synthetic {min(unreal)} text. Add real text, or set train.init_from.")
+    if only_synthetic := set(trained) - set(by_owner):
+        raise UserError(
+            f"data.train has only synthetic {min(only_synthetic)} text. Add real text, or set train.init_from."
+        )
 
     shared_settings = settings.model_copy(update={"models": {}})
     calls: list[tuple] = [(by_owner[owner], shared_settings, min_sentences(by_owner[owner])) for owner in trained]
     results = store.run(runner, train_vocabulary, calls)
-    if small := [
-        f"{code} ({r['size']})" for code, r in zip(trained, results, strict=True) if r["size"] < settings.size
-    ]:
-        log.info(
-            "The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, listing(small)
-        )
-    results += store.run(
-        run_in_threads, import_vocabulary, [(file, storage.stamp(file)) for file in locations.values()]
-    )
+    made = {code: result["size"] for code, result in zip(trained, results, strict=True)}
+    if small := listing([f"{code} ({size})" for code, size in made.items() if size < settings.size]):
+        log.info("The text is too small for %d pieces, so these vocabularies shrank: %s.", settings.size, small)
+    imports = [(file, storage.stamp(file)) for file in locations.values()]
+    results += store.run(run_in_threads, import_vocabulary, imports)
     if (pack := config.model.pack) and pack.new_pieces and not resumed:
         calls = [
             (r["files"][0], by_owner[owner], shared_settings, pack.pieces, min_sentences(by_owner[owner]))
@@ -67,15 +65,14 @@ def choose_vocabularies(
     if "size" in settings.model_fields_set and inherited and not trained and set(sizes.values()) - {settings.size}:
         kept = listing([f"{code} ({size})" for code, size in sizes.items()])
         warnings.append(f"vocab.size is not used: the weights of train.init_from need their own vocabularies: {kept}.")
-    if config.domain_tags and (
-        poor := [o for o, e in entries.items() if not Vocabulary(store.get(e.file)).has_byte_fallback]
-    ):
-        raise UserError(f"A corpus's 'domain' needs vocabularies with byte fallback, which that of {poor[0]} lacks.")
+    for owner, entry in entries.items():
+        if config.domain_tags and not Vocabulary(store.get(entry.file)).has_byte_fallback:
+            raise UserError(f"A corpus's 'domain' needs vocabularies with byte fallback, which that of {owner} lacks.")
     return {code: entries[owner] for code, owner in owners.items()}
 
 
 def _of_resumed_run(config: Config) -> dict[str, str]:
-    """The files that a run's weights were trained with. Another release might not make the same from its text."""
+    """The vocabularies that a resumed run was trained with, since training them again might give others."""
     checkpoint = Checkpoints(config.run_dir).newest()
     if not checkpoint or any(key.startswith("vocab.") for key in checkpoint.changed_settings(config)):
         return {}

@@ -8,14 +8,14 @@ from sentencepiece import sentencepiece_model_pb2 as proto
 
 from m2scale.data.vocabulary import Vocabulary
 
-_FEWEST_USES = 8  # a rarer piece would not be learnt
+_MIN_COUNT = 8  # a rarer piece would not be learnt
 _LONGEST_PIECE = 16
 
 Pair = tuple[str, str]
 
 
-def add_pieces(model: bytes, lines: list[str], most: int) -> bytes:
-    """First the characters that it spells in bytes, and then more merges, as in BPE."""
+def add_pieces(model: bytes, lines: list[str], count: int) -> bytes:
+    """Add up to `count` pieces: first the characters that are spelt in bytes, and then BPE merges."""
     parsed = proto.ModelProto.FromString(model)
     parsed.DiscardUnknownFields()
     scores = {piece.piece: piece.score for piece in parsed.pieces}
@@ -25,9 +25,9 @@ def add_pieces(model: bytes, lines: list[str], most: int) -> bytes:
         scores[piece] = lowest - len(scores) if is_bpe else score  # BPE merges in the order of the scores
         parsed.pieces.add(piece=piece, score=scores[piece])
 
-    limit = len(scores) + most
-    used = [character for character, n in Counter("".join(lines).replace(" ", "")).most_common() if n >= _FEWEST_USES]
-    for character in [each for each in used if each not in scores and each.isprintable()][:most]:
+    limit = len(scores) + count
+    used = [character for character, n in Counter("".join(lines).replace(" ", "")).most_common() if n >= _MIN_COUNT]
+    for character in [each for each in used if each not in scores and each.isprintable()][:count]:
         add(character, lowest)
     merges = (pair for pair in _merges(Vocabulary(parsed.SerializeToString()), lines) if "".join(pair) not in scores)
     for first, second in islice(merges, limit - len(scores)):
@@ -36,7 +36,7 @@ def add_pieces(model: bytes, lines: list[str], most: int) -> bytes:
 
 
 def _merges(vocabulary: Vocabulary, lines: list[str]) -> Iterator[Pair]:
-    """The commonest pair of lettered pieces within a word, again and again."""
+    """Yield BPE merges: each time, the commonest adjacent pair of alphabetic pieces within a word."""
     counts = Counter(word for line in lines for word in dict.fromkeys(line.split()))  # by sentences
     words = {word: [vocabulary.spellings[token] for token in vocabulary.encode(word)] for word in counts}
     pairs, holders = Counter[Pair](), defaultdict[Pair, set[str]](set)
@@ -49,7 +49,7 @@ def _merges(vocabulary: Vocabulary, lines: list[str]) -> Iterator[Pair]:
 
     for word in words:
         count(word, 1)
-    while pairs and pairs[best := max(pairs, key=pairs.__getitem__)] >= _FEWEST_USES:
+    while pairs and pairs[best := max(pairs, key=pairs.__getitem__)] >= _MIN_COUNT:
         yield best
         for word in sorted(holders.pop(best)):
             count(word, -1)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from itertools import compress, pairwise
-from typing import Any
 
 import pyarrow as pa
 from sacrebleu.metrics import CHRF
@@ -38,7 +37,7 @@ class Recipe(schema.Section):
     filters: Filters
 
     def targets_for(self, language: str) -> dict[str, str]:
-        """For real text in this language: the languages to generate, and the direction that each will train."""
+        """For real text in this language: each language to generate, and the direction that it will train."""
         real, written = (0, 1) if self.forward else (1, 0)
         return {pair[written]: str(pair) for pair in self.directions if pair[real] == language}
 
@@ -47,22 +46,21 @@ def recipe_for(
     model: ModelFolder | Pretrained, directions: list[Direction], forward: bool, settings: schema.SyntheticData
 ) -> Recipe:
     """Builds a job's recipe. Raises UserError if the model lacks a direction or a method that the settings need."""
-    how, via = settings.generation, settings.generation.via
-    if how.decoder:
+    generation, via = settings.generation, settings.generation.via
+    if generation.decoder:
         if not isinstance(model, ModelFolder):
             raise UserError(f"{model.location} is a teacher, which has no decoders to choose from.")
-        model = model.view(decoder=how.decoder)
-        pack = model.index.packs[how.decoder].settings
-        how = how if "beam" in how.model_fields_set else how.model_copy(update={"beam": search_for(pack, None).beam})
-        require_generation(pack, how)
+        model = model.view(decoder=generation.decoder)
+        pack = model.index.packs[generation.decoder].settings
+        if "beam" not in generation.model_fields_set:
+            generation = generation.model_copy(update={"beam": search_for(pack, None).beam})
+        require_generation(pack, generation)
     for real, written in (pair if forward else pair.reverse for pair in directions):
         steps = list(pairwise(dict.fromkeys([real, via or real, written])))
         for step in steps + [(written, real)] * (settings.filters.min_round_trip is not None):
             model.require_direction(Direction(*step))
-    own: dict[str, Any] = {name: getattr(settings, name) for name in schema.SyntheticData.model_fields} | {
-        "generation": how
-    }
-    return Recipe(model=model.digest, directions=directions, forward=forward, **own)
+    fields = {"precision": settings.precision, "generation": generation, "filters": settings.filters}
+    return Recipe.model_validate({"model": model.digest, "directions": directions, "forward": forward} | fields)
 
 
 def choose_directions(
@@ -71,9 +69,8 @@ def choose_directions(
     """The directions to train: those given, or the zero-shot ones. `real` has the input files' languages, if any."""
     (side, role), pairs = (0, "source") if forward else (1, "target"), given
     if isinstance(model, ModelFolder):
-        pairs = given or [
-            pair for pair in model.index.coverage.zero_shot_directions() if pair[side] in real or not real
-        ]
+        zero_shot = model.index.coverage.zero_shot_directions()
+        pairs = given or [pair for pair in zero_shot if pair[side] in real or not real]
         for code in sorted(real):
             model.require_language(code)
     if real and (unfed := [pair for pair in pairs if pair[side] not in real]):
@@ -106,19 +103,13 @@ def translate_shard(
     fit = [not reason for reason in unfit]
     real, lines, pivots = list(compress(texts, fit)), list(compress(lines, fit)), list(compress(pivots, fit))
     keys, directions = [f"{line} {text}" for line, text in zip(lines, real, strict=True)], recipe.targets_for(language)
+    real_side, generated_side = ("source", "target") if recipe.forward else ("target", "source")
+    provenance = {"origin": origin, "model": recipe.model}
     shards, counts = {}, {}
     for other, made in generate(model, real, keys, language, list(directions), recipe.generation, pivots).items():
         reasons = _drop_reasons(model, recipe, Direction(language, other), real, made, keys)
-        sides = ("source", "target") if recipe.forward else ("target", "source")
         kept = [
-            {
-                sides[0]: text,
-                sides[1]: each.text,
-                "origin": origin,
-                "line": line,
-                "score": each.score,
-                "model": recipe.model,
-            }
+            {real_side: text, generated_side: each.text, "line": line, "score": each.score} | provenance
             for text, each, line, reason in zip(real, made, lines, reasons, strict=True)
             if not reason
         ]
@@ -143,9 +134,8 @@ def _drop_reasons(
     for row in rows_that_lost_a_sentence(real, passed, pair, translate):
         reasons[row] = "lost_sentence"
     if (min_chrf := recipe.filters.min_round_trip) is not None:
-        back = generate(
-            model, [each.text for each in made], keys, pair.target, [pair.source], Generation(method="greedy")
-        )
+        outputs = [each.text for each in made]
+        back = generate(model, outputs, keys, pair.target, [pair.source], Generation(method="greedy"))
         for row, returned in enumerate(back[pair.source]):
             if not reasons[row] and CHRF().sentence_score(returned.text, [real[row]]).score < min_chrf:
                 reasons[row] = "round_trip"

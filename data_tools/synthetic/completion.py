@@ -18,7 +18,7 @@ from m2scale.data.views import view_name
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 
-_FEWEST_ROWS = 500  # so that the filters leave some, however short the stage is
+_MIN_ROWS = 500  # so that the filters leave some, however short the stage is
 
 
 class Completion(NamedTuple):
@@ -64,7 +64,7 @@ def rows_to_translate(
         shards = manifest.train[view_name(real, hub)]
         available = sum(shard.rows for shard in shards)
         mean_length = sum(shard.tokens[real] for shard in shards) / available + 1
-        rows[real, hub] = min(available, max(_FEWEST_ROWS, math.ceil(tokens_each / mean_length)))
+        rows[real, hub] = min(available, max(_MIN_ROWS, math.ceil(tokens_each / mean_length)))
     return rows
 
 
@@ -87,10 +87,10 @@ def sample_sizes(sizes: Sequence[int], weights: Sequence[float], total: int) -> 
     order = sorted(range(len(sizes)), key=lambda group: -weights[group])
     rows_after = sum(sizes)
     for group in order:
-        own, rows_after = sizes[group] * weights[group], rows_after - sizes[group]
-        share = round(total * own / max(mass, own))
+        group_mass, rows_after = sizes[group] * weights[group], rows_after - sizes[group]
+        share = round(total * group_mass / max(mass, group_mass))
         quotas[group] = min(sizes[group], max(share, total - rows_after))
-        total, mass = total - quotas[group], mass - own
+        total, mass = total - quotas[group], mass - group_mass
     return quotas
 
 

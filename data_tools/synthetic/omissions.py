@@ -29,7 +29,7 @@ def rows_that_lost_a_sentence(
     if not suspects:
         return set()
     parts = iter(translate([sentence for sentences in suspects.values() for sentence in sentences]))
-    return {row for row, own in suspects.items() if not _covers(translations[row], list(islice(parts, len(own))))}
+    return {row for row, split in suspects.items() if not _covers(translations[row], list(islice(parts, len(split))))}
 
 
 def _sentences(text: str, language: str) -> list[str]:
@@ -37,6 +37,6 @@ def _sentences(text: str, language: str) -> list[str]:
 
 
 def _covers(translation: str, parts: list[str]) -> bool:
-    """The length matters too, since a repeated sentence is found even if only one copy is left."""
+    """Whether a translation has all these parts. Its length counts too, since a repeated part is found once."""
     long_enough = letters(translation) >= _MIN_LENGTH_SHARE * sum(map(letters, parts))
     return long_enough and all(_RECALL.sentence_score(translation, [part]).score >= _MIN_RECALL for part in parts)

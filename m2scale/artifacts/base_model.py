@@ -1,4 +1,4 @@
-"""A run's results fit only the weights of the model that it started from, so those may not change under it."""
+"""Checks that a run's starting model is unchanged, since what it trains fits only those weights."""
 
 from collections.abc import Iterable, Mapping
 
@@ -13,7 +13,7 @@ def module_digests(base: ModelFolder) -> dict[str, str]:
 
 
 def require_unchanged(base: ModelFolder, recorded: Mapping[str, str]) -> None:
-    """The model may have moved, or gained languages and packs."""
+    """Refuse if a recorded module has changed. The model may have moved, or gained languages and packs."""
     now = module_digests(base)
     _refuse(base, [name for name, digest in recorded.items() if now.get(name) != digest])
 
@@ -21,7 +21,7 @@ def require_unchanged(base: ModelFolder, recorded: Mapping[str, str]) -> None:
 def require_same_frozen(
     base: ModelFolder, frozen: Iterable[ModuleKey], folder: str, files: Mapping[str, StoredFile]
 ) -> None:
-    """For a checkpoint that records no digests: its copies of the frozen modules say what it was trained against."""
+    """For a checkpoint that records no digests: compare its copies of the frozen modules with the base's."""
 
     def differs(name: str) -> bool:
         ours, theirs = read_tensors(folder, files[name]), read_tensors(base.location, base.index.modules[name])

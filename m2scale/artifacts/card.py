@@ -41,7 +41,7 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
 
 
 def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping[str, float]) -> str:
-    """Folders, hosts and the queries of URLs are left out, since a model is passed on."""
+    """The card's section on one training. It omits folders, hosts and URL queries, since models get shared."""
     corpora = [
         {"files": list(map(storage.file_name, corpus.locations)), "rows": counts["kept"]}
         for corpus, counts in zip(config.data.train, report["corpora"], strict=True)
@@ -56,7 +56,7 @@ def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping
 
 
 def write_card(location: str, sources: Sequence[ModelFolder], section: str = "") -> None:
-    """The card keeps the account of each model that this one was made from."""
+    """Write a model's card, with the training sections of the models that it was made from."""
     cards = [storage.join(source.location, CARD) for source in sources]
     earlier = [storage.read_bytes(card).decode(errors="replace") for card in cards if storage.exists(card)]
     history = dict.fromkeys(_HISTORY + part for card in earlier for part in card.split(_HISTORY)[1:])

@@ -18,7 +18,7 @@ FORMAT = 3
 _INDEX = "checkpoint.json"
 
 # These may differ when a run resumes. Of data and vocab, the prepared content is compared instead of the settings.
-_FREE_KEYS = re.compile(
+_CHANGEABLE_KEYS = re.compile(
     r"run_dir|model\.preset|(cluster|tracking|data|vocab|backtranslate|distil)\..*|train\.(init_from|steps|keep_languages"
     r"|micro_batch_tokens|precision|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every"
     r"|patience|average|max_skipped_steps|profile|route_sentences)|complete_pairs\..*"
@@ -27,9 +27,8 @@ _NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|voca
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,
-    **dict.fromkeys(
-        ("tasks.stand_ins", "tasks.typos", "tasks.split_pieces", "tasks.adversarial", "loss.stability"), 0.0
-    ),
+    **dict.fromkeys(("tasks.stand_ins", "tasks.typos", "tasks.split_pieces", "tasks.adversarial"), 0.0),
+    "loss.stability": 0.0,
     "tasks.monolingual": "none",
     "model.representor": False,
     "train.optimizer": "adamw",
@@ -38,11 +37,11 @@ _IMPLIED_BY_FORMAT_1 = {
 
 
 def may_change_on_resume(key: str) -> bool:
-    return bool(_FREE_KEYS.fullmatch(key))
+    return bool(_CHANGEABLE_KEYS.fullmatch(key))
 
 
 class Progress(BaseModel):
-    """All that a run must remember besides its tensors."""
+    """The training state besides the tensors."""
 
     step: int = 0
     loss: float | None = None
@@ -55,7 +54,7 @@ class Progress(BaseModel):
     steps_at_this_scale: int = 0
 
     def record_validation(self, metrics: dict[str, float], best_by: str) -> bool:
-        """Whether this step's model is the best so far."""
+        """Track the best validation so far. Returns whether it is this step's."""
         loss, bleu = metrics["valid_loss"], metrics.get("valid_bleu")
         if best_by == "bleu" and bleu is not None:
             better = self.best_bleu is None or bleu > self.best_bleu
@@ -94,14 +93,8 @@ class Checkpoint(BaseModel):
 
     def require_compatible(self, config: Config) -> None:
         now = settings_of(config)
-        self._refuse(
-            config,
-            [
-                f"{key} (was {self.settings.get(key)}, now {now.get(key)})"
-                for key in self.changed_settings(config)
-                if not may_change_on_resume(key)
-            ],
-        )
+        changed = [key for key in self.changed_settings(config) if not may_change_on_resume(key)]
+        self._refuse(config, [f"{key} (was {self.settings.get(key)}, now {now.get(key)})" for key in changed])
 
     def require_same_data(self, config: Config, manifest: Manifest) -> None:
         if content := [key for key, value in manifest.fingerprints().items() if self.data[key] != value]:
@@ -109,7 +102,7 @@ class Checkpoint(BaseModel):
             self._refuse(config, [f"{', '.join(causes or content)} (the prepared data differs)"])
 
     def changed_settings(self, config: Config) -> list[str]:
-        """A key that only one side has is a later release's setting, unless it is a name that the user chose."""
+        """The keys whose values differ. A key that only one side has is ignored, unless the user chose its name."""
         before, now = self.settings, settings_of(config)
         keys = [key for key in now | before if (key in now and key in before) or _NAMED_BY_USERS.match(key)]
         return [key for key in keys if before.get(key) != now.get(key)]
@@ -135,13 +128,13 @@ class Checkpoints:
     def folder(self, step: int) -> str:
         return storage.join(self._root, f"step-{step:08d}")
 
-    def _begun(self) -> list[int]:
+    def _all_steps(self) -> list[int]:
         names = storage.names_in(self._root)
         return sorted((int(name[5:]) for name in names if re.fullmatch(r"step-\d{8,}", name)), reverse=True)
 
     def steps(self) -> list[int]:
         """The steps of the complete checkpoints, newest first."""
-        return [step for step in self._begun() if storage.exists(storage.join(self.folder(step), _INDEX))]
+        return [step for step in self._all_steps() if storage.exists(storage.join(self.folder(step), _INDEX))]
 
     def read(self, step: int) -> Checkpoint:
         location = storage.join(self.folder(step), _INDEX)
@@ -153,18 +146,20 @@ class Checkpoints:
     def newest(self) -> Checkpoint | None:
         """The newest checkpoint with a sound index. Workers check its other files as they load them."""
         for step in self.steps():
-            try:
+            with suppress(DamagedFileError):
                 return self.read(step)
-            except DamagedFileError:
-                continue
         return None
+
+    def progress(self) -> Progress:
+        """That of the newest checkpoint, or of a run that has not started."""
+        return newest.progress if (newest := self.newest()) else Progress()
 
     def publish(self, checkpoint: Checkpoint, keep: int) -> None:
         """Complete the checkpoint, then delete all but the newest `keep`, and any that was left unfinished."""
         step = checkpoint.progress.step
         storage.write_bytes(storage.join(self.folder(step), _INDEX), checkpoint.model_dump_json(indent=1).encode())
         kept = self.steps()[:keep]
-        for old in set(self._begun()) - set(kept):
+        for old in set(self._all_steps()) - set(kept):
             self.remove(old)
 
     def remove(self, step: int) -> None:

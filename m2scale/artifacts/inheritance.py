@@ -1,4 +1,4 @@
-"""What a model that was trained on from another keeps of it."""
+"""Combines newly trained modules with the rest of the model that the run started from."""
 
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, StoredPack
@@ -6,7 +6,7 @@ from m2scale.languages.coverage import Coverage
 
 
 def with_pack(trained: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
-    """The base as it is, and beside it the modules that `trained` has added."""
+    """The base's index, plus the trained modules as a pack. The base's files are copied to `folder`."""
     assert trained.shape.pack is not None
     pack = StoredPack(
         settings=trained.shape.pack,
@@ -17,13 +17,12 @@ def with_pack(trained: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex
         directions=trained.coverage.directions if trained.shape.pack.is_source else [],
     )
     packs = base.index.packs | {pack.settings.name: pack}
-    return _completed(
-        base.index.model_copy(update={"packs": packs, "step": trained.step, "average": trained.average}), base, folder
-    )
+    index = base.index.model_copy(update={"packs": packs, "step": trained.step, "average": trained.average})
+    return _copy_missing_files(index, base, folder)
 
 
 def with_other_languages(trained: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
-    """Those that the training left out. The base's packs are not kept, since they fit only its own weights."""
+    """The trained index, plus the base's other languages. Its packs fit only its old weights, and are dropped."""
     ours, theirs = trained.coverage, base.index.coverage
     coverage = Coverage(
         hubs=theirs.hubs if set(base.languages) - set(trained.vocabularies) else ours.hubs,
@@ -32,10 +31,10 @@ def with_other_languages(trained: ModelIndex, base: ModelFolder, folder: str) ->
         synthetic=sorted({*ours.synthetic, *theirs.synthetic}),
     )
     files = {name: getattr(base.index, name) | getattr(trained, name) for name in ("vocabularies", "modules")}
-    return _completed(trained.model_copy(update=files | {"coverage": coverage}), base, folder)
+    return _copy_missing_files(trained.model_copy(update=files | {"coverage": coverage}), base, folder)
 
 
-def _completed(index: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
+def _copy_missing_files(index: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
     for file in index.files:
         if not storage.exists(location := storage.join(folder, file.name)):
             storage.write_bytes(location, file.read(base.location))

@@ -23,7 +23,7 @@ def merge_models(
     new_bridge: ModelFolder | None = None,
     drop_word_lists: bool = False,
 ) -> ModelIndex:
-    """`prefer` says whose version of a language wins. With `only`, other languages are left out.
+    """Merge models into `out`. `prefer` says whose version of a language wins, and `only` limits the languages.
 
     `new_bridge` is a pack that retrained the bridge. Its bridge is taken, and so the old translations do change.
     With `drop_word_lists`, vocabularies lose their lists of words.
@@ -52,7 +52,7 @@ def merge_models(
         for name, file in _modules(model, code).items():
             if files.setdefault(name, (model, file))[1] != file:
                 raise UserError(f"The chosen languages share {name}, but have different versions of it.")
-    files |= {name: (new_bridge or first, file) for name, file in _common(new_bridge or first).items()}
+    files |= {name: (new_bridge or first, file) for name, file in _shared_modules(new_bridge or first).items()}
     vocabularies = {code: (model, model.index.vocabularies[code]) for code, model in owners.items()}
     modules = {name: file for name, (_, file) in files.items()}
     packs = _fitting_packs(models, modules, languages)
@@ -66,15 +66,13 @@ def merge_models(
         for code, file in pack.vocabularies.items():
             pack.vocabularies[code] = model.copy_vocabulary(code, file, out, code in unlisted)
     adapters = {code: size for code, model in owners.items() if (size := model.model_config.adapters.get(code))}
+    copied = {c: model.copy_vocabulary(c, file, out, c in unlisted) for c, (model, file) in vocabularies.items()}
     merged = {
         "shape": first.model_config.model_copy(update={"adapters": adapters}),
         "coverage": coverage,
         "routes": _fitting_routes(models, modules, languages),
         "packs": {name: pack for name, (_, pack) in packs.items()},
-        "vocabularies": {
-            code: model.copy_vocabulary(code, file, out, code in unlisted)
-            for code, (model, file) in vocabularies.items()
-        },
+        "vocabularies": copied,
         "modules": {name: _copy(*files[name], out) for name in sorted(files)},
     }
     index = first.index.model_copy(update=merged)
@@ -93,7 +91,7 @@ def _fitting_packs(
                 log.warning("The pack %s is left out, since its kind, %s, is not installed.", name, pack.settings.kind)
                 continue
             wanted = [code for code in pack.vocabularies if code in languages]
-            kept = [code for code in wanted if (_modules(model, code) | _common(model)).items() <= modules.items()]
+            kept = [code for code in wanted if _is_unchanged(model, code, modules)]
             if lost := sorted(set(wanted) - set(kept)):
                 log.warning("The pack %s loses %s: it was trained against other weights.", name, ", ".join(lost))
             if pack.settings.transcript not in (None, *kept):
@@ -101,17 +99,17 @@ def _fitting_packs(
                 continue
             served = [*kept, name] if kept and pack.settings.is_source else kept
             keys = map(str, all_modules(served, model.with_pack(name).model_config))
-            own = {key: pack.modules[key] for key in keys if key in pack.modules}
-            parts = {"vocabularies": {code: pack.vocabularies[code] for code in kept}, "modules": own}
+            files = {key: pack.modules[key] for key in keys if key in pack.modules}
+            parts = {"vocabularies": {code: pack.vocabularies[code] for code in kept}, "modules": files}
             cut = pack.model_copy(update=parts | {"directions": [p for p in pack.directions if p.target in kept]})
-            first = packs.setdefault(name, (model, cut))[1] if own else cut
+            first = packs.setdefault(name, (model, cut))[1] if files else cut
             if (first.settings, first.modules) != (cut.settings, cut.modules):
                 raise UserError(f"{packs[name][0].location} and {model.location} have different packs named {name}.")
     return packs
 
 
 def _list_was_dropped(language: str, models: Sequence[ModelFolder]) -> bool:
-    """From one of the models. A pack that was made before must not bring the list back."""
+    """Whether only some of the models have the word list. An older pack must not bring a dropped list back."""
     holders = [model for model in models if language in model.languages]
     return len({bool(words_in(model.vocabulary(language).model)) for model in holders}) > 1
 
@@ -122,11 +120,7 @@ def _fitting_routes(
     """The recorded routes that still hold: those whose source, hub and target are kept with the same weights."""
     routes, lost = dict[str, Route](), set[str]()
     for model in models:
-        kept = {
-            code
-            for code in model.languages
-            if code in languages and (_modules(model, code) | _common(model)).items() <= modules.items()
-        }
+        kept = {code for code in model.languages if code in languages and _is_unchanged(model, code, modules)}
         for name, route in model.index.routes.items():
             if {*Direction.parse(name), route.hub} <= kept:
                 routes.setdefault(name, route)
@@ -141,7 +135,12 @@ def _fitting_routes(
     return dict(sorted(routes.items()))
 
 
-def _common(model: ModelFolder) -> dict[str, StoredFile]:
+def _is_unchanged(model: ModelFolder, language: str, modules: Mapping[str, StoredFile]) -> bool:
+    """Whether `modules` has the model's own version of the language and of the shared modules."""
+    return (_modules(model, language) | _shared_modules(model)).items() <= modules.items()
+
+
+def _shared_modules(model: ModelFolder) -> dict[str, StoredFile]:
     """The modules that belong to no language, such as the bridge."""
     keys = all_modules(model.languages, model.model_config)
     return {str(key): model.module_file(key) for key in keys if not key.owner}
@@ -152,12 +151,12 @@ def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
 
 
 def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:
-    """The fingerprint of a base is the hashes of its bridge and hubs. With no bridge, they must share a language."""
+    """Refuse models whose bridge or hubs differ. With no bridge, they must have one language in common."""
     shared = set(first.languages) & set(other.languages)
     hubs = shared & {*first.index.coverage.hubs}
     same_hubs = all(_modules(first, code) == _modules(other, code) for code in hubs)
-    linked = _common(first) or any(_modules(first, code) == _modules(other, code) for code in shared)
-    if not (_common(first) == _common(other) and same_hubs and linked):
+    linked = _shared_modules(first) or any(_modules(first, code) == _modules(other, code) for code in shared)
+    if not (_shared_modules(first) == _shared_modules(other) and same_hubs and linked):
         raise UserError(
             f"{other.location} was trained against another bridge or hub than {first.location}, so their languages "
             "would not understand each other. Add its languages to that model with add-language."

@@ -54,7 +54,7 @@ def read_tensors(folder: str, file: StoredFile) -> dict[str, "Tensor"]:
 
 
 class StoredPack(BaseModel):
-    """What `extend` has added. Its vocabularies are the model's; a domain's have more pieces."""
+    """A pack's entry in model.json. Its vocabularies are the model's, with more pieces for a domain."""
 
     settings: Pack
     max_tokens: Annotated[int, Field(ge=1, le=8192)]
@@ -114,7 +114,7 @@ class ModelIndex(BaseModel):
 
 
 class ModelFolder:
-    """Reads only the files that are asked for."""
+    """A stored model. Its files are read only when they are asked for."""
 
     def __init__(self, location: str, tracking_uri: str | None = None) -> None:
         self.location, self.domain = _find_folder(location, tracking_uri), ""
@@ -142,9 +142,8 @@ class ModelFolder:
 
     @property
     def domains(self) -> list[str]:
-        return sorted(
-            {*self.pack_names(role="domain"), *self.model_config.domain_tags} - {*self.decoders, *self.sources}
-        )
+        named = {*self.pack_names(role="domain"), *self.model_config.domain_tags}
+        return sorted(named - {*self.decoders, *self.sources})
 
     @property
     def sources(self) -> list[str]:
@@ -158,7 +157,7 @@ class ModelFolder:
 
     @property
     def coverage(self) -> Coverage:
-        """With what its sources were trained on."""
+        """The model's coverage, plus the directions that its source packs were trained on."""
         more = [pair for pack in self.index.packs.values() for pair in pack.directions]
         return replace(self.index.coverage, directions=self.index.coverage.directions + more)
 
@@ -181,14 +180,15 @@ class ModelFolder:
     def with_pack(self, name: str | None) -> "ModelFolder":
         view, index = copy.copy(self), self.index
         if pack := index.packs.get(name or ""):
-            own = {key: getattr(pack, key) for key in ("max_tokens", "stand_ins", "vocabularies")}
+            update = {key: getattr(pack, key) for key in ("max_tokens", "stand_ins", "vocabularies")}
             if pack.settings.traits.role != "domain":  # it reads whatever the model's encoders do, later ones too
-                own = {"stand_ins": pack.stand_ins and index.stand_ins}
+                update = {"stand_ins": pack.stand_ins and index.stand_ins}
             model_config = index.shape.model_copy(update={"pack": pack.settings})
-            # A domain takes the model's routes. Another decoder is chosen for its own way of writing, so it is direct.
+            # A domain takes the model's routes. They were not measured for another decoder, so it is direct.
             is_domain = pack.settings.traits.role == "domain"
-            own["routes"] = {name: r for name, r in index.routes.items() if is_domain and r.hub in pack.vocabularies}
-            view.index = index.model_copy(update=own | {"shape": model_config, "modules": index.modules | pack.modules})
+            update["routes"] = {name: r for name, r in index.routes.items() if is_domain and r.hub in pack.vocabularies}
+            update |= {"shape": model_config, "modules": index.modules | pack.modules}
+            view.index = index.model_copy(update=update)
         return view
 
     def default_pivot(self, source: str, target: str) -> str | None:
@@ -197,7 +197,7 @@ class ModelFolder:
         return route.via if route else None
 
     def tag(self, vocabulary: Vocabulary) -> list[int]:
-        """What comes before each source."""
+        """The domain tag's tokens, which go before each source; none if this view has no tagged domain."""
         tags = self.model_config.domain_tags
         return vocabulary.domain_tag(tags.index(self.domain)) if self.domain in tags else []
 
@@ -254,7 +254,7 @@ class ModelFolder:
         return self.index.modules[str(key)]
 
     def weights(self, key: ModuleKey) -> dict[str, "Tensor"]:
-        """They are as many as the index's shape implies, so a module of that shape is safe to build."""
+        """A module's weights. Their count is checked against the index, so the module is safe to allocate."""
         weights = read_tensors(self.location, self.module_file(key))
         sizes = self.vocabulary_sizes(key)
         if sum(tensor.numel() for tensor in weights.values()) != spec_for(key, self.model_config, sizes).parameters:
@@ -275,16 +275,11 @@ class ModelFolder:
             file.read(self.location)
 
     def copy_to(self, folder: str, drop_word_lists: Collection[str] = ()) -> None:
-        """Those languages' vocabularies are copied without their word lists."""
-
-        def copied(vocabularies: Mapping[str, StoredFile]) -> dict[str, StoredFile]:
-            return {
-                code: self.copy_vocabulary(code, f, folder, code in drop_word_lists) for code, f in vocabularies.items()
-            }
-
+        """Copy the model, without the word lists of the languages in `drop_word_lists`."""
         index = self.index.model_copy(deep=True)
         for part in index.parts:
-            part.vocabularies = copied(part.vocabularies)
+            for code, file in part.vocabularies.items():
+                part.vocabularies[code] = self.copy_vocabulary(code, file, folder, code in drop_word_lists)
             for file in part.modules.values():
                 storage.write_bytes(storage.join(folder, file.name), file.read(self.location))
         index.publish(folder)
@@ -302,7 +297,7 @@ def holds_step(folder: str, step: int | None, average: int = 1) -> bool:
 
 
 def _find_folder(location: str, tracking_uri: str | None) -> str:
-    """A model is named by its folder, by its run's folder, or by an MLflow URI."""
+    """The folder of a model that is named by its own folder, by its run's folder, or by an MLflow URI."""
     if location.startswith(storage.HUGGING_FACE):
         raise UserError(f"{location} is a teacher, which only backtranslate, evaluate, score and distil.teachers take.")
     if storage.is_mlflow_uri(location):

@@ -71,7 +71,7 @@ class Pretrained:
         self.prompt(pair)
 
     def prompt(self, pair: Direction) -> Prompt:
-        """Raises UserError if the model lacks the direction."""
+        """How to ask the model for a direction. Raises UserError if it lacks that direction."""
         match self.config.model_type:
             case "t5":
                 return self._t5_prompt(pair)
@@ -85,9 +85,7 @@ class Pretrained:
 
     def _t5_prompt(self, pair: Direction) -> Prompt:
         tasks = getattr(self.config, "task_specific_params", None) or {}
-        prefixes = {
-            match.groups(): task["prefix"] for name, task in tasks.items() if (match := _T5_TASK.fullmatch(name))
-        }
+        prefixes = {m.groups(): task["prefix"] for name, task in tasks.items() if (m := _T5_TASK.fullmatch(name))}
         for (source, target), prefix in prefixes.items():
             if plain_language(source) == plain_language(pair.source) and nearest_code(pair.target, [target]):
                 return Prompt(prefix)

@@ -24,17 +24,15 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     if f"{base.location}/".startswith(f"{config.run_dir}/"):
         raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
     config = load_config(location, overrides, base.model_config, method or base.index.method)
-    theirs, ours = (
-        flatten(model_config.model_dump(exclude={"preset", "dropout", "pack"}))
-        for model_config in (base.model_config, config.model)
-    )
+    ignored = {"preset", "dropout", "pack"}
+    theirs, ours = (flatten(each.model_dump(exclude=ignored)) for each in (base.model_config, config.model))
     # A language that the base lacks may bring an adapter.
     keys = [key for key in theirs | ours if not key.startswith("adapters.") or key.partition(".")[2] in base.languages]
     if differing := [f"model.{key} is {theirs.get(key)} there" for key in keys if ours.get(key) != theirs.get(key)]:
         raise UserError(f"The config does not fit the starting model: {', '.join(differing)}. Leave 'model' out.")
     for relative in config.addition.related.values():
         base.require_language(relative)
-    return _against(base, config) if config.model.pack else config
+    return _with_pack_sizes(base, config) if config.model.pack else config
 
 
 def load_extension_config(model: str, location: str, overrides: Sequence[str] = ()) -> Config:
@@ -44,7 +42,7 @@ def load_extension_config(model: str, location: str, overrides: Sequence[str] = 
     return config
 
 
-def _against(base: ModelFolder, config: Config) -> Config:
+def _with_pack_sizes(base: ModelFolder, config: Config) -> Config:
     pack = config.model.pack
     assert pack is not None
     if pack.name in (*base.domains, *base.index.packs, *(base.languages if pack.is_source else ())):
@@ -54,14 +52,13 @@ def _against(base: ModelFolder, config: Config) -> Config:
     sizes = {code: len(base.vocabulary(code)) for code in base.languages}
     if pack.encoder:
         pack = pack.model_copy(update={"encoder_revision": _encoder_revision(pack, config.run_dir)})
-    pack = pack.model_copy(
-        update={"base_tokens": sizes, "features": FeatureKind.of(pack).width() if pack.feature_column else 0}
-    )
+    features = FeatureKind.of(pack).width() if pack.feature_column else 0
+    pack = pack.model_copy(update={"base_tokens": sizes, "features": features})
     return config.model_copy(update={"model": config.model.model_copy(update={"pack": pack})})
 
 
 def _encoder_revision(pack: Pack, run_dir: str) -> str:
-    """A run that resumes keeps the version of the encoder that it began with."""
+    """The pretrained encoder's revision. A resumed run keeps the one that it began with."""
     settings = checkpoint.settings if (checkpoint := Checkpoints(run_dir).newest()) else {}
     begun = settings.get("model.pack.encoder_revision") if settings.get("model.pack.encoder") == pack.encoder else None
     return replace(FeatureKind.of(pack), revision=pack.encoder_revision or begun).snapshot().revision()

@@ -47,7 +47,7 @@ def backtranslate(
     from data_tools.synthetic.backtranslation import choose_directions, recipe_for
     from m2scale import storage
     from m2scale.artifacts.pretrained import open_model
-    from m2scale.cli.tables import print_table
+    from m2scale.cli.tables import drop_reasons, print_table
     from m2scale.config.loading import checked
     from m2scale.config.schema import Cluster, SyntheticData, Tracking
     from m2scale.inference.precision import require_precision
@@ -57,41 +57,35 @@ def backtranslate(
     from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job, estimate
 
     require_precision(precision)
-    writer, sources = open_model(model), [source for file in files or [] for source in _sources(file, encoding)]
-    how = {"method": method, "beam": beam, "top_k": top_k, "top_p": top_p, "via": via, "seed": seed, "decoder": decoder}
+    generator, sources = open_model(model), [source for file in files or [] for source in _sources(file, encoding)]
+    generation = {"method": method, "top_k": top_k, "top_p": top_p, "seed": seed, "via": via, "decoder": decoder}
     settings = {
         "precision": precision,
-        "generation": {name: value for name, value in how.items() if value is not None},
+        "generation": generation | ({} if beam is None else {"beam": beam}),
         "filters": {"min_score": min_score, "min_round_trip": min_round_trip, "max_ratio": max_ratio},
     }
-    pairs = choose_directions(writer, parse_directions(directions), {s.languages[0] for s in sources}, forward)
-    recipe = recipe_for(writer, pairs, forward, checked(SyntheticData, settings, "backtranslate"))
-    work = Backtranslation(storage.model_name(model), recipe, storage.absolute(out), device)
+    pairs = choose_directions(generator, parse_directions(directions), {s.languages[0] for s in sources}, forward)
+    recipe = recipe_for(generator, pairs, forward, checked(SyntheticData, settings, "backtranslate"))
+    job = Backtranslation(storage.model_name(model), recipe, storage.absolute(out), device)
     if dry_run:
-        expected = estimate(work, sources, workers)
+        expected = estimate(job, sources, workers)
         time = timedelta(seconds=round(expected["seconds"]))
-        print(
-            json.dumps(expected)
-            if as_json
-            else f"About {expected['rows']:,} rows in {time} on {workers} workers like this machine."
-        )
+        text = f"About {expected['rows']:,} rows in {time} on {workers} workers like this machine."
+        print(json.dumps(expected) if as_json else text)
         return
-    note = read_run_file(writer.location)
-    tracking = {"uri": tracking_uri or (note and recorded_uri(note)), "experiment": experiment}
+    run_file = read_run_file(generator.location)
+    tracking = {"uri": tracking_uri or (run_file and recorded_uri(run_file)), "experiment": experiment}
     cluster = Cluster(workers=workers, min_workers=1, device=device_kind(device), accelerator_type=accelerator_type)
-    result = backtranslate_job(work, sources, cluster, checked(Tracking, tracking, "backtranslate"))
+    result = backtranslate_job(job, sources, cluster, checked(Tracking, tracking, "backtranslate"))
     if export:
-        synthetic.export(work.out, export)
+        synthetic.export(job.out, export)
     if as_json:
         print(json.dumps(result))
     else:
-        dropped = {name: ", ".join(f"{n:,} {why}" for why, n in own.items()) for name, own in result["dropped"].items()}
-        print_table(
-            "Synthetic rows",
-            ["", "kept", "dropped"],
-            ((name, n, dropped[name]) for name, n in result["directions"].items()),
-        )
-        print(f"To train on them, add to data.train: {{file: {work.out}}}")
+        dropped = {pair: drop_reasons(counts) for pair, counts in result["dropped"].items()}
+        rows = ((pair, kept, dropped[pair]) for pair, kept in result["directions"].items())
+        print_table("Synthetic rows", ["", "kept", "dropped"], rows)
+        print(f"To train on them, add to data.train: {{file: {job.out}}}")
 
 
 def _sources(argument: str, encoding: str) -> list["Source"]:

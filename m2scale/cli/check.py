@@ -25,13 +25,13 @@ def check(
     from ray_jobs.workflows.check import check_job
     from ray_jobs.workflows.distil import with_teacher_corpora
 
-    def show(finding: "CheckResult") -> None:
-        say(f"{'ok' if finding.passed else 'FAILED':6} {finding.name}: {finding.text}")
+    def show(outcome: "CheckResult") -> None:
+        say(f"{'ok' if outcome.passed else 'FAILED':6} {outcome.name}: {outcome.text}")
 
     with tempfile.TemporaryDirectory() as scratch:
-        config, *overrides = (
-            arguments if arguments and "=" not in arguments[0] else [_generated(Path(scratch)), *(arguments or [])]
-        )
+        if not arguments or "=" in arguments[0]:
+            arguments = [_write_toy_config(Path(scratch)), *(arguments or [])]
+        config, *overrides = arguments
         settings = with_teacher_corpora(load_run_config(config, overrides))
         result = check_job(settings, show)
     if as_json:
@@ -44,7 +44,7 @@ def check(
         sys.exit(1)
 
 
-def _generated(folder: Path) -> str:
+def _write_toy_config(folder: Path) -> str:
     """A config of generated languages, for every GPU here, or else for two CPU workers."""
     import torch
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from m2scale.cli.messages import say
 from m2scale.errors import UserError
 
 LANGUAGES = ["qaa", "qab"]
@@ -50,10 +51,8 @@ def demo(
         print(f"Wrote generated languages to {out}.")
         return
     source, target = LANGUAGES
-    print(
-        f"The languages {source} and {target} are generated, each with its own words and word order.", file=sys.stderr
-    )
-    print(f"Training sees only en↔{source} and en↔{target}, never {source}↔{target}.", file=sys.stderr)
+    say(f"The languages {source} and {target} are generated, each with its own words and word order.")
+    say(f"Training sees only en↔{source} and en↔{target}, never {source}↔{target}.")
     config = load_run_config(str(write_demo(out)))
     outcome = train_with_progress(config)
 

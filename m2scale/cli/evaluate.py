@@ -127,15 +127,13 @@ def analyze(
     if as_json:
         print(json.dumps(result))
     else:
-        table = (
-            [name, *(f"{value:.3f}" for value in each.values())]
-            for name, each in (result["pairs"] | {"mean": means}).items()
-        )
+        cosines = result["pairs"] | {"mean": means}
+        table = ([name, *(f"{value:.3f}" for value in each.values())] for name, each in cosines.items())
         print_table("Mean-pooled encodings", ["", "cosine", "of unrelated sentences", "retrieval"], table, limit=None)
 
 
 def _test_sources(arguments: list[str], config: str | None, name: str | None) -> tuple[list["Source"], str | None]:
-    """With the config's tracking URI, if there is one."""
+    """The test sets from the files or from the config, and the config's tracking URI if there is one."""
     from data_tools.corpora.listing import list_sources
     from m2scale.config import load_config
     from m2scale.config.values import LABEL

@@ -41,9 +41,8 @@ def compare(
     if out:
         from m2scale.evaluation.report import render
 
-        page = render(
-            ranked, partial(queries.read_curve, uri), partial(queries.read_artifact, uri, name="scores/space.png")
-        )
+        plot = partial(queries.read_artifact, uri, name="scores/space.png")
+        page = render(ranked, partial(queries.read_curve, uri), plot)
         with open_output(out) as file:
             file.write(page.encode())
     print(json.dumps({"runs": [asdict(run) for run in ranked]})) if as_json else print_ranking(ranked)

@@ -47,9 +47,7 @@ def init(
     root = json.dumps(os.path.relpath(folder, out.parent), ensure_ascii=False)
     training = [Corpus.model_validate(entry) for entry in corpora["train"]]
     tokens = tokens_per_pair(source for corpus in training for source in templates(corpus, str(folder), "data.train"))
-    sizes = "".join(
-        f"{section}: {json.dumps(settings)}\n".replace('"', "") for section, settings in sizes_for(tokens).items()
-    )
+    sizes = "".join(f"{key}: {json.dumps(value)}\n" for key, value in sizes_for(tokens).items()).replace('"', "")
     text = _TEMPLATE.format(name=out.name, root=root, corpora="".join(lines), tokens=tokens, sizes=sizes)
     storage.write_bytes(str(out), text.encode())
     if skipped:

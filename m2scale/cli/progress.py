@@ -47,18 +47,13 @@ class TrainingProgress:
 
     def _show_record(self, record: Record) -> None:
         first = self._first = self._first or record
-        text = (
-            f"loss {record.metrics.get('loss', float('nan')):.3f}, {record.metrics['tokens_per_second']:,.0f} tokens/s"
-        )
+        metrics = record.metrics
+        text = f"loss {metrics.get('loss', float('nan')):.3f}, {metrics['tokens_per_second']:,.0f} tokens/s"
         if record.step > first.step:
             left = (record.time - first.time) / (record.step - first.step) * (self._steps - record.step)
             text += f", {timedelta(seconds=round(left))} left"
         self._bar.update(self._task, completed=record.step, description=text)
-        if "valid_loss" in record.metrics or (
-            self._bar.disable and time.monotonic() - self._printed > _LOG_EVERY_SECONDS
-        ):
-            text += "".join(
-                shown.format(record.metrics[key]) for key, shown in _SCORES.items() if key in record.metrics
-            )
+        if "valid_loss" in metrics or (self._bar.disable and time.monotonic() - self._printed > _LOG_EVERY_SECONDS):
+            text += "".join(template.format(metrics[key]) for key, template in _SCORES.items() if key in metrics)
             print(f"Step {record.step}/{self._steps}: {text}", file=sys.stderr)
             self._printed = time.monotonic()

@@ -11,14 +11,12 @@ _MAX_MATRIX = 12  # languages; more would not fit a terminal
 _TITLES = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
 
 
-def _bootstrap_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
-    name, score = direction
+def _bootstrap_row(name: str, score: dict[str, Any]) -> list[str]:
     other = [f"{score['other_bleu']:.1f}", f"{score['p_value']:.3f}"] if "p_value" in score else ["", ""]
     return [name, f"{score['bleu']:.1f}", "{:.1f} to {:.1f}".format(*score["bleu_interval"]), *other]
 
 
-def _route_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
-    name, score = direction
+def _route_row(name: str, score: dict[str, Any]) -> list[str]:
     pivot = f"{score['pivot_bleu']:.1f}" if "pivot_bleu" in score else ""
     return [name, f"{score['direct_bleu']:.1f}", pivot, f"via {score['via']}" if score["via"] else "direct"]
 
@@ -26,7 +24,7 @@ def _route_row(direction: tuple[str, dict[str, Any]]) -> list[str]:
 def print_scores(result: dict[str, Any]) -> None:
     directions = result["directions"]
     languages = sorted({code for name in directions for code in Direction.parse(name)})
-    titles = {metric: title for metric, title in _TITLES.items() if all(metric in own for own in directions.values())}
+    titles = {metric: title for metric, title in _TITLES.items() if all(metric in s for s in directions.values())}
 
     def cell(name: str, metric: str) -> str:
         score = directions.get(name)
@@ -39,19 +37,17 @@ def print_scores(result: dict[str, Any]) -> None:
         for metric, title in titles.items():
             matrix = ([a, *(cell(str(Direction(a, b)), metric) for b in languages)] for a in languages)
             print_table(f"{title} from row to column (* is zero-shot)", ["", *languages], matrix)
-    if both := [item for item in directions.items() if "pivot_bleu" in item[1] or item[1]["via"]]:
-        print_table("BLEU by route", ["", "direct", "through the hub", "scored above"], map(_route_row, both), None)
+    if routes := [_route_row(name, s) for name, s in directions.items() if "pivot_bleu" in s or s["via"]]:
+        print_table("BLEU by route", ["", "direct", "through the hub", "scored above"], routes, None)
     if any("bleu_interval" in score for score in directions.values()):
-        print_table(
-            "Bootstrap", ["", "BLEU", "95% interval", "other model", "p"], map(_bootstrap_row, directions.items()), None
-        )
+        intervals = (_bootstrap_row(name, score) for name, score in directions.items())
+        print_table("Bootstrap", ["", "BLEU", "95% interval", "other model", "p"], intervals, None)
     _print_lengths(list(directions.values()))
     means = {"supervised": "supervised_bleu", "zero-shot": "zero_shot_bleu", "through the hub": "pivot_bleu"}
     if any(score["via"] for score in directions.values()):
         means["by the routes above"] = "routed_bleu"
-    print(
-        "Mean BLEU:", ", ".join(f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None)
-    )
+    known = [f"{result[key]:.1f} {name}" for name, key in means.items() if result[key] is not None]
+    print("Mean BLEU:", ", ".join(known))
     if "average_lagging" in result:
         print(f"Average lagging: {result['average_lagging']:.2f} words")
     if "term_consistency" in result:
@@ -74,9 +70,7 @@ def print_addition(result: dict[str, Any]) -> None:
     print(f"Of the old modules, {changed} changed." if changed else "Every old module is unchanged, byte for byte.")
     if before := report.get("old_directions_before"):
         after = report["old_directions_after"]["directions"]
-        rows = (
-            [name, f"{old['bleu']:.1f}", f"{after[name]['bleu']:.1f}"] for name, old in before["directions"].items()
-        )
+        rows = ([name, f"{s['bleu']:.1f}", f"{after[name]['bleu']:.1f}"] for name, s in before["directions"].items())
         print_table("BLEU of the old directions", ["", "before", "after"], rows)
     print(f"Added {', '.join(result['languages'])}.\nModel: {result['model']}\nMLflow run: {result['mlflow_run_id']}")
 
@@ -84,16 +78,18 @@ def print_addition(result: dict[str, Any]) -> None:
 def print_changes(changes: list[dict[str, Any]]) -> None:
     for change in changes:
         rows = (
-            [name, f"{own['before']:.1f}", f"{own['after']:.1f}", f"{own['after'] - own['before']:+.1f}"]
-            for name, own in change["directions"].items()
+            [name, f"{bleu['before']:.1f}", f"{bleu['after']:.1f}", f"{bleu['after'] - bleu['before']:+.1f}"]
+            for name, bleu in change["directions"].items()
         )
         print_table(f"BLEU on {change['corpus']}", ["", "before", "after", "change"], rows)
 
 
 def _print_lengths(scores: list[dict[str, Any]]) -> None:
     bands = defaultdict(list)
-    for band, own in sorted((item for score in scores for item in score["by_length"].items()), key=lambda i: i[0]):
-        bands[band].append(own)
-    rows = ([band, sum(b["rows"] for b in own), f"{fmean(b['bleu'] for b in own):.1f}"] for band, own in bands.items())
+    for band, each in sorted((item for score in scores for item in score["by_length"].items()), key=lambda i: i[0]):
+        bands[band].append(each)
+    rows = []
+    for band, parts in bands.items():
+        rows.append([band, sum(part["rows"] for part in parts), f"{fmean(part['bleu'] for part in parts):.1f}"])
     if bands:
         print_table("Mean BLEU by the source's length", ["words", "rows", "BLEU"], rows)

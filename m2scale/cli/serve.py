@@ -71,7 +71,7 @@ def serve(
 
 
 def _read_glossary(argument: str) -> tuple[Direction | None, "Glossary"]:
-    """From FILE, which is for every direction, or from de:fr=FILE."""
+    """Read a glossary named as FILE, for every direction, or as de:fr=FILE."""
     from m2scale.cli.streams import read_glossary
     from m2scale.text.glossary import Glossary
 

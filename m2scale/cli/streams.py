@@ -20,7 +20,7 @@ def input_lines(location: str | None, encoding: str) -> Iterator[str | None]:
 
 
 def input_bytes(location: str | None) -> bytes:
-    """One more than a document may have, if there are that many."""
+    """The input's bytes, up to one more than a document may have."""
     if location in (None, "-"):
         return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
     with open_bytes(storage.absolute(location or "")) as file:

@@ -32,11 +32,12 @@ def print_table(
         print(f"… and {len(rows) - limit} more; --json has them all.\n")
 
 
-def print_report(report: dict[str, Any]) -> None:
-    def reasons(counts: dict[str, int]) -> str:
-        return ", ".join(f"{count:,} {reason}" for reason, count in counts.items()) or "0"
+def drop_reasons(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
 
-    corpora = ((corpus["name"][:70], corpus["kept"], reasons(corpus["dropped"])) for corpus in report["corpora"])
+
+def print_report(report: dict[str, Any]) -> None:
+    corpora = ((each["name"][:70], each["kept"], drop_reasons(each["dropped"]) or "0") for each in report["corpora"])
     print_table("Corpora", ["files", "kept", "dropped"], corpora)
     directions = ((name, *size.values()) for name, size in report["directions"].items())
     print_table("Directions", ["", "rows", "source tokens", "target tokens"], directions)
@@ -50,19 +51,12 @@ def print_plan(plan: dict[str, Any]) -> None:
     def row(rank: int, worker: dict[str, Any]) -> list[object]:
         languages, bar = worker["languages"], "█" * round(8 * worker["load"])
         held = " ".join(languages[:8]) + (f" and {len(languages) - 8} more" if len(languages) > 8 else "")
-        memory = f"{worker['memory_bytes'] / 2**30:.1f} GB"
-        return [
-            f"{rank}: {held}",
-            worker["slots"],
-            f"{worker['parameters'] / 1e6:.1f}M",
-            memory,
-            f"{bar} {worker['load']:.2f}",
-        ]
+        parameters, memory = f"{worker['parameters'] / 1e6:.1f}M", f"{worker['memory_bytes'] / 2**30:.1f} GB"
+        return [f"{rank}: {held}", worker["slots"], parameters, memory, f"{bar} {worker['load']:.2f}"]
 
     headers = ["worker and its languages", "batches a step", "parameters", "memory", "load"]
-    print_table(
-        "Placement (memory and load are estimates)", headers, (row(*item) for item in enumerate(plan["workers"]))
-    )
+    workers = (row(rank, worker) for rank, worker in enumerate(plan["workers"]))
+    print_table("Placement (memory and load are estimates)", headers, workers)
     tasks = ((name, task["batches_per_step"], task["epochs"] or "?") for name, task in plan["tasks"].items())
     print_table("Tasks (x:x is denoising)", ["", "batches a step", "epochs"], tasks)
     replicated = plan["replicated"]
@@ -91,20 +85,20 @@ def _print_completion(stage: dict[str, Any]) -> None:
 
 
 def print_ranking(runs: Sequence["Ranked"]) -> None:
-    """One table for each test set, since scores on different text do not compare. A run takes one line."""
+    """Print one table for each test set, since scores on different text cannot be compared."""
     titles = {"validation": "Not tested: these are validation scores, greedy and on a sample", None: "Not scored"}
     if not runs:
         print("There are no runs.")
     for scored_on, group in groupby(runs, lambda run: run.scored_on):
-        own = list(group)
-        columns = [name for name in own[0].scores if any(run.scores[name] is not None for run in own)]
+        ranked = list(group)
+        columns = [name for name in ranked[0].scores if any(run.scores[name] is not None for run in ranked)]
         rows = (
             [
                 f"{run.name:.30}" + ("" if run.status == "FINISHED" else f" ({run.status.lower()})"),
                 *("" if run.scores[name] is None else f"{run.scores[name]:.2f}" for name in columns),
                 run.summary,
             ]
-            for run in own
+            for run in ranked
         )
         title = titles.get(scored_on, f"Runs tested on {scored_on}, best first")
         print_table(title, ["run", *columns, "settings that differ (--json has all)"], rows, limit=None)

@@ -68,10 +68,8 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
     here = torch.device("cpu") if config.cluster.device == "cpu" else choose_device("auto")
     fast_bf16 = config.cluster.device == "cuda" or has_fast_bf16(here)
     precision = choose_precision(config, deepspeed_settings(config), fast_bf16)
-    summary, stage = (
-        planned.summary(planned.place([""] * config.cluster.workers), precision),
-        CompletionStage.of(config, coverage),
-    )
+    summary = planned.summary(planned.place([""] * config.cluster.workers), precision)
+    stage = CompletionStage.of(config, coverage)
     return summary | {"complete_pairs": stage.summary(planned.manifest, precision) if stage else None}
 
 

@@ -26,7 +26,7 @@ class TranslateCommand:
     as_json: bool
 
     def output(self, file_format: str | None, pictures: str | None) -> Iterator[bytes]:
-        """A wrong language or option shows before any input is awaited."""
+        """The translation, in chunks of bytes. A wrong language or option is refused before any input is read."""
         is_named, file_format = bool(file_format), file_format or format_of(self.input_file or "") or "text"
         if self.options.documents and (pictures or len(self.targets) > 1):
             raise UserError("--documents takes one target language, and no pictures.")
@@ -68,23 +68,23 @@ class TranslateCommand:
         return iter([translated_document(self._candidates, document, self.targets, self.as_json)])
 
     def _with_pictures(self, listing: str) -> Iterator[bytes]:
-        """Their names start at the list's folder."""
+        """Translate with a file that names a picture for each line, relative to its own folder."""
         names = (
             storage.absolute(name.strip(), storage.parent(listing)) if name and name.strip() else None
             for name in input_lines(listing, self.encoding)
         )
 
         def candidates(lines: list[str]) -> Found:
-            if len(own := list(islice(names, len(lines)))) < len(lines):
+            if len(pictures := list(islice(names, len(lines)))) < len(lines):
                 raise UserError(f"{listing} has fewer lines than the input. A line with no picture gets a blank.")
-            return self._candidates(lines, own)
+            return self._candidates(lines, pictures)
 
         yield from translated_lines(candidates, self._lines(), self.as_json)
         if any(names):
             raise UserError(f"{listing} has more lines than the input, so the two may have slipped.")
 
     def _from_speech(self, file_format: str) -> Iterator[bytes]:
-        """The input names recordings, or is one."""
+        """Translate speech. The input is one recording, or a list of recordings."""
         names = iter([self.input_file]) if is_audio(self.input_file or "") else self._lines()
         if file_format == "text":
             return translated_lines(self._candidates, names, self.as_json)

@@ -24,7 +24,7 @@ _PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "clust
 def load_config(
     location: str, overrides: Sequence[str] = (), model_config: Model | None = None, method: str | None = None
 ) -> Config:
-    """`shape` gives the defaults of the `model` section, in place of a preset; and `method` that of its key."""
+    """Read and check a config. `model_config` and `method` give the defaults of the keys `model` and `method`."""
     location = storage.absolute(location)
     tree = read_tree(location)
     if isinstance(tree.get("data"), dict):
@@ -35,15 +35,13 @@ def load_config(
         if not equals or not key:
             raise UserError(f"'{override}' is not an override. Write key=value, as in train.steps=1000.")
         is_slice = key.endswith(".lines") and not text.startswith(("'", '"'))  # in YAML, 5: is a mapping
-        value = (
-            text if is_slice or (key in _PATH_KEYS and text != "null") else _parse(text, f"The override '{override}'")
-        )
+        is_path = key in _PATH_KEYS and text != "null"
+        value = text if is_slice or is_path else _parse(text, f"The override '{override}'")
         _assign(tree, key, _with_absolute_paths(value, key, "."))
     given = tree.get("model") or {}
     if model_config and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
-        tree["model"] = (
-            model_config.model_dump() | given | {"bridge": model_config.bridge.model_dump() | given.get("bridge", {})}
-        )
+        defaults = model_config.model_dump()
+        tree["model"] = defaults | given | {"bridge": defaults["bridge"] | given.get("bridge", {})}
     if method:
         tree.setdefault("method", method)
     return checked(Config, tree, location)
@@ -124,7 +122,7 @@ def _assign(tree: Any, key: str, value: Any) -> None:
 
 
 def _explain(error: ValidationError, schema: type[Section]) -> str:
-    """One message. An unknown key comes first, since a misspelt key also shows as a missing one."""
+    """One message for a validation error. An unknown key comes first, since a typo also shows as a missing key."""
     problem = min(error.errors(), key=lambda item: (item["type"] != "extra_forbidden", item["type"] != "value_error"))
     path = [str(part) for part in problem["loc"] if "[" not in str(part)]
     key = ".".join(path)

@@ -1,4 +1,4 @@
-"""What `extend` trains against a frozen model."""
+"""The settings of a pack: the modules that `extend` trains while the rest of the model is frozen."""
 
 from typing import Annotated, Any, Literal, Self
 

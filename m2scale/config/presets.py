@@ -26,7 +26,7 @@ _WITH_A_FIXED_BRIDGE: Tree = {
 
 
 def with_defaults(given: Any, defaults: Any) -> Any:
-    """`given`, with the defaults wherever it is silent."""
+    """`given`, with its missing keys filled in from `defaults` at every depth."""
     if given is None and isinstance(defaults, dict):
         return defaults
     if not (isinstance(given, dict) and isinstance(defaults, dict)):

@@ -54,7 +54,7 @@ class Corpus(Section):
         return [self.file] if self.file else list((self.files or {}).values())
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _check_files(self) -> Self:
         if bool(self.files) == bool(self.file):
             raise ValueError("give either 'files' (one per language) or 'file' (TSV, JSON Lines, Parquet or TMX)")
         if self.files and (self.languages or self.format):
@@ -90,7 +90,7 @@ class Data(Section):
     clean: Cleaning = Cleaning()
 
     @model_validator(mode="after")
-    def _only_training_is_tagged(self) -> Self:
+    def _check_domains(self) -> Self:
         if any(corpus.domain for corpus in self.valid + self.test):
             raise ValueError("'domain' is for training corpora. To score with a domain, use evaluate --domain")
         return self
@@ -133,7 +133,7 @@ class Tasks(Section):
     adversarial: Probability = 0.0
 
     @model_validator(mode="after")
-    def _denoising_is_there(self) -> Self:
+    def _check_denoising(self) -> Self:
         if self.denoise == "none" and (self.online != "none" or self.pick == "random"):
             raise ValueError("'online' and 'pick: random' use the rows of denoising, so 'denoise' cannot be none")
         if self.monolingual != "none" and (self.denoise == "none" or not self.denoise_hub):
@@ -159,11 +159,11 @@ class Bridge(Section):
 
     @property
     def fixed_length(self) -> int:
-        """The vectors in every memory; 0 if a memory is as long as its sentence."""
+        """The number of vectors that the bridge outputs; 0 if it is one for each token."""
         return self.queries if self.kind == "tab" and isinstance(self.queries, int) else 0
 
     @model_validator(mode="after")
-    def _sinusoids_are_a_fixed_number(self) -> Self:
+    def _check_queries(self) -> Self:
         if self.queries == "tokens" and not self.learned_queries:
             raise ValueError("learned_queries: false needs a fixed number of queries")
         return self
@@ -177,7 +177,7 @@ class Group(Section):
     share: Annotated[list[Kind], Field(min_length=1)] = ["embedding", "encoder", "decoder"]
 
     @model_validator(mode="after")
-    def _a_decoder_has_one_vocabulary(self) -> Self:
+    def _check_shared_decoder(self) -> Self:
         if "decoder" in self.share and "embedding" not in self.share:
             raise ValueError("languages that share a decoder need one vocabulary, so share the embedding too")
         return self
@@ -229,7 +229,7 @@ class Model(Section):
         return SIZES[preset] | given | {"bridge": bridge}
 
     @model_validator(mode="after")
-    def _parts_fit(self) -> Self:
+    def _check_sizes_and_groups(self) -> Self:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
         if self.rotary and self.width // self.heads % 2:
@@ -241,7 +241,7 @@ class Model(Section):
         return self
 
     @model_validator(mode="after")
-    def _a_representor_is_whole(self) -> Self:
+    def _check_representor(self) -> Self:
         if not self.representor:
             return self
         if self.encoder_layers > self.decoder_layers:
@@ -289,7 +289,7 @@ class Train(Section):
     route_sentences: Annotated[int, Field(ge=0, le=100_000)] = 1000
 
     @model_validator(mode="after")
-    def _what_is_needed_is_kept(self) -> Self:
+    def _check_model_selection(self) -> Self:
         if self.average > self.keep_checkpoints:
             raise ValueError(f"average ({self.average}) is more than keep_checkpoints ({self.keep_checkpoints})")
         if self.best_by == "bleu" and not self.bleu_sentences:
@@ -312,7 +312,7 @@ class Generation(Section):
 
     @property
     def sampling(self) -> tuple[int, float] | None:
-        """How many tokens a draw is among, and how much of the probability they need to hold."""
+        """The top-k and top-p of a sampling method, or None for a search."""
         return {"top-k": (self.top_k, 1.0), "nucleus": (_NUCLEUS_CANDIDATES, self.top_p)}.get(self.method)
 
 
@@ -369,7 +369,7 @@ class Cluster(Section):
     deepspeed: Location | None = None
 
     @model_validator(mode="after")
-    def _minimum_is_no_larger(self) -> Self:
+    def _check_min_workers(self) -> Self:
         if self.min_workers and self.min_workers > self.workers:
             raise ValueError(f"min_workers ({self.min_workers}) is more than workers ({self.workers})")
         return self
@@ -414,11 +414,11 @@ class Config(Section):
 
     @property
     def domain_tags(self) -> list[str]:
-        """A tag's place here decides its tokens, so those of a starting model come first."""
+        """All the domain tags. A tag's position decides its tokens, so a starting model's come first."""
         return list(dict.fromkeys([*self.model.domain_tags, *filter(None, (each.domain for each in self.data.train))]))
 
     @model_validator(mode="after")
-    def _packs_and_tags_fit(self) -> Self:
+    def _check_packs_and_tags(self) -> Self:
         if len(self.domain_tags) > MAX_DOMAIN_TAGS:
             raise ValueError(f"data.train has over {MAX_DOMAIN_TAGS} domains, the limit")
         if self.model.pack and (self.domain_tags != self.model.domain_tags or self.backtranslate.rounds):

@@ -69,7 +69,6 @@ class Section(BaseModel):
         """A section whose lines are all commented out is null in YAML."""
         if not isinstance(given, dict):
             return given
-        sections = {
-            name for name, field in cls.model_fields.items() if isinstance(field.default, Section | list | dict)
-        }
+        fields = cls.model_fields.items()
+        sections = {name for name, field in fields if isinstance(field.default, Section | list | dict)}
         return {key: value for key, value in given.items() if value is not None or key not in sections}

@@ -11,7 +11,7 @@ from m2scale.languages.direction import Direction
 
 
 class AlignedRows:
-    """A zero-shot pair has no shards of its own, but two shards with the very same hub text have the same rows."""
+    """A direction's validation rows. For a zero-shot pair, it joins two shards that have the same hub text."""
 
     def __init__(self, manifest: Manifest, direction: Direction) -> None:
         self._store = manifest.store

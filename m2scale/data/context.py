@@ -18,13 +18,13 @@ def neighbour(name: str, offset: int) -> str:
 
 
 def context_columns(rows: Columns, pair: Sequence[str], offsets: Sequence[int]) -> Columns:
-    """The context of prepared rows, named by side and not by language. A column that no row has is left out."""
+    """The context columns of prepared rows, named by side instead of language. Absent columns are left out."""
     sides = zip((SOURCE, TARGET), pair, strict=True)
     names = {neighbour(side, offset): neighbour(code, offset) for side, code in sides for offset in offsets}
     return {name: rows[column] for name, column in (names | {PICTURE: PICTURE}).items() if column in rows}
 
 
 def as_columns(rows: Sequence[Mapping[str, np.ndarray]]) -> Columns:
-    """A row that lacks a column gets an empty sequence in it."""
+    """Turn rows into columns. A row that lacks a column gets an empty sequence there."""
     empty = {name: values[:0] for row in rows for name, values in row.items()}
     return {n: (Frames if e.ndim > 1 else Sentences).of([row.get(n, e) for row in rows]) for n, e in empty.items()}

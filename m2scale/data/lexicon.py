@@ -20,12 +20,11 @@ class Lexicon:
 
     @classmethod
     def of(cls, manifest: Manifest, source: str, target: str) -> "Lexicon":
-        return cls(
-            json.loads(read_hashed(storage.join(manifest.store, manifest.lexicons[view_name(source, target)])))[source]
-        )
+        location = storage.join(manifest.store, manifest.lexicons[view_name(source, target)])
+        return cls(json.loads(read_hashed(location))[source])
 
     def translate(self, line: str) -> str:
-        """A word that it lacks is copied."""
+        """Translate each word alone. An unknown word is copied."""
         text = _NEEDLESS_SPACE.sub("", " ".join(self.words.get(word.lower(), word) for word in WORD.findall(line)))
-        starts_large = next((letter.isupper() for letter in line if letter.isalpha()), False)
-        return regex.sub(r"\p{L}", lambda letter: letter[0].upper(), text, count=1) if starts_large else text
+        is_capitalized = next((letter.isupper() for letter in line if letter.isalpha()), False)
+        return regex.sub(r"\p{L}", lambda letter: letter[0].upper(), text, count=1) if is_capitalized else text

@@ -16,20 +16,20 @@ def add_noise(
 
     `word_starts` says of each token of the vocabulary whether it begins a word.
     """
-    owners = text.row_ids()
-    opens = np.diff(owners, prepend=-1) > 0  # the token begins a sentence
+    row_ids = text.row_ids()
+    opens = np.diff(row_ids, prepend=-1) > 0  # the token begins a sentence
     if noise.unit == "word":
         assert word_starts is not None
         begins = opens | word_starts[text.tokens]
     else:
-        begins = opens | (noise.unit == "piece" or random.random(len(owners)) < 1 / _MEAN_SPAN)
-    units, unit_owners = begins.cumsum() - 1, owners[begins]
-    fate = random.random(len(unit_owners))
-    kept = fate >= noise.delete
-    masked = kept & (fate < noise.delete + noise.mask)
-    kept |= opens[begins] & (np.bincount(unit_owners[kept], minlength=len(text)) == 0)[unit_owners]
-    places = np.zeros(len(kept))
-    places[kept] = np.arange(kept.sum()) + random.random(kept.sum()) * (noise.shuffle + 1)
+        begins = opens | (noise.unit == "piece" or random.random(len(row_ids)) < 1 / _MEAN_SPAN)
+    units, unit_rows = begins.cumsum() - 1, row_ids[begins]
+    draws = random.random(len(unit_rows))
+    kept = draws >= noise.delete
+    masked = kept & (draws < noise.delete + noise.mask)
+    kept |= opens[begins] & (np.bincount(unit_rows[kept], minlength=len(text)) == 0)[unit_rows]
+    positions = np.zeros(len(kept))
+    positions[kept] = np.arange(kept.sum()) + random.random(kept.sum()) * (noise.shuffle + 1)
     shown = kept[units] & (begins | ~masked[units])
-    tokens, owners = np.where(masked[units], MASK, text.tokens)[shown], owners[shown]
-    return Sentences(tokens[np.lexsort((places[units][shown], owners))], np.bincount(owners, minlength=len(text)))
+    tokens, row_ids = np.where(masked[units], MASK, text.tokens)[shown], row_ids[shown]
+    return Sentences(tokens[np.lexsort((positions[units][shown], row_ids))], np.bincount(row_ids, minlength=len(text)))

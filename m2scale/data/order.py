@@ -1,4 +1,4 @@
-"""Orders that can be read at any position without going through the ones before it."""
+"""Seeded shuffles and samplers with random access: any position is computed without the ones before it."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def hash64(values: np.ndarray) -> np.ndarray:
 
 
 def shuffled(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """What stands at these positions in a seeded shuffle of range(size).
+    """The values at these positions of a seeded permutation of range(size).
 
     A Feistel network permutes the next power of four; a result past `size` goes through it again.
     """
@@ -62,7 +62,7 @@ class WeightedRoundRobin:
         return int(np.argmin((counts + 0.5) / self._shares))
 
     def _counts(self, turns: int) -> np.ndarray:
-        """Those that are surely due by now, and then the last few one at a time."""
+        """Each member's turns among the first `turns`: a closed form for most, then the last few one at a time."""
         counts = np.floor(max(0, turns - len(self)) * self._shares + 0.5)
         for _ in range(turns - int(counts.sum())):
             counts[self._next(counts)] += 1
@@ -70,7 +70,7 @@ class WeightedRoundRobin:
 
 
 class RandomMix:
-    """Of every two turns, a seeded coin gives one to each rota. So the counts still have a closed form."""
+    """Mixes two samplers at random. Each gets one of every two turns, so their counts have a closed form."""
 
     def __init__(self, first: WeightedRoundRobin, second: WeightedRoundRobin, seed: int) -> None:
         self._samplers, self._split, self._seed = (first, second), len(first), seed
@@ -84,8 +84,8 @@ class RandomMix:
 
     def turns_before(self, turn: int, member: int) -> int:
         side = int(member >= self._split)
-        own_turns = turn // 2 + (turn % 2 == 1 and self._side_at(turn - 1) == side)
-        return self._samplers[side].turns_before(own_turns, member - side * self._split)
+        side_turns = turn // 2 + (turn % 2 == 1 and self._side_at(turn - 1) == side)
+        return self._samplers[side].turns_before(side_turns, member - side * self._split)
 
     def share(self, member: int) -> float:
         side = int(member >= self._split)

@@ -71,7 +71,7 @@ class Manifest(BaseModel):
         return {key: storage.digest(self.model_dump_json(include={part}).encode()) for key, part in parts.items()}
 
     def save(self, config: Config) -> None:
-        """A store inside the run_dir is not named, so that the run_dir can be moved."""
+        """Write the manifest. It omits the path of a store inside run_dir, so that run_dir can be moved."""
         content = self.model_dump_json(exclude=None if config.data.prepared else {"store"})
         storage.write_bytes(_manifest_file(config.run_dir), content.encode())
 
@@ -99,14 +99,14 @@ def _manifest_file(run_dir: str) -> str:
 
 
 def is_intact(path: str, name: str) -> bool:
-    """A prepared file is named by the hash of its content."""
+    """Whether a prepared file's content matches the hash in its name."""
     return storage.file_digest(path) == Path(name).stem
 
 
 def read_table(store: str, name: str) -> pa.Table:
-    """An Arrow file, memory-mapped. From a remote store it is first cached on this machine.
+    """An Arrow file, memory-mapped. A remote one is first cached on this machine, and its hash is checked.
 
-    Preparing has checked the files of a local store.
+    A local one is not checked here, since `prepare` has done that.
     """
     location = storage.join(store, name)
     try:

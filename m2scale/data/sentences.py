@@ -55,7 +55,7 @@ class Sentences(Ragged):
         return Sentences.of([parts[row] for row in rows])
 
     def spliced(self, starts: np.ndarray, ends: np.ndarray, new: Sequence[Sequence[int]]) -> "Sentences":
-        """With each run of tokens[start:end] replaced. They are in order, and none crosses into another sentence."""
+        """A copy with each tokens[start:end] replaced. The spans must be in order, and each within one sentence."""
         parts, lengths = np.split(self.tokens, np.column_stack([starts, ends]).ravel()), self.lengths.copy()
         parts[1::2] = [np.array(tokens, np.int64) for tokens in new]
         np.add.at(lengths, self.row_ids()[starts], np.array(list(map(len, new)), np.int64) - (ends - starts))
@@ -70,7 +70,7 @@ class Sentences(Ragged):
         return Sentences(self.tokens[mirrored], self.lengths)
 
     def grid(self, filler: int) -> np.ndarray:
-        """[sentences, longest]"""
+        """The tokens, padded to [sentences, longest]."""
         grid = np.full((len(self), self.lengths.max()), filler)
         grid[np.arange(grid.shape[1]) < self.lengths[:, None]] = self.tokens
         return grid

@@ -1,4 +1,4 @@
-"""A task's batches, by number. Nothing is iterated, so any batch costs the same and no state needs saving."""
+"""Random access to a task's batches, by number. Any batch costs the same, and there is no state to save."""
 
 from collections.abc import Sequence
 
@@ -46,22 +46,22 @@ class Epochs:
         places = self._bucket_ends[shards, bucket] - (through_shard[shards] - picks)
         return self._read(shards, places), np.array([self._shards[shard].corpus for shard in shards])
 
-    def _read(self, shards: np.ndarray, places: np.ndarray) -> Columns:
-        """A row is empty where it has no such neighbour, or its corpus no such column."""
-        found: list[dict[str, np.ndarray]] = [{} for _ in places]
-        for own, number, place in zip(found, shards.tolist(), places.tolist(), strict=True):
+    def _read(self, shards: np.ndarray, positions: np.ndarray) -> Columns:
+        """The rows at these positions of the shards' indexes. A missing neighbour or column is an empty sequence."""
+        rows: list[dict[str, np.ndarray]] = [{} for _ in positions]
+        for columns, number, position in zip(rows, shards.tolist(), positions.tolist(), strict=True):
             shard = self._shards[number]
-            row = int(row_index(self._store, shard.index)[place])
+            row = int(row_index(self._store, shard.index)[position])
             near = [
                 offset
                 for offset in self._neighbours
-                if abs(offset) <= row_index(self._store, shard.index, "before" if offset < 0 else "after")[place]
+                if abs(offset) <= row_index(self._store, shard.index, "before" if offset < 0 else "after")[position]
             ]
             for language, column in shard.columns.items():
                 offsets, tokens = token_column(self._store, column)
                 for offset in (0, *near):
-                    own[neighbour(language, offset)] = tokens[offsets[row + offset] : offsets[row + offset + 1]]
-        return as_columns(found)
+                    columns[neighbour(language, offset)] = tokens[offsets[row + offset] : offsets[row + offset + 1]]
+        return as_columns(rows)
 
 
 class Stream:
@@ -81,16 +81,12 @@ class Stream:
         self._groups = [
             Epochs(store, group, batch_tokens, derive_seed(seed, i), neighbours) for i, group in enumerate(groups)
         ]
-        self._sampler = WeightedRoundRobin(
-            [weight * len(group) for weight, group in zip(weights, self._groups, strict=True)]
-        )
+        shares = [weight * len(group) for weight, group in zip(weights, self._groups, strict=True)]
+        self._sampler = WeightedRoundRobin(shares)
 
     @property
     def batches_per_epoch(self) -> int:
         return sum(map(len, self._groups))
-
-    def batch(self, number: int) -> Columns:
-        return self.batch_with_corpora(number)[0]
 
     def batch_with_corpora(self, number: int) -> tuple[Columns, np.ndarray]:
         group = self._sampler.member_at(number)

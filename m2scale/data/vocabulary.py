@@ -49,12 +49,12 @@ class Vocabulary:
         return normalize(self._pieces.decode([token - SPECIAL_TOKENS for token in tokens if token >= SPECIAL_TOKENS]))
 
     def spelling_tokens(self, piece: str) -> list[int]:
-        """Those that spell another vocabulary's piece."""
+        """This vocabulary's tokens for a piece of another vocabulary."""
         tokens = self.encode(piece.removeprefix("▁"))
         return tokens[1:] if len(tokens) > 1 and piece[0] != "▁" and self.spellings[tokens[0]] == "▁" else tokens
 
     def domain_tag(self, number: int) -> list[int]:
-        """Control characters, which no cleaned text holds, and which any vocabulary with byte fallback can spell."""
+        """The tokens of a domain's tag: byte pieces of control characters, which no cleaned text contains."""
         rest, digit = divmod(number, len(_TAG_BYTES))
         last = self._pieces.piece_to_id(f"<0x{_TAG_BYTES[digit]:02X}>") + SPECIAL_TOKENS
         return [*self.domain_tag(rest - 1), last] if rest else [last]
@@ -67,12 +67,12 @@ class Vocabulary:
 
     @cached_property
     def word_ranks(self) -> dict[str, int]:
-        """Empty, unless the vocabulary was made with a list of words."""
+        """Each word's rank by frequency. It is empty unless the vocabulary has a word list."""
         return {word: rank for rank, word in enumerate(words_in(self.model))}
 
     @cached_property
     def alphabet(self) -> str:
-        """The commonest small letters."""
+        """The commonest lower-case letters."""
         counts = Counter("".join(self.spellings[SPECIAL_TOKENS:]).lower())
         return "".join([letter for letter, _ in counts.most_common() if letter.isalpha()][:_LONGEST_ALPHABET])
 
@@ -96,17 +96,15 @@ class Vocabulary:
 
     @cached_property
     def non_space_bytes(self) -> np.ndarray:
-        """Each token's bytes of text, without spaces. Summed, they say where in a text a token stands."""
+        """Each token's length in UTF-8 bytes, without spaces. Their running sum is a token's offset in a text."""
         sizes = [len(piece.replace("▁", "").encode()) for piece in self.spellings[SPECIAL_TOKENS:]]
         return np.array([0] * SPECIAL_TOKENS + [1 if self._pieces.is_byte(n) else size for n, size in enumerate(sizes)])
 
     @cached_property
     def halves(self) -> np.ndarray:
-        """[tokens, 2]: the two tokens that spell each one and part it most evenly; PAD twice if there are none."""
-        tokens, halves = (
-            {piece: token for token, piece in enumerate(self.spellings)},
-            np.zeros((len(self), 2), np.int64),
-        )
+        """[tokens, 2]: the two tokens that split each piece most evenly, or PAD twice if there are none."""
+        tokens = {piece: token for token, piece in enumerate(self.spellings)}
+        halves = np.zeros((len(self), 2), np.int64)
         for piece, token in tokens.items():
             cuts = sorted(range(1, len(piece)), key=lambda cut: abs(2 * cut - len(piece)))
             if cut := next((cut for cut in cuts if piece[:cut] in tokens and piece[cut:] in tokens), 0):
@@ -115,7 +113,6 @@ class Vocabulary:
 
     @cached_property
     def banned_ids(self) -> list[int]:
-        """The tokens that a translation never holds."""
-        pieces = self._pieces
-        silent = [piece for piece in (pieces.unk_id(), pieces.bos_id(), pieces.eos_id(), pieces.pad_id()) if piece >= 0]
-        return [PAD, START, MASK, *(piece + SPECIAL_TOKENS for piece in silent)]
+        """The tokens that the search must never generate."""
+        special = self._pieces.unk_id(), self._pieces.bos_id(), self._pieces.eos_id(), self._pieces.pad_id()
+        return [PAD, START, MASK, *(piece + SPECIAL_TOKENS for piece in special if piece >= 0)]

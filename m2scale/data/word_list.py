@@ -18,11 +18,11 @@ _MARK = b"\nm2scale common words"
 _UNFILTERED_MARK = b"\nm2scale words"  # format 2 listed every word, and the rarest in the order of their sentences
 
 
-def word_list_field(sentences: Iterable[str], most: int, min_sentences: int, known: Iterable[str] = ()) -> bytes:
+def word_list_field(sentences: Iterable[str], limit: int, min_sentences: int, known: Iterable[str] = ()) -> bytes:
     """The words that occur in enough sentences to reveal none of them, commonest first; then the `known` ones."""
     counts = Counter(word for line in sentences for word in set(WORD.findall(line)) if len(word) <= LONGEST_WORD)
     common = sorted((word for word, n in counts.items() if n >= min_sentences), key=lambda word: (-counts[word], word))
-    return _field("\n".join(list(dict.fromkeys([*common, *known]))[:most]).encode(), _MARK)
+    return _field("\n".join(list(dict.fromkeys([*common, *known]))[:limit]).encode(), _MARK)
 
 
 def words_in(model: bytes) -> list[str]:

@@ -1,4 +1,4 @@
-"""sacreBLEU as each language needs it, and how sure its scores are."""
+"""sacreBLEU with the right tokenizer for each script, and bootstrap tests of its scores."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -22,16 +22,17 @@ def bleu_for(language: str, tokenizer: str | None = None, lowercase: bool = Fals
 
 
 def bootstrap(
-    ours: list[str], theirs: list[str] | None, references: Sequence[str], bleu: BLEU
+    hypotheses: list[str], baseline: list[str] | None, references: Sequence[str], bleu: BLEU
 ) -> dict[str, float | list[float]]:
-    """Our 95% interval. With another system, also its BLEU, and the chance of so large a difference between equals."""
-    systems: list[tuple[str, Sequence[str]]] = [("ours", ours)]
-    if theirs is not None:
-        systems.append(("theirs", theirs))
+    """The 95% interval of BLEU. With a baseline, also the baseline's BLEU and the paired bootstrap's p-value."""
+    systems: list[tuple[str, Sequence[str]]] = [("ours", hypotheses)]
+    if baseline is not None:
+        systems.append(("theirs", baseline))
     _, results = PairedTest(systems, {"BLEU": bleu}, [references], "bs", _RESAMPLES)()
-    own, *others = cast(list[Any], results["BLEU"])
-    figures: dict[str, float | list[float]] = {"bleu_interval": [float(own.mean - own.ci), float(own.mean + own.ci)]}
+    result, *others = cast(list[Any], results["BLEU"])
+    interval = [float(result.mean - result.ci), float(result.mean + result.ci)]
+    figures: dict[str, float | list[float]] = {"bleu_interval": interval}
     for other in others:
         # sacreBLEU counts only larger differences, and so finds it significant when there is none at all.
-        figures |= {"other_bleu": other.score, "p_value": 1.0 if other.score == own.score else other.p_value}
+        figures |= {"other_bleu": other.score, "p_value": 1.0 if other.score == result.score else other.p_value}
     return figures

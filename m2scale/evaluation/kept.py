@@ -12,17 +12,16 @@ from m2scale.text.spans import find_spans
 def kept_shares(
     sources: Sequence[str], translations: Sequence[str], glossary: Glossary | None, languages: Sequence[str] = ("", "")
 ) -> dict[str, float]:
-    """Only for the kinds that the sources have. Addresses and emoji count as placeholders, and numbers by value."""
+    """The share kept of each kind that the sources have. Addresses and emoji count as placeholders."""
     wanted, lost = Counter[str](), Counter[str]()
     for source, translation in zip(map(clean, sources), map(clean, translations), strict=True):
-        text, written, tags = without_tags(source), without_tags(translation), Counter(tags_in(source))
+        text, output, tags = without_tags(source), without_tags(translation), Counter(tags_in(source))
         terms = [term for _, _, term in glossary.find(text)] if glossary else []
-        wanted.update(
-            [_group(span.kind) for span in find_spans(text, languages[0])], tags=tags.total(), terms=len(terms)
-        )
-        lost.update(_group(kind) for kind, _ in lost_spans(text, written, *languages))
+        spans = [_group(span.kind) for span in find_spans(text, languages[0])]
+        wanted.update(spans, tags=tags.total(), terms=len(terms))
+        lost.update(_group(kind) for kind, _ in lost_spans(text, output, *languages))
         lost["tags"] += (tags - Counter(tags_in(translation))).total()
-        lost["terms"] += sum(_spaced(term) not in _spaced(written) for term in terms)
+        lost["terms"] += sum(_spaced(term) not in _spaced(output) for term in terms)
     return {kind: 1 - lost[kind] / count for kind, count in sorted(wanted.items()) if count}
 
 

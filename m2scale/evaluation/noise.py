@@ -1,4 +1,4 @@
-"""Test sources as they might have been typed."""
+"""Noise for test sources: changes of case, and typos."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ _WORDS_TO_A_TYPO = 5
 
 
 def with_typos(lines: Sequence[str]) -> list[str]:
-    """One in every fifth word that is long enough. They are the same at every call."""
+    """The lines with a typo in every fifth word that is long enough. The typos are deterministic."""
     random, seen = np.random.default_rng(0), 0
     letters = "".join(WORD.findall(" ".join(lines[:200]).lower())) or "e"
 

@@ -1,4 +1,4 @@
-"""Where scores go."""
+"""Writes scores to a folder and to MLflow."""
 
 import logging
 from dataclasses import dataclass
@@ -24,12 +24,12 @@ class Destination:
         metrics: dict[str, float],
         files: dict[str, bytes],
     ) -> None:
-        """Add all to the MLflow run of a model that is still in its run's folder, and write the files."""
-        if self.tracked and isinstance(model, ModelFolder) and (note := read_run_file(model.location)):
-            if uri := recorded_uri(note, self.tracking_uri):
+        """Write the files, and log them and the metrics to the model's MLflow run if it has one."""
+        if self.tracked and isinstance(model, ModelFolder) and (run_file := read_run_file(model.location)):
+            if uri := recorded_uri(run_file, self.tracking_uri):
                 from m2scale.tracking.scores import log_scores  # slow to import
 
-                log_scores(uri, note["mlflow_run_id"], test_set, metrics, model.index.step, files)
+                log_scores(uri, run_file["mlflow_run_id"], test_set, metrics, model.index.step, files)
             else:
                 log.warning(
                     "The scores are not added to MLflow, whose URI has a secret. Set MLFLOW_TRACKING_URI to it."

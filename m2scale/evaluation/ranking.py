@@ -46,9 +46,8 @@ def rank(runs: list[Run], test_set: str | None = None) -> list[Ranked]:
         differences = {key: run["settings"][key] for key in sorted(run["settings"]) if variants[key] > 1}
         scores, scored_on, bleu = _scores(run, test_set)
         summary = _summary(differences, values, variants, len(runs))
-        ranked.append(
-            Ranked(run["id"], run["name"], run["status"], scores, scored_on, differences, summary, run["minutes"], bleu)
-        )
+        identity = run["id"], run["name"], run["status"]
+        ranked.append(Ranked(*identity, scores, scored_on, differences, summary, run["minutes"], bleu))
     sizes = Counter(run.scored_on for run in ranked)
 
     def order(run: Ranked) -> tuple[Any, ...]:
@@ -80,7 +79,7 @@ def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], st
 
 
 def _summary(differences: dict[str, str], values: Counter[tuple[str, str]], variants: Counter[str], runs: int) -> str:
-    """Leaves out what most runs have too. A key with many values was probably varied on purpose, and comes first."""
+    """The settings that most set a run apart. Keys with many values come first, as the likeliest to be swept."""
     unusual = [item for item in differences.items() if 2 * values[item] <= runs]
     unusual.sort(key=lambda item: (item[0].startswith("data."), -variants[item[0]], item[0]))
     shown: list[str] = []

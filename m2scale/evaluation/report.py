@@ -57,11 +57,8 @@ def _ranking(runs: list[Ranked]) -> str:
     for run in runs:
         figures = ["<td></td>" if x is None else f"<td>{x:.2f}</td>" for x in (*run.scores.values(), run.minutes)]
         settings = escape(", ".join(f"{key}={value:.60}" for key, value in run.differences.items()))
-        rows.append(
-            _row(
-                run.name, [*figures, f"<td>{escape(run.scored_on or '')}</td>", f'<td class="settings">{settings}</td>']
-            )
-        )
+        cells = [*figures, f"<td>{escape(run.scored_on or '')}</td>", f'<td class="settings">{settings}</td>']
+        rows.append(_row(run.name, cells))
     return f"<table>{''.join(rows)}</table>"
 
 

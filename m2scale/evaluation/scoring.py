@@ -65,10 +65,9 @@ class Scoring:
     ter: bool = False  # it takes longer than all the rest
 
     def variant_digest(self, digest: str, *more: object) -> str:
-        """Tells these options' scores from others on the same text. MLflow runs store it, so its form is fixed."""
-        fields = (
-            f"{name}={getattr(self.options, name)!r}" for name in ("domain", "glossary", "decoder", "wait", "documents")
-        )
+        """A test set's hash, combined with these options. MLflow runs store it, so its form is fixed."""
+        names = "domain", "glossary", "decoder", "wait", "documents"
+        fields = (f"{name}={getattr(self.options, name)!r}" for name in names)
         return storage.digest(" ".join(map(str, [digest, f"Manner({', '.join(fields)})", *more])).encode())
 
 
@@ -120,7 +119,7 @@ def _can_pivot(view: ModelFolder | Pretrained) -> bool:
 
 def score_model(scoring: Scoring, tests: Tests) -> Scored:
     """Score each direction by the route that `options.via` gives it. Zero-shot ones also get both routes' BLEU."""
-    model, options, beam, theirs = open_model(scoring.model), scoring.options, scoring.options.beam, {}
+    model, options, beam, baseline = open_model(scoring.model), scoring.options, scoring.options.beam, {}
     coverage = model.coverage if isinstance(model, ModelFolder) else Coverage([], list(tests), [])
     view = model.view(options.domain, options.decoder) if isinstance(model, ModelFolder) else model
     system = load_system(model.location, scoring.device, scoring.precision, options)
@@ -144,7 +143,7 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
         other = open_model(scoring.against)
         shared = {pair: test for pair, test in tests.items() if other.has_direction(pair)}
         other_system = load_system(other.location, scoring.device, scoring.precision)
-        theirs = translate_tests(other_system, shared, beam, _chosen_pivots(other, options.via, shared))
+        baseline = translate_tests(other_system, shared, beam, _chosen_pivots(other, options.via, shared))
     noisy = {name: translate_tests(system, _with_noise(tests, name), beam, chosen) for name in NOISES if scoring.noise}
     directions: dict[str, dict[str, Any]] = {}
     for pair, test in tests.items():
@@ -161,12 +160,12 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
         if pair in pivoted:
             scores["pivot_bleu"] = bleu.corpus_score(pivoted[pair], references).score
         if scoring.intervals or scoring.against:
-            scores |= bootstrap(lines, theirs.get(pair), test.references, bleu)
+            scores |= bootstrap(lines, baseline.get(pair), test.references, bleu)
         scores |= kind_for_option(options.pack_option).metrics(lines, test.sources, test.references)
         if noisy:
-            blind = bleu_for(pair.target, scoring.tokenizer, lowercase=True)
-            clean = blind.corpus_score(lines, references).score or math.inf
-            scores["noise"] = {n: blind.corpus_score(own[pair], references).score / clean for n, own in noisy.items()}
+            uncased = bleu_for(pair.target, scoring.tokenizer, lowercase=True)
+            clean = uncased.corpus_score(lines, references).score or math.inf
+            scores["noise"] = {n: uncased.corpus_score(h[pair], references).score / clean for n, h in noisy.items()}
     return directions, hypotheses
 
 
@@ -193,13 +192,11 @@ def _by_length(lines: list[str], test: TestSet, bleu: BLEU) -> dict[str, dict[st
     rows = defaultdict(list)
     for row, source in enumerate(test.sources):
         rows[bisect_left(_BAND_ENDS, len(_UNSPACED_WORD.sub(" x ", source).split()))].append(row)
-    return {
-        _BANDS[band]: {
-            "rows": len(own),
-            "bleu": bleu.corpus_score([lines[row] for row in own], [[test.references[row] for row in own]]).score,
-        }
-        for band, own in sorted(rows.items())
-    }
+    bands = {}
+    for band, members in sorted(rows.items()):
+        outputs, references = [lines[row] for row in members], [test.references[row] for row in members]
+        bands[_BANDS[band]] = {"rows": len(members), "bleu": bleu.corpus_score(outputs, [references]).score}
+    return bands
 
 
 def means(scores: list[dict[str, Any]]) -> dict[str, Any]:
@@ -217,6 +214,6 @@ def means(scores: list[dict[str, Any]]) -> dict[str, Any]:
             result[name] = fmean(values)
     for group in ("kept", "noise"):
         shares = [score.get(group, {}) for score in scores]
-        names = dict.fromkeys(name for own in shares for name in own)
-        result[group] = {name: fmean(own[name] for own in shares if name in own) for name in names}
+        names = dict.fromkeys(name for by_name in shares for name in by_name)
+        result[group] = {name: fmean(by_name[name] for by_name in shares if name in by_name) for name in names}
     return result

@@ -18,7 +18,7 @@ _BATCH_SENTENCES, _PLOTTED_SENTENCES = 128, 150
 
 @torch.inference_mode()
 def sentence_vectors(model: LoadedModel, language: str, lines: list[str]) -> np.ndarray:
-    """[lines, width], of length one."""
+    """Each line's mean-pooled encoding, normalised to unit length: [lines, width]."""
     vocabulary, limit, vectors = model.vocabulary(language), model.folder.index.max_tokens, []
     for first in range(0, len(lines), _BATCH_SENTENCES):
         text = Sentences.of([vocabulary.encode(line)[:limit] for line in lines[first : first + _BATCH_SENTENCES]])
@@ -29,7 +29,7 @@ def sentence_vectors(model: LoadedModel, language: str, lines: list[str]) -> np.
 
 
 def compare_spaces(vectors: dict[str, np.ndarray]) -> dict[str, Any]:
-    """A collapsed space has a high cosine too, but then so do unrelated sentences, and retrieval fails."""
+    """Cosine and retrieval accuracy for each pair of languages. The unrelated cosine reveals a collapsed space."""
     pairs = {}
     for first, second in combinations(vectors, 2):
         cosines = vectors[first] @ vectors[second].T
@@ -53,9 +53,9 @@ def plot_space(vectors: dict[str, np.ndarray]) -> bytes:
     points = TSNE(perplexity=min(30, len(flat) - 1), random_state=0).fit_transform(flat).reshape(len(shown), -1, 2)
     figure = Figure(figsize=(10, 5), layout="constrained")
     by_language, by_sentence = figure.subplots(1, 2)
-    for language, own in zip(vectors, points, strict=True):
-        by_language.scatter(*own.T, s=12, alpha=0.7, label=language)
-        by_sentence.scatter(*own.T, s=12, c=np.arange(len(own)) % 20, cmap="tab20")
+    for language, xy in zip(vectors, points, strict=True):
+        by_language.scatter(*xy.T, s=12, alpha=0.7, label=language)
+        by_sentence.scatter(*xy.T, s=12, c=np.arange(len(xy)) % 20, cmap="tab20")
     by_language.legend()
     by_language.set(title="By language", xticks=[], yticks=[])
     by_sentence.set(title="By sentence", xticks=[], yticks=[])

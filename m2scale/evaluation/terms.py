@@ -1,4 +1,4 @@
-"""Whether a document's translation keeps to one word where its reference does."""
+"""Term consistency: whether a document's translation repeats a word where its reference does."""
 
 from collections.abc import Sequence
 
@@ -8,16 +8,16 @@ _TERM = regex.compile(r"\p{L}{5,}")  # shorter words are mostly grammar
 
 
 def term_consistency(lines: Sequence[str], references: Sequence[str], documents: Sequence[str | None]) -> float | None:
-    """Each time that a document's reference uses a word again, the translation may have it there and the time before.
+    """The share of a reference's repeated words that the translation has at both occurrences.
 
-    This is the share of both among either; None if there is neither.
+    Only those that it has at one occurrence or more count. None if there are none.
     """
     both = either = 0
     before: dict[tuple[str, str], bool] = {}
     for line, reference, document in zip(lines, references, documents, strict=True):
-        written = set(_TERM.findall(line.lower()))
+        words = set(_TERM.findall(line.lower()))
         for term in set(_TERM.findall(reference.lower())) if document else ():
             if (key := (document or "", term)) in before:
-                both, either = both + (before[key] and term in written), either + (before[key] or term in written)
-            before[key] = term in written
+                both, either = both + (before[key] and term in words), either + (before[key] or term in words)
+            before[key] = term in words
     return both / either if either else None

@@ -19,10 +19,10 @@ from m2scale.text.pipeline import Pipeline
 
 
 def main(folder: Path) -> None:
-    given = _parser().parse_args()
+    args = _parser().parse_args()
     try:
-        parts = _translated(folder, given)
-        with nullcontext(sys.stdout.buffer) if given.output == "-" else open_local_output(given.output) as out:
+        parts = _translated(folder, args)
+        with nullcontext(sys.stdout.buffer) if args.output == "-" else open_local_output(args.output) as out:
             for part in parts:
                 out.write(part)
                 out.flush()
@@ -31,24 +31,24 @@ def main(folder: Path) -> None:
         sys.exit(2)
 
 
-def _translated(folder: Path, given: argparse.Namespace) -> Iterator[bytes]:
-    model, search = ExportedModel(folder, given.threads), Search(given.beam, given.length_penalty, given.no_repeat)
-    targets, n_best = [code.strip() for code in given.to.split(",")], 1 if given.n_best is None else given.n_best
-    name, direction = given.glossary, (given.source, targets[0])
-    terms = Glossary(read_terms(_lines(name, given.encoding), name, direction)) if name else None
-    pipeline = Pipeline(model, given.source, search, given.via, n_best, terms, given.split, given.respell)
-    candidates, is_piped = partial(pipeline.translate, targets=targets), given.input == "-"
+def _translated(folder: Path, args: argparse.Namespace) -> Iterator[bytes]:
+    model, search = ExportedModel(folder, args.threads), Search(args.beam, args.length_penalty, args.no_repeat)
+    targets, n_best = [code.strip() for code in args.to.split(",")], 1 if args.n_best is None else args.n_best
+    name, direction = args.glossary, (args.source, targets[0])
+    terms = Glossary(read_terms(_lines(name, args.encoding), name, direction)) if name else None
+    pipeline = Pipeline(model, args.source, search, args.via, n_best, terms, args.split, args.respell)
+    candidates, is_piped = partial(pipeline.translate, targets=targets), args.input == "-"
     candidates([])  # a wrong language or option shows before any input is awaited
-    name = "The input" if is_piped else given.input
-    if (file_format := given.format or format_of(given.input) or "text") == "text":
-        lines = stdin_lines(given.encoding) if is_piped else _lines(given.input, given.encoding)
-        lines = lines if given.format else require_plain_text(lines, name)
-        yield from translated_lines(candidates, lines, given.n_best is not None)
+    name = "The input" if is_piped else args.input
+    if (file_format := args.format or format_of(args.input) or "text") == "text":
+        lines = stdin_lines(args.encoding) if is_piped else _lines(args.input, args.encoding)
+        lines = lines if args.format else require_plain_text(lines, name)
+        yield from translated_lines(candidates, lines, args.n_best is not None)
         return
-    with sys.stdin.buffer if is_piped else open(given.input, "rb") as file:
+    with sys.stdin.buffer if is_piped else open(args.input, "rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)
-    document = read_document(content, file_format, name, given.encoding, targets[0])
-    yield translated_document(candidates, document, targets, given.n_best is not None)
+    document = read_document(content, file_format, name, args.encoding, targets[0])
+    yield translated_document(candidates, document, targets, args.n_best is not None)
 
 
 def _lines(path: str, encoding: str) -> Iterator[str]:

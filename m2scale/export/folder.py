@@ -44,7 +44,7 @@ _LARGEST_FILE = 2**31 - 2**20  # a protocol buffer's
 
 
 def export_model(model: ModelFolder, languages: list[str], precision: str, out: str) -> None:
-    """Its index is written last, and only after every module is known to fit."""
+    """Write an export to `out`. Every module is checked first, and the index is written last."""
     storage.require_empty(out)
     if model.model_config.representor:
         raise UserError("A representor cannot be exported.")
@@ -71,24 +71,21 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
     if model_config.bridge.kind != "none":
         graphs["bridge"] = modules.encoder_graph(load_module(model, BRIDGE))
     for name, graph in graphs.items():
-        storage.write_bytes(storage.join(out, f"{name}.onnx"), _encoded(graph, precision))
+        storage.write_bytes(storage.join(out, f"{name}.onnx"), _serialize(graph, precision))
     for language in languages:
         folder, vocabulary = storage.join(out, "languages", language), model.vocabulary(language)
-        files = {f"{name}.onnx": _encoded(graph, precision) for name, graph in _graphs(model, language)}
+        files = {f"{name}.onnx": _serialize(graph, precision) for name, graph in _graphs(model, language)}
         for name, content in (files | {"vocabulary.model": without_unfiltered_list(vocabulary.model)}).items():
             storage.write_bytes(storage.join(folder, name), content)
-        own_pivots = {str(pair): hub for pair, hub in pivots.items() if language in pair}
-        storage.write_json(
-            storage.join(folder, LANGUAGE_INDEX), {"base": base, "tag": model.tag(vocabulary), "pivots": own_pivots}
-        )
-    for name, content in _program(model):
+        routes = {str(pair): hub for pair, hub in pivots.items() if language in pair}
+        language_index = {"base": base, "tag": model.tag(vocabulary), "pivots": routes}
+        storage.write_json(storage.join(folder, LANGUAGE_INDEX), language_index)
+    for name, content in _runtime_files(model):
         storage.write_bytes(storage.join(out, name), content)
     index = {"format": FORMAT, "base": base, "domain": model.domain or None, "precision": precision}
     limits = {"max_tokens": model.index.max_tokens, "stand_ins": model.index.stand_ins}
-    storage.write_json(
-        storage.join(out, INDEX),
-        index | limits | {"bridge": "bridge" in graphs, "fixed": bool(model_config.bridge.fixed_length)},
-    )
+    bridge = {"bridge": "bridge" in graphs, "fixed": bool(model_config.bridge.fixed_length)}
+    storage.write_json(storage.join(out, INDEX), index | limits | bridge)
 
 
 def _require_exportable(model: ModelFolder, language: str) -> None:
@@ -101,7 +98,7 @@ def _require_exportable(model: ModelFolder, language: str) -> None:
 
 
 def _base_digest(model: ModelFolder) -> str:
-    """Of what all its languages were trained against: the bridge, or else the hubs."""
+    """A hash of the modules that all the languages were trained against: the bridge, or else the hubs."""
     model_config = model.model_config
     keys = [key for key in all_modules(model.languages, model_config) if not key.owner]
     files = map(model.module_file, keys or all_modules(model.index.coverage.hubs, model_config))
@@ -120,7 +117,7 @@ def _graphs(model: ModelFolder, language: str) -> Iterator[tuple[str, Any]]:
     yield "decoder", modules.decoder_graph(decoder, projection.numpy(), model.vocabulary(language))
 
 
-def _encoded(graph: Any, precision: str) -> bytes:
+def _serialize(graph: Any, precision: str) -> bytes:
     if precision == "fp32":
         return graph.SerializeToString()
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
@@ -133,7 +130,7 @@ def _encoded(graph: Any, precision: str) -> bytes:
         return Path(file.name).read_bytes()
 
 
-def _program(model: ModelFolder) -> Iterator[tuple[str, bytes]]:
+def _runtime_files(model: ModelFolder) -> Iterator[tuple[str, bytes]]:
     package = Path(m2scale.__file__).parent
     files = sorted({file for pattern in _SOURCES.split() for file in package.glob(pattern)})
     yield from ((f"m2scale/{file.relative_to(package)}", file.read_bytes()) for file in files)

@@ -22,14 +22,14 @@ class Graph:
         return self.several(1, operator, *inputs, **attributes)[0]
 
     def several(self, outputs: int, operator: str, *inputs: Any, **attributes: Any) -> list[str]:
-        """An input that is not a name becomes a constant."""
+        """Add a node with several outputs, and return their names. An input that is not a name becomes a constant."""
         names = [f"{operator}{len(self._nodes)}.{number}" for number in range(outputs)]
         given = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         self._nodes.append(helper.make_node(operator, given, names, **attributes))
         return names
 
     def finish(self, outputs: Mapping[str, int], integers: Collection[str] = ()) -> Any:
-        """`outputs` gives each one's number of dimensions."""
+        """The ONNX model. `outputs` maps each output's name to its number of dimensions."""
         described = [
             helper.make_tensor_value_info(name, INTEGER if name in integers else FLOAT, [None] * dimensions)
             for name, dimensions in outputs.items()

@@ -22,14 +22,13 @@ def embedding_graph(embedding: Any, language: str) -> Any:
         table[[START, END]] += embedding.tags[embedding.languages.index(language)].numpy()
     width = table.shape[1]
     vectors = graph("Mul", graph("Gather", table, graph.input("tokens", 2, INTEGER)), width**0.5)
-    angles = graph(
-        "Mul", graph.input("positions", 2), np.float32(10000) ** -(np.arange(0, width, 2, dtype=np.float32) / width)
-    )
+    frequencies = np.float32(10000) ** -(np.arange(0, width, 2, dtype=np.float32) / width)
+    angles = graph("Mul", graph.input("positions", 2), frequencies)
     return graph.finish({graph("Add", vectors, graph("Concat", graph("Sin", angles), graph("Cos", angles), axis=1)): 3})
 
 
 def encoder_graph(encoder: Any) -> Any:
-    """Also for any bridge."""
+    """The graph of an encoder or a bridge."""
     graph = Graph()
     x, mask = graph.input("states", 3), graph.input("mask", 4)
     source = x
@@ -55,7 +54,7 @@ def adapter_graph(adapter: Adapter) -> Any:
 
 
 def reader_graph(decoder: Any) -> Any:
-    """From the memory to each layer's keys and values, once for a whole search."""
+    """Projects the memory to each decoder layer's cross-attention keys and values, once for a whole search."""
     graph = Graph()
     memory = _adapted(graph, decoder.adapter, graph.input("states", 3))
     blocks = [layer.cross_attention for layer in decoder.layers]
@@ -78,10 +77,10 @@ def decoder_graph(decoder: Any, projection: np.ndarray, vocabulary: Vocabulary) 
         (q,) = _heads(graph, graph("Reshape", _linear(graph, block.query, x), by_sentence), block, 1)
         x = _finish(graph, block, x, graph("Reshape", _attend(graph, block, q, k, v, mask), shape))
         x = _feed_forward(graph, layer.feed_forward, x)
-    silence = np.zeros(len(projection))
-    silence[vocabulary.banned_ids] = IMPOSSIBLE
-    silence_wanted = graph("Mul", silence, graph.input("searching", 0))
-    logits = graph("Add", graph("MatMul", x, projection.T), silence_wanted)
+    banned = np.zeros(len(projection))
+    banned[vocabulary.banned_ids] = IMPOSSIBLE
+    bias = graph("Mul", banned, graph.input("searching", 0))
+    logits = graph("Add", graph("MatMul", x, projection.T), bias)
     return graph.finish({logits: 3} | dict.fromkeys(histories, 4))
 
 
@@ -129,7 +128,7 @@ def _rotate(graph: Graph, x: str, cosines: str, sines: str) -> str:
 
 
 def _heads(graph: Graph, x: str, block: Any, parts: int) -> list[str]:
-    """Each [sentences, heads, tokens, head width]."""
+    """Split a projection into `parts` tensors of [sentences, heads, tokens, head width]."""
     by_head = graph("Transpose", graph("Reshape", x, [0, 0, parts * block.heads, -1]), perm=[0, 2, 1, 3])
     return graph.several(parts, "Split", by_head, axis=1, num_outputs=parts) if parts > 1 else [by_head]
 

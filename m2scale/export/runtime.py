@@ -23,7 +23,7 @@ _BATCH_TOKENS = 2048  # source tokens × beam
 
 
 class ExportedModel:
-    """Its languages are the folders under languages/."""
+    """An export, loaded lazily. Its languages are the folders under languages/."""
 
     def __init__(self, folder: Path, threads: int = 0) -> None:
         self._folder, self._index, self._options = folder, _read_index(folder / INDEX), onnxruntime.SessionOptions()
@@ -31,22 +31,20 @@ class ExportedModel:
         self.languages = sorted(file.parent.name for file in folder.glob(f"languages/*/{LANGUAGE_INDEX}"))
         self._options.intra_op_num_threads = threads
         self._options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
-        self._session, self._vocabulary, self._language = (
-            cache(self._open),
-            cache(self._read_vocabulary),
-            cache(_read_index),
-        )
+        self._session = cache(self._open)
+        self._vocabulary = cache(self._read_vocabulary)
+        self._language_index = cache(lambda language: _read_index(self._file(language, LANGUAGE_INDEX)))
 
     def require_language(self, language: str) -> None:
         if language not in self.languages:
             raise UserError(f"The model has no language '{language}'. {suggestion(language, self.languages)}")
-        if self._language(self._file(language, LANGUAGE_INDEX))["base"] != self._index["base"]:
+        if self._language_index(language)["base"] != self._index["base"]:
             raise UserError(f"languages/{language} is from an export with another bridge or domain, and does not fit.")
 
     def default_pivot(self, source: str, target: str) -> str | None:
-        """Either language's folder may hold the route, since one of them may have been added later."""
+        """The recorded pivot, or None. Either language's folder may hold it, as one may have been added later."""
         for code in (source, target):
-            pivot = self._language(self._file(code, LANGUAGE_INDEX)).get("pivots", {}).get(f"{source}:{target}")
+            pivot = self._language_index(code).get("pivots", {}).get(f"{source}:{target}")
             if pivot in self.languages:
                 self.require_language(pivot)
                 return pivot
@@ -59,26 +57,24 @@ class ExportedModel:
         found: list[dict[int, list[Hypothesis]]] = [{} for _ in targets]
         rows = self._tagged(rows, source)
         for batch in batches_by_length(list(map(len, rows)), _BATCH_TOKENS // search.beam):
-            own_rows = [rows[row] for row in batch]
-            memory, limits = self._encode(own_rows, source), length_limits(Sentences.of(own_rows))
-            for own, target in zip(found, targets, strict=True):
-                own.update(
-                    zip(batch, beam_search(_Stepper(self, target, *memory).step, self, limits, search), strict=True)
-                )
-        return [[own[row] for row in range(len(rows))] for own in found]
+            batch_rows = [rows[row] for row in batch]
+            memory, limits = self._encode(batch_rows, source), length_limits(Sentences.of(batch_rows))
+            for by_row, target in zip(found, targets, strict=True):
+                hypotheses = beam_search(_Stepper(self, target, *memory).step, self, limits, search)
+                by_row.update(zip(batch, hypotheses, strict=True))
+        return [[by_row[row] for row in range(len(rows))] for by_row in found]
 
     def log_probs(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:
         sources, found = self._tagged(sources, source), {}
-        for batch in batches_by_length(
-            [max(map(len, pair)) for pair in zip(sources, targets, strict=True)], _BATCH_TOKENS
-        ):
+        lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
+        for batch in batches_by_length(lengths, _BATCH_TOKENS):
             stepper = _Stepper(self, target, *self._encode([sources[row] for row in batch], source))
             logits = stepper.run(np.arange(len(batch)), _padded([[START, *targets[row]] for row in batch]), False)
-            for row, own in zip(batch, logits, strict=True):
-                found[row] = _log_softmax(own[: len(targets[row])])[np.arange(len(targets[row])), targets[row]]
+            for row, scores in zip(batch, logits, strict=True):
+                found[row] = _log_softmax(scores[: len(targets[row])])[np.arange(len(targets[row])), targets[row]]
         return [found[row] for row in range(len(sources))]
 
-    def best(self, logits: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def top_k(self, logits: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         log_probs, tokens = self.run("", "ranking", logits=logits, count=np.array([k]))
         return log_probs, tokens
 
@@ -104,7 +100,7 @@ class ExportedModel:
         return states, np.zeros((len(rows), 1, 1, states.shape[1]), np.float32) if self._index["fixed"] else mask
 
     def _tagged(self, rows: Rows, language: str) -> Rows:
-        tag = self._language(self._file(language, LANGUAGE_INDEX))["tag"]
+        tag = self._language_index(language)["tag"]
         return [[*tag, *row] for row in rows]
 
     def _file(self, language: str, name: str) -> Path:
@@ -127,9 +123,9 @@ class ExportedModel:
 class _Stepper:
     def __init__(self, model: ExportedModel, language: str, memory: np.ndarray, mask: np.ndarray) -> None:
         self._model, self._language, self._sentences = model, language, np.arange(len(memory))
-        read = model.run(language, "reader", states=memory)
-        self._memory = {"mask": mask} | {f"memory{n}": part for n, part in enumerate(read)}
-        self._past = [part[:, :, :0] for part in read]
+        key_values = model.run(language, "reader", states=memory)
+        self._memory = {"mask": mask} | {f"memory{n}": part for n, part in enumerate(key_values)}
+        self._past = [part[:, :, :0] for part in key_values]
 
     def step(self, sentences: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         if len(sentences) < len(self._sentences):

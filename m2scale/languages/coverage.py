@@ -27,7 +27,7 @@ class Coverage:
         return sorted({code for pair in self.directions + self.synthetic for code in pair} | set(self.denoised))
 
     def zero_shot_directions(self) -> list[Direction]:
-        """Only those within fixed blocks of languages, so that they, and the replicas that train them, stay few."""
+        """The zero-shot directions within fixed blocks of languages, so that their number grows only linearly."""
         others, supervised = sorted(set(self.languages) - set(self.hubs)), set(self.directions)
         count = max(1, -(-len(others) // BLOCK_LANGUAGES))
         blocks = [others[n * len(others) // count : (n + 1) * len(others) // count] for n in range(count)]
@@ -39,7 +39,7 @@ class Coverage:
         return [Direction(hub, code) for hub in hubs for code in self.denoised if code not in hubs]
 
     def pivot(self, source: str, target: str) -> tuple[str, str] | None:
-        """The hub that the source translates into, and the one that then reads that text: one language for both."""
+        """The hubs to translate into and out of, if any: the same one, or two variants of one language."""
         into = [hub for hub in self.hubs if (source, hub) in self.directions]
         out_of = [hub for hub in self.hubs if (hub, target) in self.directions]
         ways = [(a, b) for a in into for b in out_of if plain_language(a) == plain_language(b)]
@@ -73,14 +73,12 @@ def choose_coverage(settings: schema.Tasks, corpora: Collection[Collection[str]]
             f"No corpus in data.train pairs {' or '.join(hubs)} with another language. Add parallel text; "
             "or with only monolingual text in several languages, set tasks.monolingual to unsupervised."
         )
-    denoised = (
-        [] if settings.denoise == "none" else [code for code in languages if settings.denoise_hub or code not in hubs]
-    )
-    return Coverage(hubs, sorted(directions), denoised)
+    denoised = [code for code in languages if settings.denoise_hub or code not in hubs]
+    return Coverage(hubs, sorted(directions), [] if settings.denoise == "none" else denoised)
 
 
 def source_coverage(pack: Pack, settings: schema.Tasks, corpora: Collection[Collection[str]]) -> Coverage:
-    """A language that is only read is the hub of its own run, and nothing is denoised."""
+    """The coverage of a source-only pack, such as speech. Its language is the hub, and nothing is denoised."""
     directions = {pair for corpus in corpora for pair in directions_among(corpus) if pair.source == pack.name}
     if isinstance(settings.directions, list):
         if missing := (named := set(map(Direction.parse, settings.directions))) - directions:

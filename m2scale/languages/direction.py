@@ -8,7 +8,7 @@ from m2scale.errors import UserError
 
 
 class Direction(NamedTuple):
-    """Users, metrics and stored indexes all spell it de:fr."""
+    """A source and a target language, spelt de:fr by users, metrics and stored indexes."""
 
     source: str
     target: str
@@ -33,5 +33,5 @@ def directions_among(languages: Iterable[str]) -> list[Direction]:
 
 
 def parse_directions(text: str | None) -> list[Direction]:
-    """From a command line's de:fr,fr:de."""
+    """Parse a command line's list, such as de:fr,fr:de."""
     return [Direction.parse(name) for name in text.split(",")] if text else []

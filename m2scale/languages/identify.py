@@ -60,7 +60,7 @@ def likely_languages(
     it is another only if every vocabulary has to spell the text's letters out in bytes.
     """
     if all(map(_identifiable, languages)):
-        ranked = {plain_language(code): chance for code, chance in reversed(_identifier().rank(text))}
+        ranked = {plain_language(code): probability for code, probability in reversed(_identifier().rank(text))}
         weights = [float(ranked[plain_language(code)]) + 1e-30 for code in languages]
         total = sum(weights) + _OTHER_PRIOR * max(0.0, 1 - sum(weights))
     else:
@@ -73,9 +73,9 @@ def likely_languages(
 
 
 def wrong_language_share(outputs: Sequence[str], references: Sequence[str], language: str) -> float | None:
-    """The share of outputs that are hardly in the language, among those whose reference plausibly is.
+    """The off-target rate: the share of outputs not in the language, among those whose reference is.
 
-    That asks less than `is_foreign`: text that could be Czech or Slovak is still not German. None if nothing is known.
+    It is stricter than `is_wrong_language`: text that could be Czech or Slovak is still not German. None if unknown.
     """
     if not _identifiable(language):
         return None
@@ -89,4 +89,7 @@ def wrong_language_share(outputs: Sequence[str], references: Sequence[str], lang
 
 def _is_plausible(text: str, language: str) -> bool:
     wanted = plain_language(language)
-    return sum(chance for found, chance in _identifier().rank(text) if plain_language(found) == wanted) > _MIN_PLAUSIBLE
+    return (
+        sum(probability for found, probability in _identifier().rank(text) if plain_language(found) == wanted)
+        > _MIN_PLAUSIBLE
+    )

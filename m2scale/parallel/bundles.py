@@ -1,4 +1,4 @@
-"""Which modules are updated together, and in what order."""
+"""Groups modules into bundles that share a DeepSpeed engine, and orders the bundles' all-reduces."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -16,26 +16,26 @@ class Bundle(NamedTuple):
 
 
 def bundle(holders: Mapping[ModuleKey, tuple[int, ...]], never_idle: Collection[ModuleKey]) -> list[Bundle]:
-    """In the order in which every worker steps its own.
+    """The bundles, in the order in which every worker steps them.
 
     Overlapping replica sets wait for each other. So they are coloured, with no worker in two sets of a colour, and
     taken a colour at a time: then the sets of one colour are all reduced at once.
     """
-    together = defaultdict(list)
+    groups = defaultdict(list)
     for key, workers in holders.items():
-        together[workers, None if key in never_idle else key].append(key)
-    bundles = [Bundle(workers, tuple(keys)) for (workers, _), keys in together.items()]
+        groups[workers, None if key in never_idle else key].append(key)
+    bundles = [Bundle(workers, tuple(keys)) for (workers, _), keys in groups.items()]
     taken, colours = defaultdict[int, set[int]](set), {}
     for each in sorted(bundles, key=lambda each: (-len(each.holders), each)):
-        near = set().union(*(taken[worker] for worker in each.holders))
-        colours[each] = next(colour for colour in count() if colour not in near)
+        used = set().union(*(taken[worker] for worker in each.holders))
+        colours[each] = next(colour for colour in count() if colour not in used)
         for worker in each.holders:
             taken[worker].add(colours[each])
     return sorted(bundles, key=lambda each: (len(each.holders) == 1, colours[each], each))
 
 
 def longest_chain(bundles: Iterable[Bundle]) -> int:
-    """How many all-reduces of a step wait for one another."""
+    """The longest chain of all-reduces in a step that must run one after another."""
     depths = defaultdict[int, int](int)
     for each in bundles:
         if len(each.holders) > 1:

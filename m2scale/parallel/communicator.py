@@ -1,4 +1,4 @@
-"""The workers of one run, as seen from one of them."""
+"""One worker's handle on torch.distributed: its rank, the process groups and the collectives."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -48,9 +48,9 @@ class Communicator:
         dist.all_gather_object(values, value)
         return values
 
-    def all_gather_dict(self, own: dict[K, T]) -> dict[K, T]:
-        """Every worker's entries, in the order of their keys."""
-        return dict(sorted(item for theirs in self.all_gather(own) for item in theirs.items()))
+    def all_gather_dict(self, local: dict[K, T]) -> dict[K, T]:
+        """The union of every worker's entries, sorted by key."""
+        return dict(sorted(item for entries in self.all_gather(local) for item in entries.items()))
 
     def broadcast(self, value: T, sender: int) -> T:
         self.collective_count += 1

@@ -10,6 +10,7 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import deepspeed
@@ -66,7 +67,7 @@ class _Replicas:
 
 
 class Engine:
-    """All of a bundle's holders must create it, step it and read its state together, in the bundles' order."""
+    """Reduces and updates one bundle. All of its replicas must create it, step it and read its state together."""
 
     def __init__(
         self,
@@ -84,8 +85,8 @@ class Engine:
         matrices = [m for module in modules.values() for m in layer_matrices(module) if train.optimizer == "muon"]
         # ZeRO aligns partitions to two elements; padded like this, they are all the same size.
         self.flat = FlatParameters(modules, 2 * self.replicas if self._partitioned else 1, matrices).to(comm.device)
-        self._part = self._mpu.get_data_parallel_rank() if self._partitioned else 0
-        self._optimizer = ModuleOptimizer(self.flat, train, self._part, self._gathered)
+        self._shard = self._mpu.get_data_parallel_rank() if self._partitioned else 0
+        self._optimizer = ModuleOptimizer(self.flat, train, self._shard, self._all_gather)
         full_settings = self._settings(settings)
         self._engine = deepspeed.initialize(
             model=self.flat, optimizer=self._optimizer, mpu=self._mpu, config=full_settings, dist_init_required=False
@@ -114,7 +115,7 @@ class Engine:
         return settings
 
     def gradient_norms(self) -> dict[ModuleKey, float]:
-        """Of the last update, summed over the replicas and before clipping."""
+        """Each module's gradient norm at the last update, over all replicas and before clipping."""
         norms = self._optimizer.norms
         return {} if norms is None else dict(zip(self._optimizer.keys, norms.tolist(), strict=True))
 
@@ -129,42 +130,41 @@ class Engine:
         self.flat.refresh()
 
     def weights(self, key: ModuleKey) -> Tensors:
-        return self._named(key, self.flat.vector.data)
+        return self._state_dict(key, self.flat.vector.data)
 
     def optimizer_states(self) -> dict[ModuleKey, Tensors]:
-        """Each module's, by parameter name; nothing before the first update."""
+        """Each module's optimizer state, by parameter name. It is empty before the first update."""
         moments = self._optimizer.moments
         if not moments["step"]:
             return {}
-        whole = {kind: self._gathered(moments[kind]) for kind in MOMENTS}
-        return {
-            key: {f"{kind}.{name}": each for kind in MOMENTS for name, each in self._named(key, whole[kind]).items()}
-            | {"step": moments["step"].to("cpu", copy=True)}
-            for key in self.keys
-        }
+        whole = {kind: self._all_gather(moments[kind]) for kind in MOMENTS}
+        states = {key: {"step": moments["step"].to("cpu", copy=True)} for key in self.keys}
+        for key, kind in product(self.keys, MOMENTS):
+            states[key] |= {f"{kind}.{name}": each for name, each in self._state_dict(key, whole[kind]).items()}
+        return states
 
     @torch.no_grad()
     def load(self, key: ModuleKey, weights: Tensors, optimizer_state: Tensors) -> None:
-        optimizer, first = self._optimizer, self._part * len(self._optimizer.weights)
+        optimizer, offset = self._optimizer, self._shard * len(self._optimizer.weights)
         optimizer.moments["step"].copy_(optimizer_state.get("step", torch.zeros(())))
         for part in self.flat.parts:
             if part.key == key:
-                own, values = optimizer.own(part.start, part.end), weights[part.name].flatten()
-                held = slice(own.start + first - part.start, own.stop + first - part.start)
+                local, values = optimizer.local_slice(part.start, part.end), weights[part.name].flatten()
+                held = slice(local.start + offset - part.start, local.stop + offset - part.start)
                 self.flat.vector[part.start : part.end] = values
                 part.parameter.copy_(weights[part.name])
-                optimizer.weights[own] = values[held]
+                optimizer.weights[local] = values[held]
                 for kind in MOMENTS:
                     moment = optimizer_state[f"{kind}.{part.name}"].flatten()[held] if optimizer_state else 0
-                    optimizer.moments[kind][own] = moment
+                    optimizer.moments[kind][local] = moment
 
-    def _gathered(self, own: Tensor) -> Tensor:
+    def _all_gather(self, shard: Tensor) -> Tensor:
         if not self._partitioned:
-            return own
-        parts = [torch.empty_like(own, device=self._device) for _ in range(self.replicas)]
-        dist.all_gather(parts, own.to(self._device), group=self._mpu.replicas)
+            return shard
+        parts = [torch.empty_like(shard, device=self._device) for _ in range(self.replicas)]
+        dist.all_gather(parts, shard.to(self._device), group=self._mpu.replicas)
         return torch.cat(parts)
 
-    def _named(self, key: ModuleKey, vector: Tensor) -> Tensors:
+    def _state_dict(self, key: ModuleKey, vector: Tensor) -> Tensors:
         parts = zip(self.flat.parts, self.flat.views(vector), strict=True)
         return {part.name: view.to("cpu", copy=True) for part, view in parts if part.key == key}

@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
 
 class FlatParameters(nn.Module):
-    """The parameters in `first` lead, with equal shapes side by side. The embeddings follow, and then the rest."""
+    """The vector holds the parameters in `first`, grouped by shape, then the embeddings, then the rest."""
 
     def __init__(
         self, modules: Mapping[ModuleKey, nn.Module], multiple_of: int = 1, first: Collection[Tensor] = ()
@@ -46,7 +46,7 @@ class FlatParameters(nn.Module):
         self._gradients, self._is_zero = self.views(self.gradient), True
 
     def refresh(self) -> None:
-        """After the vector has changed."""
+        """Copy the updated fp32 weights into the lower-precision ones, if there are any."""
         if self._working.dtype != self.vector.dtype:
             self._working.copy_(self.vector.data)
 

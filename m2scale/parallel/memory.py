@@ -11,8 +11,8 @@ _ACTIVATION_SHARE = 0.5  # of a GPU's memory, counted in fp32; the rest is for w
 
 
 def trained_bytes(zero: Zero, replicas: int, on_gpu: bool) -> float:
-    """For one parameter, where it is computed with."""
-    always = 4 + 4 + 4  # its fp32 value, its fp32 gradient, and a pass's own: in fp32, or in 16 bits beside a copy
+    """The bytes that one trained parameter takes on the compute device."""
+    always = 4 + 4 + 4  # its fp32 value, its fp32 gradient, and one backward pass's gradient and 16-bit copy
     if zero.offloads and on_gpu:
         return always
     partitioned = zero.offloads or (zero.partitions and replicas > 1)
@@ -20,7 +20,7 @@ def trained_bytes(zero: Zero, replicas: int, on_gpu: bool) -> float:
 
 
 def activation_bytes(model_config: schema.Model, value_bytes: int) -> float:
-    """What the backward pass keeps of one token."""
+    """The bytes of activations that are kept for the backward pass, per token."""
     bridge_layers = 0 if model_config.bridge.kind == "none" else model_config.bridge.layers
     bridge_rows = model_config.bridge.fixed_length / _ASSUMED_LENGTH or 1
     layers = model_config.encoder_layers + 1.5 * model_config.decoder_layers + bridge_rows * bridge_layers
@@ -28,7 +28,7 @@ def activation_bytes(model_config: schema.Model, value_bytes: int) -> float:
 
 
 def automatic_tokens(model_config: schema.Model, gpu_bytes: float | None) -> int:
-    """The size of a micro-batch, where the config leaves it open."""
+    """The tokens in a micro-batch when train.micro_batch_tokens is auto."""
     if gpu_bytes is None:
         return _CPU_TOKENS
     return max(1024, int(_ACTIVATION_SHARE * gpu_bytes / activation_bytes(model_config, 4)) // 1024 * 1024)

@@ -10,13 +10,13 @@ _ADAM_SIZE = 0.2  # the root mean square of a typical AdamW step, over its rate
 
 
 def layer_matrices(module: nn.Module) -> list[Tensor]:
-    """Those that Muon takes. Tables of tokens or queries are not among them."""
+    """The weights that Muon updates: those of the linear maps in Transformer layers."""
     parts = module.named_modules()
     return [part.weight for name, part in parts if isinstance(part, nn.Linear) and "layers" in name.split(".")]
 
 
 def muon_step_(momenta: Tensor, in_bf16: bool) -> None:
-    """Turns [count, rows, columns] into the step for a rate of 1."""
+    """Replace momenta [count, rows, columns], in place, by the update for a learning rate of 1."""
     torch.mul(orthogonalize(momenta, in_bf16), _ADAM_SIZE * max(momenta.shape[1:]) ** 0.5, out=momenta)
 
 

@@ -17,9 +17,9 @@ MOMENTS = ("exp_avg", "exp_avg_sq")  # Muon keeps its momentum in the first
 
 
 class ModuleOptimizer(torch.optim.Optimizer):
-    """Muon takes the vector's leading matrices. No step waits for the device.
+    """Muon for the flat vector's leading matrices, and AdamW for the rest, with no host-device sync.
 
-    Under ZeRO it sees one of equal parts of the vector, number `part`, and `gather` joins all the workers' parts.
+    Under ZeRO it holds one equal shard of the vector, number `part`, and `gather` joins all the replicas' shards.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class ModuleOptimizer(torch.optim.Optimizer):
         super().__init__(flat.parameters(), {"lr": 0.0})
         self._flat, self._train, self._part, self._gather = flat, train, part, gather
         self.keys = sorted({each.key for each in flat.parts})
-        self.scale = 1.0  # what makes the gradient that arrives the true one
+        self.scale = 1.0  # undoes the loss scale and DeepSpeed's mean over replicas
         self.norms: Tensor | None = None  # each module's, at the last update and before clipping
         runs = [list(run) for _, run in groupby(flat.parts, lambda each: each.key)]
         self._runs = [(self.keys.index(run[0].key), run[0].start, run[-1].end) for run in runs]
@@ -41,7 +41,7 @@ class ModuleOptimizer(torch.optim.Optimizer):
 
     @property
     def weights(self) -> Tensor:
-        """All of the vector, or this worker's part."""
+        """The whole vector or, under ZeRO, this worker's shard."""
         return self.param_groups[0]["params"][0]
 
     @property
@@ -52,8 +52,8 @@ class ModuleOptimizer(torch.optim.Optimizer):
             state["step"] = torch.zeros((), device=self.weights.device)
         return state
 
-    def own(self, start: int, end: int) -> slice:
-        """Where this worker's part holds that range of the whole vector."""
+    def local_slice(self, start: int, end: int) -> slice:
+        """The part of this worker's shard that lies in vector[start:end]."""
         size = len(self.weights)
         return slice(*(min(max(0, edge - self._part * size), size) for edge in (start, end)))
 
@@ -64,12 +64,13 @@ class ModuleOptimizer(torch.optim.Optimizer):
         self._clip(gradient)
         if self._stacks:
             self._muon(gradient, rate)
-        self._adamw(gradient, self.own(self._matrices_end, self._tables_end), rate * self._train.embedding_rate)
-        self._adamw(gradient, self.own(self._tables_end, self._runs[-1][2]), rate)
+        embeddings = self.local_slice(self._matrices_end, self._tables_end)
+        self._adamw(gradient, embeddings, rate * self._train.embedding_rate)
+        self._adamw(gradient, self.local_slice(self._tables_end, self._runs[-1][2]), rate)
         self.moments["step"] += 1
 
     def _clip(self, gradient: Tensor) -> None:
-        runs = [gradient[self.own(start, end)] for _, start, end in self._runs]
+        runs = [gradient[self.local_slice(start, end)] for _, start, end in self._runs]
         squares = self._membership @ torch.stack(torch._foreach_norm(runs)).square().to(self._membership.device)
         self.norms = self._gather(squares).view(-1, len(self.keys)).sum(0).sqrt() * self.scale
         factors = ((self._train.clip_norm or torch.inf) / (self.norms + 1e-6)).clamp(max=1) * self.scale
@@ -78,25 +79,25 @@ class ModuleOptimizer(torch.optim.Optimizer):
             run.mul_(factors[owner])
 
     def _muon(self, gradient: Tensor, rate: float) -> None:
-        own, train = self.own(0, self._matrices_end), self._train
-        momentum = self.moments["exp_avg"][own].lerp_(gradient[own], 1 - train.muon_momentum)
-        gradient[own].lerp_(momentum, train.muon_momentum)  # Nesterov's look ahead
+        span, train = self.local_slice(0, self._matrices_end), self._train
+        momentum = self.moments["exp_avg"][span].lerp_(gradient[span], 1 - train.muon_momentum)
+        gradient[span].lerp_(momentum, train.muon_momentum)  # Nesterov's look ahead
         whole = self._gather(gradient)
         in_bf16 = self._flat.leading[0].parameter.dtype == torch.bfloat16 and has_fast_bf16(whole.device)
         for start, end, shape in self._stacks:
             muon_step_(whole[start:end].view(-1, *shape), in_bf16)
-        step = whole[self._part * len(gradient) :][own].to(gradient.device)
-        self.weights[own].mul_(1 - rate * train.muon_decay).add_(step, alpha=-rate)
+        step = whole[self._part * len(gradient) :][span].to(gradient.device)
+        self.weights[span].mul_(1 - rate * train.muon_decay).add_(step, alpha=-rate)
 
-    def _adamw(self, gradient: Tensor, own: slice, rate: float) -> None:
-        if own.start == own.stop:
+    def _adamw(self, gradient: Tensor, span: slice, rate: float) -> None:
+        if span.start == span.stop:
             return
         train, moments = self._train, self.moments
         adamw(
-            [self.weights[own]],
-            [gradient[own]],
-            [moments["exp_avg"][own]],
-            [moments["exp_avg_sq"][own]],
+            [self.weights[span]],
+            [gradient[span]],
+            [moments["exp_avg"][span]],
+            [moments["exp_avg_sq"][span]],
             max_exp_avg_sqs=[],
             state_steps=[moments["step"].clone()],
             fused=True,

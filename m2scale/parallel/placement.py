@@ -25,8 +25,8 @@ class Placement:
     @classmethod
     def of(cls, schedule: Schedule, slots: list[Slots]) -> "Placement":
         holders = defaultdict(list)
-        for worker, own in enumerate(slots):
-            for key in _modules(schedule, own):
+        for worker, worker_slots in enumerate(slots):
+            for key in _modules(schedule, worker_slots):
                 holders[key].append(worker)
         return cls(slots, {key: tuple(holders[key]) for key in sorted(holders)})
 
@@ -77,7 +77,7 @@ def place(
                 f"The modules do not fit in cluster.memory_gb on {workers} workers. "
                 "Add workers, lower train.micro_batch_tokens, or use a smaller model."
             )
-    return Placement.of(schedule, _seat_on_nodes(schedule, sorted(map(sorted, assigned)), nodes))
+    return Placement.of(schedule, _colocate(schedule, sorted(map(sorted, assigned)), nodes))
 
 
 def _modules(schedule: Schedule, slots: Slots) -> set[ModuleKey]:
@@ -88,10 +88,10 @@ def _languages(schedule: Schedule, slots: Slots) -> set[str]:
     return {key.owner for key in _modules(schedule, slots)} - schedule.hubs - {""}
 
 
-def _linked(members: Sequence[Collection[str]]) -> list[list[int]]:
+def _connected_groups(members: Sequence[Collection[str]]) -> list[list[int]]:
     """Groups of members that share a language, directly or through others."""
     first_with: dict[str, int] = {}
-    links = [(member, first_with.setdefault(code, member)) for member, own in enumerate(members) for code in own]
+    links = [(member, first_with.setdefault(code, member)) for member, codes in enumerate(members) for code in codes]
     graph = coo_array((np.ones(len(links)), np.array(links, int).reshape(-1, 2).T), (len(members), len(members)))
     groups = defaultdict(list)
     for member, group in enumerate(connected_components(graph, directed=False)[1]):
@@ -100,11 +100,11 @@ def _linked(members: Sequence[Collection[str]]) -> list[list[int]]:
 
 
 def _linked_slots(schedule: Schedule) -> list[Slots]:
-    return _linked([_languages(schedule, [slot]) for slot in range(len(schedule.slots))])
+    return _connected_groups([_languages(schedule, [slot]) for slot in range(len(schedule.slots))])
 
 
 def _cut(slots: Slots, work: Sequence[float], share: float) -> list[Slots]:
-    """Runs of about one worker's share, and a rest."""
+    """Split a group of slots into runs of about one worker's share of the work, and a remainder."""
     loads = np.array([work[slot] for slot in slots])
     if loads.sum() <= _SPLIT_ABOVE * share:
         return [slots]
@@ -114,15 +114,15 @@ def _cut(slots: Slots, work: Sequence[float], share: float) -> list[Slots]:
     return list(runs.values())
 
 
-def _seat_on_nodes(schedule: Schedule, assigned: list[Slots], nodes: Sequence[str]) -> list[Slots]:
-    """Reorder the assignments so that those which share a language sit on one node, where one has room."""
+def _colocate(schedule: Schedule, assigned: list[Slots], nodes: Sequence[str]) -> list[Slots]:
+    """Reorder the workers' assignments so that those which share a language are on one node, if it has room."""
     free = Counter(nodes)
-    seated: dict[str, list[Slots]] = defaultdict(list)
-    for group in sorted(_linked([_languages(schedule, slots) for slots in assigned]), key=len, reverse=True):
+    by_node: dict[str, list[Slots]] = defaultdict(list)
+    for group in sorted(_connected_groups([_languages(schedule, slots) for slots in assigned]), key=len, reverse=True):
         while group:
             with_room = [node for node in free if free[node] >= len(group)]
             node = min(with_room, key=free.__getitem__) if with_room else max(free, key=free.__getitem__)
             taken, group = group[: free[node]], group[free[node] :]
-            seated[node] += [assigned[member] for member in taken]
+            by_node[node] += [assigned[member] for member in taken]
             free[node] -= len(taken)
-    return [seated[node].pop(0) for node in nodes]
+    return [by_node[node].pop(0) for node in nodes]

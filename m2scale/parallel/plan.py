@@ -27,15 +27,12 @@ _CHECKPOINT_BYTES = 12  # for a trained parameter: its value and two moments
 _WORTH_A_WARNING = 2  # times the traffic of the modules that must be replicated
 _SAMPLED_STEPS = 120
 _SEARCH_COST = 0.7  # of greedy search, against training on the same batch
-_TARGET_ENCODING_COST = {
-    TargetEncoding.NONE: 0,
-    TargetEncoding.FIXED: 1 / 3,
-    TargetEncoding.LEARNING: 1,
-}  # a forward pass is a third of the work
+# A forward pass is a third of the work.
+_TARGET_ENCODING_COST = {TargetEncoding.NONE: 0, TargetEncoding.FIXED: 1 / 3, TargetEncoding.LEARNING: 1}
 
 
 class Plan:
-    """Without a manifest, it assumes full vocabularies and corpora of equal size."""
+    """The schedule and costs of a run. Without a manifest, it assumes full vocabularies and equal corpora."""
 
     def __init__(self, config: Config, coverage: Coverage, manifest: Manifest | None = None) -> None:
         self.config, self.coverage, self.manifest = config, coverage, manifest
@@ -54,14 +51,8 @@ class Plan:
         weights = [corpus.weight for corpus in self.config.data.train]
         seed = derive_seed(self.config.seed, task.name)
         tokens = round(self._batch_share(task) * self.config.train.batch_tokens)
-        return Stream(
-            self.manifest.store,
-            self.manifest.train[task.view],
-            weights,
-            tokens,
-            seed,
-            self.config.model.context_offsets,
-        )
+        shards = self.manifest.train[task.view]
+        return Stream(self.manifest.store, shards, weights, tokens, seed, self.config.model.context_offsets)
 
     def place(self, nodes: Sequence[str]) -> Placement:
         if limit := self.config.cluster.memory_gb:
@@ -73,10 +64,8 @@ class Plan:
         """What the whole training costs: its forward multiply-adds or, without a manifest, its full batches."""
         if self.manifest:
             return self.config.train.steps * sum(self._slot_work)
-        sizes = {task: self._batch_share(task) for task in self.schedule.tasks}
-        return self.config.train.steps * sum(
-            size * self.schedule.batches_per_step(task) for task, size in sizes.items()
-        )
+        batches = sum(self._batch_share(task) * self.schedule.batches_per_step(task) for task in self.schedule.tasks)
+        return self.config.train.steps * batches
 
     def bundles(self, placement: Placement) -> list[Bundle]:
         trained = {key: workers for key, workers in placement.holders.items() if key in self.trained}
@@ -141,7 +130,7 @@ class Plan:
         return self.config.tasks.denoise_size if task.kind == "denoising" else 1
 
     def _traffic_warnings(self, traffic: Mapping[ModuleKey, float], workers: int) -> list[str]:
-        """With no more workers than languages, only the bridge and the hubs need be replicated."""
+        """Warn if much more is all-reduced than the bridge and the hubs, which alone must be replicated."""
         needed = sum(size for key, size in traffic.items() if key.owner in ("", *self.coverage.hubs))
         total, tasks = sum(traffic.values()), self.config.tasks
         if total <= _WORTH_A_WARNING * needed or workers >= len(self.coverage.languages):

@@ -1,1 +1,1 @@
-"""Ways to choose tokens. They see a decoder only as a Stepper."""
+"""Beam search and sampling. They see a decoder only as a Stepper."""

@@ -1,4 +1,4 @@
-"""Rows of similar length go together."""
+"""Groups rows of similar length into batches."""
 
 from collections.abc import Sequence
 

@@ -15,15 +15,13 @@ MAX_BEAM = 64
 
 
 class Ranking(Protocol):
-    """What the search asks of a library's logits."""
+    """The two operations on logits that beam search needs, from PyTorch or from ONNX Runtime."""
 
-    def best(self, logits: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def top_k(self, logits: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's k best log-probabilities, best first, and their tokens."""
-        ...
 
     def end_log_probs(self, logits: Any) -> np.ndarray:
-        """Each row's log-probability of the end."""
-        ...
+        """Each row's log-probability of the end token."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ def length_limits(source: Sentences) -> np.ndarray:
     return 3 * source.lengths + 10
 
 
-class Finished:
+class FinishedHypotheses:
     """Each sentence's finished hypotheses, and the rule for when its search may end."""
 
     def __init__(self, limits: np.ndarray, search: Search) -> None:
@@ -65,10 +63,10 @@ class Finished:
         only fall, so the best score in reach has it at the length which the penalty favours most.
         """
         beam, penalty, limits = self._search.beam, self._search.length_penalty, self._limits[sentences]
-        going_on = self._counts[sentences] < beam
+        active = self._counts[sentences] < beam
         if beam > 1:  # greedy search ends when its one hypothesis does
-            going_on |= best_live / ((limits if penalty > 0 else length) + 1.0) ** penalty > self._best[sentences]
-        return going_on & (length <= limits)
+            active |= best_live / ((limits if penalty > 0 else length) + 1.0) ** penalty > self._best[sentences]
+        return active & (length <= limits)
 
     def n_best(self) -> list[list[Hypothesis]]:
         return [sorted(found, key=lambda each: -each.score)[: self._search.beam] for found in self._hypotheses]
@@ -78,7 +76,7 @@ def beam_search(
     step: Callable[..., Any], ranking: Ranking, limits: np.ndarray, search: Search
 ) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first, of one token or more and at most its limit. `step` is a Stepper's."""
-    beam, finished = search.beam, Finished(limits, search)
+    beam, finished = search.beam, FinishedHypotheses(limits, search)
     live = parents = np.arange(len(limits))
     prefixes, scores = np.full((len(live), 1), START), np.zeros(len(live), np.float32)
     while len(live):
@@ -87,7 +85,7 @@ def beam_search(
         if search.no_repeat:
             block_repeated_ngrams(logits, prefixes, search.no_repeat)
         # One more than the beam, so that a full beam goes on even where the end is among the best.
-        log_probs, tokens = ranking.best(logits, beam + 1)
+        log_probs, tokens = ranking.top_k(logits, beam + 1)
         if length == 1:
             log_probs[tokens == END] = -np.inf
         if len(ending := np.flatnonzero(np.repeat(limits[live] < length, width))):
@@ -98,15 +96,15 @@ def beam_search(
         order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]
         totals = np.take_along_axis(totals, order, 1)
         tokens = np.take_along_axis(tokens.reshape(len(live), -1), order, 1)
-        origins = order // (beam + 1) + width * np.arange(len(live))[:, None]
+        beam_rows = order // (beam + 1) + width * np.arange(len(live))[:, None]
 
         ended = tokens == END
         for row, rank in zip(*np.nonzero(ended[:, :beam] & np.isfinite(totals[:, :beam])), strict=True):
-            finished.add(live[row], prefixes[origins[row, rank], 1:].tolist(), float(totals[row, rank]))
-        going_on = finished.should_continue(live, length, np.where(ended, -np.inf, totals).max(1))
+            finished.add(live[row], prefixes[beam_rows[row, rank], 1:].tolist(), float(totals[row, rank]))
+        active = finished.should_continue(live, length, np.where(ended, -np.inf, totals).max(1))
 
-        chosen = np.flatnonzero(going_on)[:, None], np.argsort(ended[going_on], axis=1, kind="stable")[:, :beam]
-        live, parents, scores = live[going_on], origins[chosen].ravel(), totals[chosen].ravel()
+        chosen = np.flatnonzero(active)[:, None], np.argsort(ended[active], axis=1, kind="stable")[:, :beam]
+        live, parents, scores = live[active], beam_rows[chosen].ravel(), totals[chosen].ravel()
         prefixes = np.column_stack([prefixes[parents], tokens[chosen].ravel()])
     return finished.n_best()
 

@@ -7,42 +7,42 @@ from torch import Tensor
 from m2scale.data.vocabulary import END, START
 from m2scale.kernels import kernels_for_logits
 from m2scale.kernels.layout import to_device
-from m2scale.search.beam import Finished, Search
+from m2scale.search.beam import FinishedHypotheses, Search
 from m2scale.search.stepper import Hypothesis, Stepper
 
-STEPS_BETWEEN_SYNCS = 4  # until the next look, a finished sentence is computed on, and ignored
+STEPS_BETWEEN_SYNCS = 4  # until the next sync, a finished sentence is still computed, and ignored
 
 
 def device_beam_search(
     stepper: Stepper, limits: np.ndarray, search: Search, device: torch.device
 ) -> list[list[Hypothesis]]:
-    beam, live, finished = search.beam, np.arange(len(limits)), Finished(limits, search)
+    beam, live, finished = search.beam, np.arange(len(limits)), FinishedHypotheses(limits, search)
     parents, prefixes = torch.arange(len(live), device=device), torch.full((len(live), 1), START, device=device)
     scores, endings = torch.zeros(len(live), device=device), []
     while len(live):
         length, width = prefixes.shape[1], len(prefixes) // len(live)
         logits = stepper.step(live, parents, prefixes[:, -1])
-        log_probs, tokens = _options(logits, beam + 1, length, np.repeat(limits[live] < length, width))
+        log_probs, tokens = _candidates(logits, beam + 1, length, np.repeat(limits[live] < length, width))
         totals, order = (scores[:, None] + log_probs).view(len(live), -1).sort(dim=1, descending=True, stable=True)
         totals, order = totals[:, : 2 * beam], order[:, : 2 * beam]
         tokens = tokens.view(len(live), -1).gather(1, order)
-        origins = order // (beam + 1) + torch.arange(0, len(prefixes), width, device=device)[:, None]
+        beam_rows = order // (beam + 1) + torch.arange(0, len(prefixes), width, device=device)[:, None]
         ended = tokens == END
         chosen = ended.byte().argsort(dim=1, stable=True)[:, :beam]
-        parents, scores, tokens = (each.gather(1, chosen) for each in (origins, totals, tokens))
+        parents, scores, tokens = (each.gather(1, chosen) for each in (beam_rows, totals, tokens))
         log_probs = torch.stack([torch.where(ended, totals, -torch.inf)[:, :beam], scores], 2)
-        endings.append(torch.cat([log_probs, prefixes[origins[:, :beam], 1:].float()], 2))
+        endings.append(torch.cat([log_probs, prefixes[beam_rows[:, :beam], 1:].float()], 2))
         if len(endings) == STEPS_BETWEEN_SYNCS or (limits[live] < length).all():
-            going_on = np.flatnonzero(_collect(endings, live, finished))
-            live, endings, rows = live[going_on], [], to_device(going_on, device)
+            active = np.flatnonzero(_collect(endings, live, finished))
+            live, endings, rows = live[active], [], to_device(active, device)
             parents, scores, tokens = parents[rows], scores[rows], tokens[rows]
         parents, scores = parents.flatten(), scores.flatten()
         prefixes = torch.column_stack([prefixes[parents], tokens.flatten()])
     return finished.n_best()
 
 
-def _options(logits: Tensor, count: int, length: int, at_limit: np.ndarray) -> tuple[Tensor, Tensor]:
-    """A hypothesis cannot end at once, and at its limit it can do nothing else."""
+def _candidates(logits: Tensor, count: int, length: int, at_limit: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Each hypothesis's best next tokens. The end token is banned at the first step, and forced at the limit."""
     log_probs, tokens = kernels_for_logits(logits).top_log_probs(logits, count)
     if length == 1:
         log_probs = log_probs.masked_fill(tokens == END, -torch.inf)
@@ -54,15 +54,15 @@ def _options(logits: Tensor, count: int, length: int, at_limit: np.ndarray) -> t
     return log_probs, tokens
 
 
-def _collect(endings: list[Tensor], live: np.ndarray, finished: Finished) -> np.ndarray:
+def _collect(endings: list[Tensor], live: np.ndarray, finished: FinishedHypotheses) -> np.ndarray:
     """Copy several steps to the host in one piece, note what finished, and return which sentences go on.
 
     A step is [sentences, beam, columns]: a finished hypothesis's log-probability, a live one's, the former's tokens.
     """
-    columns, going_on = [each.shape[2] for each in endings], np.ones(len(live), bool)
+    columns, active = [each.shape[2] for each in endings], np.ones(len(live), bool)
     for step in torch.cat(endings, 2).cpu().split(columns, 2):
         found = step.numpy()
-        for row, rank in zip(*np.nonzero(np.isfinite(found[:, :, 0]) & going_on[:, None]), strict=True):
+        for row, rank in zip(*np.nonzero(np.isfinite(found[:, :, 0]) & active[:, None]), strict=True):
             finished.add(live[row], found[row, rank, 2:].astype(np.int64).tolist(), float(found[row, rank, 0]))
-        going_on &= finished.should_continue(live, found.shape[2] - 1, found[:, 0, 1])
-    return going_on
+        active &= finished.should_continue(live, found.shape[2] - 1, found[:, 0, 1])
+    return active

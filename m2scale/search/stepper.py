@@ -1,4 +1,4 @@
-"""All that a search knows of a decoder."""
+"""The interface between a search and an incremental decoder."""
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 

@@ -1,4 +1,4 @@
-"""Beam search on PyTorch's logits, kept wherever it is faster."""
+"""Beam search over PyTorch logits, with its bookkeeping on the host for a CPU and on the device for a GPU."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ from m2scale.search.stepper import Hypothesis, Stepper, capacity_for
 
 
 class TorchRanking:
-    def best(self, logits: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def top_k(self, logits: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
         log_probs, tokens = kernels_for_logits(logits).top_log_probs(logits, k)
         return log_probs.cpu().numpy(), tokens.cpu().numpy()
 
@@ -25,7 +25,7 @@ class TorchRanking:
 def search_with(
     stepper_for: Callable[[int], Stepper], limits: np.ndarray, search: Search, device: torch.device
 ) -> list[list[Hypothesis]]:
-    """`stepper_for` takes a capacity."""
+    """Run beam search. `stepper_for` builds a Stepper whose cache holds a given number of tokens."""
     if device.type == "cpu" or search.no_repeat:
         return beam_search(stepper_for(capacity_for(limits, search.beam)).step, TorchRanking(), limits, search)
     stepper = stepper_for(capacity_for(limits + STEPS_BETWEEN_SYNCS, search.beam))

@@ -1,5 +1,7 @@
 """Files named by a local path or a URI."""
 
+# ruff: noqa: F401
+
 from m2scale.storage.cache import cache_folder, local_copy
 from m2scale.storage.files import (
     copy,
@@ -36,39 +38,3 @@ from m2scale.storage.locations import (
     model_name,
     parent,
 )
-
-__all__ = [
-    "HUGGING_FACE",
-    "SQLITE",
-    "absolute",
-    "absolute_database",
-    "cache_folder",
-    "copy",
-    "digest",
-    "exists",
-    "file_digest",
-    "file_name",
-    "glob",
-    "is_mlflow_uri",
-    "is_partial",
-    "is_remote",
-    "is_web",
-    "join",
-    "local_copy",
-    "local_folder",
-    "model_name",
-    "names_in",
-    "open_read",
-    "open_write",
-    "parent",
-    "read_bytes",
-    "read_json",
-    "read_versioned",
-    "remove",
-    "remove_if_empty",
-    "require_empty",
-    "size",
-    "stamp",
-    "write_bytes",
-    "write_json",
-]

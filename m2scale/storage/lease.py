@@ -19,7 +19,7 @@ LOCK = "lock.json"
 
 
 class Lease:
-    """The holder rewrites the file every second. Others watch for that change, so no two clocks need agree."""
+    """A lock that its holder renews every second. Others watch for the file to change, so clocks need not agree."""
 
     def __init__(self, folder: str) -> None:
         self.folder, self._file = folder, storage.join(folder, LOCK)
@@ -33,15 +33,15 @@ class Lease:
         while seen is not None and time.monotonic() < deadline:
             time.sleep(_SETTLE_SECONDS)
             if (now := self._read()) not in (None, seen):
-                raise self._taken(now)
+                raise self._in_use_error(now)
             seen = now
         try:
             self._write()
         except OSError as error:
             raise UserError(f"Cannot write to {self.folder}: {error.strerror or error}.") from None
         time.sleep(_SETTLE_SECONDS)  # of two jobs that start together, the later writer wins
-        if self._is_anothers(now := self._read()):
-            raise self._taken(now)
+        if self._is_held_by_other(now := self._read()):
+            raise self._in_use_error(now)
         self._renewer.start()
         return self
 
@@ -49,33 +49,33 @@ class Lease:
         self._released.set()
         self._renewer.join()
         with suppress(OSError):
-            if not self._is_anothers(self._read()):
+            if not self._is_held_by_other(self._read()):
                 storage.remove(self._file)
 
-    def _taken(self, lease: bytes | None) -> UserError:
+    def _in_use_error(self, lease: bytes | None) -> UserError:
         holder = re.search(rb'"holder": "([^"]*)"', lease or b"")
         name = f", {holder[1].decode(errors='replace')}," if holder else ""
         return UserError(f"Another job{name} is using {self.folder}. Stop it, or choose another folder.")
 
-    def _is_anothers(self, lease: bytes | None) -> bool:
+    def _is_held_by_other(self, lease: bytes | None) -> bool:
         return lease is not None and self._token.encode() not in lease
 
     def _read(self) -> bytes | None:
-        """Never parsed: on S3, a renewal between asking for the size and for the content cuts the JSON short."""
+        """The lock file's bytes. They are never parsed, since on S3 a renewal during the read can truncate the JSON."""
         try:
             return storage.read_bytes(self._file)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def _write(self) -> None:
-        """Always as long, since pyarrow fails if a file shrinks as it is read."""
+        """Write the lock file, padded to a fixed size, since pyarrow fails if a file shrinks while it is read."""
         holder = f"process {os.getpid()} on {socket.gethostname()} ({self._token})"
         storage.write_bytes(self._file, json.dumps({"holder": holder, "renewed": time.time()}).ljust(_BYTES).encode())
 
     def _renew(self) -> None:
         while not self._released.wait(_RENEW_SECONDS):
             with suppress(OSError):  # a full disk or a slow store must not end the run
-                if self._is_anothers(self._read()):
+                if self._is_held_by_other(self._read()):
                     self.lost = True
                     return
                 self._write()

@@ -50,7 +50,7 @@ def open_local_output(path: str) -> Iterator[IO[bytes]]:
 
 
 def _can_be_replaced(path: str) -> bool:
-    """Renaming would part a file from its hard links or its owner, and fails on one that is mounted by itself."""
+    """Whether a rename is safe. It would lose hard links or the owner, and fails on a bind-mounted file."""
     if not (os.path.exists(path) and os.access(folder := os.path.dirname(path), os.W_OK)):
         return False
     status = os.stat(path)
@@ -68,7 +68,7 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _overwriting(path: str) -> Iterator[IO[bytes]]:
-    """The space is reserved before any old byte is touched."""
+    """Overwrite a file in place. The space is reserved before any old byte is touched."""
     with tempfile.TemporaryFile() as staged:
         yield staged
         size, old_size = staged.tell(), os.path.getsize(path)

@@ -22,7 +22,7 @@ def is_web(location: str) -> bool:
 
 
 def absolute(location: str, start: str = ".") -> str:
-    """Where `location` is when relative paths begin at the folder `start`."""
+    """The absolute form of a location, with relative paths resolved against the folder `start`."""
     if is_remote(location):
         return location.rstrip("/")
     path = os.path.expanduser(location.removeprefix("file://"))
@@ -39,7 +39,7 @@ def absolute_database(uri: str, start: str = ".") -> str:
 
 
 def model_name(name: str, start: str = ".") -> str:
-    """A model's name as another process can use it."""
+    """A model's name with any local path made absolute, so that another process can open it."""
     if name.startswith(HUGGING_FACE):
         folder = absolute(name.removeprefix(HUGGING_FACE), start)
         return HUGGING_FACE + folder if os.path.isdir(folder) else name
@@ -55,5 +55,5 @@ def parent(location: str) -> str:
 
 
 def file_name(location: str) -> str:
-    """Its last part, without a web address's query."""
+    """A location's last segment, without a web address's query."""
     return (urlsplit(location).path if is_web(location) else location).rpartition("/")[2]

@@ -15,7 +15,7 @@ from m2scale.storage.local_output import open_local_output
 
 
 class _KeptOpen(io.RawIOBase):
-    """pyarrow closes the file under a compressed stream."""
+    """A file that ignores close(), which pyarrow calls on the file under a compressed stream."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -27,22 +27,17 @@ class _KeptOpen(io.RawIOBase):
         return True
 
 
-def _zstd(file: IO[bytes]) -> Any:
-    return pa.CompressedOutputStream(_KeptOpen(file), "zstd")
-
-
 _COMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gz": lambda file: gzip.GzipFile("", "wb", fileobj=file),
     "bz2": lambda file: bz2.open(file, "wb"),  # noqa: SIM115
     "xz": lambda file: lzma.open(file, "wb"),  # noqa: SIM115
-    "zst": _zstd,
-    "zstd": _zstd,
+    **dict.fromkeys(("zst", "zstd"), lambda file: pa.CompressedOutputStream(_KeptOpen(file), "zstd")),
 }
 
 
 @contextmanager
 def open_output(location: str) -> Iterator[IO[bytes]]:
-    """Compressed if its extension says so. An existing file keeps its links and mode; after an error, its text too."""
+    """Open an output, compressed as its extension says. An existing file is left as it was after an error."""
     compress = _COMPRESSORS.get(location.rpartition(".")[2].lower(), nullcontext)
     open_plain = storage.open_write if storage.is_remote(location) else open_local_output
     with open_plain(storage.absolute(location)) as file, compress(file) as compressed:

@@ -1,4 +1,4 @@
-"""Which entries of a folder are ours to replace. A job records them before it writes any."""
+"""Records which entries of a folder m2scale made, so that a job never replaces a user's files."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,7 +9,7 @@ from m2scale.errors import UserError
 RECORD = ".m2scale.json"
 
 # Format 1 kept no record. Its folders are known by a key in one of these files, and all that it wrote there is ours.
-_EARLIER_MARKS = {
+_FORMAT_1_MARKS = {
     "run.json": "mlflow_run_id",
     "data/manifest.json": "vocabularies",
     "config.json": "backtranslate",
@@ -19,10 +19,10 @@ _EARLIER_MARKS = {
 
 
 def require_owned(folder: str, names: Collection[str]) -> set[str]:
-    """Refuse if one of these entries is there and is somebody else's. Returns those that are not yet recorded."""
+    """Refuse if one of these entries exists and m2scale did not make it. Returns the names not yet recorded."""
     if storage.exists(folder):
         raise UserError(f"{folder} is a file. Name a folder.")
-    if not storage.exists(storage.join(folder, RECORD)) and _has_an_earlier_mark(folder):
+    if not storage.exists(storage.join(folder, RECORD)) and _is_format_1_folder(folder):
         return set()
     unrecorded = set(names) - _recorded(folder)
     for name in sorted(unrecorded):
@@ -44,8 +44,8 @@ def _recorded(folder: str) -> set[str]:
     return set(storage.read_versioned(file, 1).get("made", ())) if storage.exists(file) else set()
 
 
-def _has_an_earlier_mark(folder: str) -> bool:
-    for name, key in _EARLIER_MARKS.items():
+def _is_format_1_folder(folder: str) -> bool:
+    for name, key in _FORMAT_1_MARKS.items():
         with suppress(ValueError, TypeError, RecursionError):
             if storage.exists(file := storage.join(folder, name)) and key in dict(storage.read_json(file)):
                 return True

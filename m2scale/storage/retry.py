@@ -1,4 +1,4 @@
-"""Waits out an object store's passing failures. pyarrow itself gives up after a few seconds."""
+"""Retries an object store's transient errors with exponential backoff. pyarrow gives up after a few seconds."""
 
 import logging
 import re
@@ -15,16 +15,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 RETRY_SECONDS = 600
-_LONGEST_PAUSE = 15
-_PASSING = re.compile(
+_MAX_PAUSE = 15
+_TRANSIENT = re.compile(
     r"SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|NETWORK_CONNECTION|REQUEST_TIMEOUT"
     r"|HTTP status (429|5\d\d)"
 )
-_answered: set[str] = set()  # a store that has never answered is more likely misnamed than away
+_reached: set[str] = set()  # a store that has never answered is more likely misnamed than down
 
 
 def with_retries(operation: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
-    """For an operation on a location, which it does no harm to repeat."""
+    """Decorates an idempotent operation whose first argument is a location."""
 
     @wraps(operation)
     def attempt(location: str, /, *arguments: P.args, **options: P.kwargs) -> T:
@@ -34,13 +34,13 @@ def with_retries(operation: Callable[Concatenate[str, P], T]) -> Callable[Concat
             try:
                 result = operation(location, *arguments, **options)
             except OSError as error:
-                if not (store in _answered and _PASSING.search(str(error))) or time.monotonic() > deadline:
+                if not (store in _reached and _TRANSIENT.search(str(error))) or time.monotonic() > deadline:
                     raise
                 log.warning("%s does not answer; waiting up to %d seconds for it.", store, RETRY_SECONDS)
                 time.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                pause = min(2 * pause, _MAX_PAUSE)
             else:
-                _answered.update([store] if store else [])
+                _reached.update([store] if store else [])
                 return result
 
     return attempt

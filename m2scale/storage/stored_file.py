@@ -13,7 +13,7 @@ _NAMED_DIGITS = 8
 
 
 class StoredFile(BaseModel):
-    # An index may come from a stranger, so a name cannot lead out of its folder.
+    # An index may be untrusted, so a name cannot lead out of its folder.
     name: Annotated[str, Field(pattern=r"^([a-z]+/)?\w[\w.+-]*$", max_length=200)]
     digest: str
 
@@ -38,20 +38,20 @@ class StoredFile(BaseModel):
 
 
 def remove_stored(folder: str, part: str, recorded: Collection[StoredFile], keep: Collection[StoredFile] = ()) -> None:
-    """Delete our files in folder/part, and nobody else's.
+    """Delete the files that m2scale wrote in folder/part, except `keep`.
 
-    An index has `recorded` ours. One that a killed save never got to record still has its own hash in its name.
+    They are the `recorded` ones, and those of a killed save, which are known by the hash in their name.
     """
     ours, kept = {file.name for file in recorded}, {file.name for file in keep}
     for name in storage.names_in(storage.join(folder, part)):
         if f"{part}/{name}" not in kept:
             location = storage.join(folder, part, name)
-            if f"{part}/{name}" in ours or storage.is_partial(name) or _bears_its_hash(location):
+            if f"{part}/{name}" in ours or storage.is_partial(name) or _is_named_by_hash(location):
                 storage.remove(location)
 
 
-def _bears_its_hash(location: str) -> bool:
+def _is_named_by_hash(location: str) -> bool:
     named = re.search(rf"-([0-9a-f]{{{_NAMED_DIGITS}}})\.\w+$", location)
-    return bool(
-        named and storage.exists(location) and storage.digest(storage.read_bytes(location)).startswith(named[1])
-    )
+    if not (named and storage.exists(location)):
+        return False
+    return storage.digest(storage.read_bytes(location)).startswith(named[1])

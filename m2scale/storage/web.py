@@ -11,7 +11,7 @@ _TIMEOUT_SECONDS = 60
 
 
 class _Download(io.RawIOBase):
-    """urllib takes a connection that closes early for the end of the file."""
+    """A response that raises if it is truncated. urllib takes an early close for the end of the file."""
 
     def __init__(self, reply: http.client.HTTPResponse) -> None:
         self._reply = reply
@@ -38,7 +38,7 @@ def download(location: str) -> IO[bytes]:
 
 
 def web_stamp(location: str) -> str | None:
-    """It asks by GET and reads no body, since a signed URL allows one method only."""
+    """A URL's size, ETag and date, or None for a 404. It uses GET, since a signed URL allows one method only."""
     try:
         with urllib.request.urlopen(location, timeout=_TIMEOUT_SECONDS) as reply:
             return " ".join(reply.headers.get(name, "") for name in ("Content-Length", "ETag", "Last-Modified"))

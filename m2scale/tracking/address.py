@@ -10,9 +10,8 @@ RUN_FILE = "run.json"
 
 
 def tracking_uri(configured: str | None) -> str:
-    return storage.absolute_database(
-        configured or os.environ.get("MLFLOW_TRACKING_URI") or f"{storage.SQLITE}mlflow.db"
-    )
+    uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or f"{storage.SQLITE}mlflow.db"
+    return storage.absolute_database(uri)
 
 
 def sqlite_file(uri: str) -> str | None:
@@ -20,14 +19,14 @@ def sqlite_file(uri: str) -> str | None:
 
 
 def read_run_file(model: str) -> dict[str, str] | None:
-    """For a model that is still in its run's folder."""
-    note = storage.join(storage.parent(model), RUN_FILE)
-    return storage.read_json(note) if model.endswith("/model") and storage.exists(note) else None
+    """The run.json beside a model, which names its MLflow run; None if the model has left its run's folder."""
+    location = storage.join(storage.parent(model), RUN_FILE)
+    return storage.read_json(location) if model.endswith("/model") and storage.exists(location) else None
 
 
-def recorded_uri(note: dict[str, str], configured: str | None = None) -> str | None:
-    """A note holds no secret, so a URI that had one must come again, from the config or the environment."""
-    noted, offered = note.get("tracking_uri"), [configured, os.environ.get("MLFLOW_TRACKING_URI")]
-    if noted and "***" not in noted:
-        return noted
-    return next((uri for uri in offered if uri and noted in (None, redact(uri))), None)
+def recorded_uri(run_file: dict[str, str], configured: str | None = None) -> str | None:
+    """The tracking URI in a run.json. If it was redacted, the config or the environment must supply it."""
+    recorded, offered = run_file.get("tracking_uri"), [configured, os.environ.get("MLFLOW_TRACKING_URI")]
+    if recorded and "***" not in recorded:
+        return recorded
+    return next((uri for uri in offered if uri and recorded in (None, redact(uri))), None)

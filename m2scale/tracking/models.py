@@ -1,4 +1,4 @@
-"""A model folder as an MLflow model, there and back."""
+"""Logs a model folder as an MLflow model, and downloads one."""
 
 import logging
 import tempfile
@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 # MLflow would check an input example by loading the model, which the driver never does.
 warnings.filterwarnings("ignore", ".*An input example was not provided")
 
-_NEEDED_TO_TRANSLATE = "langcodes numpy pyarrow pydantic regex ruamel.yaml safetensors sentencepiece sentencex torch"
+_REQUIREMENTS = "langcodes numpy pyarrow pydantic regex ruamel.yaml safetensors sentencepiece sentencex torch"
 
 
 class ModelUpload:
-    """Logs a model folder when it is called. Called again after a failure, it goes on with the same logged model."""
+    """A callable that logs a model folder. A retry continues with the same logged model."""
 
     def __init__(self, uri: str, run_id: str, folder: str, registered_name: str | None) -> None:
         self._uri, self._client = uri, mlflow.MlflowClient(uri)
@@ -35,7 +35,7 @@ class ModelUpload:
     def __call__(self) -> None:
         client, digest = self._client, storage.digest(storage.read_bytes(storage.join(self._folder, "model.json")))
         run = client.get_run(self._run_id)
-        logged = self._logged(run, digest)
+        logged = self._find_or_create(run, digest)
         if logged.status != "READY":
             self._upload(logged.model_id)
             client.log_outputs(self._run_id, [LoggedModelOutput(logged.model_id, 0)])
@@ -44,9 +44,9 @@ class ModelUpload:
         if self._name:
             self._register(self._name, logged.model_id)
 
-    def _logged(self, run: Any, digest: str) -> Any:
-        own = self._client.search_logged_models([run.info.experiment_id], f"source_run_id = '{self._run_id}'")
-        found = next((model for model in own if model.tags.get("model_digest") == digest), None)
+    def _find_or_create(self, run: Any, digest: str) -> Any:
+        models = self._client.search_logged_models([run.info.experiment_id], f"source_run_id = '{self._run_id}'")
+        found = next((model for model in models if model.tags.get("model_digest") == digest), None)
         return found or self._client.create_logged_model(
             run.info.experiment_id, "model", self._run_id, {"model_digest": digest}
         )
@@ -54,6 +54,8 @@ class ModelUpload:
     def _upload(self, model_id: str) -> None:
         columns = Schema([ColSpec("string", name) for name in ("text", "source", "target")])
         signature = ModelSignature(columns, Schema([ColSpec("string")]), ParamSchema([ParamSpec("beam", "long", 4)]))
+        # A build's suffix, such as +cpu, is not on PyPI.
+        requirements = [f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS.split()]
         with tempfile.TemporaryDirectory() as staging:
             mlflow.pyfunc.save_model(
                 storage.join(staging, "logged"),
@@ -62,10 +64,7 @@ class ModelUpload:
                 code_paths=[str(files(package)) for package in ("m2scale", "ds_configs")],
                 mlflow_model=Model(run_id=self._run_id, model_id=model_id),
                 signature=signature,
-                # A build's suffix, such as +cpu, is not on PyPI.
-                pip_requirements=[
-                    f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED_TO_TRANSLATE.split()
-                ],
+                pip_requirements=requirements,
             )
             self._client.log_model_artifacts(model_id, storage.join(staging, "logged"))
 
@@ -77,8 +76,8 @@ class ModelUpload:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         source = f"models:/{model_id}"
-        own = self._client.search_model_versions(f"run_id = '{self._run_id}'")
-        if not any((each.name, each.source) == (name, source) for each in own):
+        versions = self._client.search_model_versions(f"run_id = '{self._run_id}'")
+        if not any((each.name, each.source) == (name, source) for each in versions):
             made = self._client.create_model_version(name, source, self._run_id, model_id=model_id)
             log.info("Registered the model as models:/%s/%s.", name, made.version)
 

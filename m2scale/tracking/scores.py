@@ -27,12 +27,12 @@ def log_scores(
     step: int,
     files: Mapping[str, bytes],
 ) -> None:
-    """`test_set` is a name and a hash. The run's first set is also logged with no name, and `compare` ranks on it."""
+    """Log the scores on `test_set`, a name and a hash. A run's first set is also logged unnamed, for `compare`."""
     try:
         if (database := sqlite_file(uri)) and not os.path.exists(database):
             raise FileNotFoundError(f"there is no store at {database}")
         client = mlflow.MlflowClient(uri)
-        name, is_main = _enter(client, run_id, *test_set)
+        name, is_main = _register_test_set(client, run_id, *test_set)
         named = {f"test/{name}/{key}": value for key, value in metrics.items()}
         named |= {f"test/{key}": value for key, value in metrics.items()} if is_main else {}
         for batch in metric_batches(named, step, time.time()):
@@ -45,8 +45,8 @@ def log_scores(
         log.warning("The scores could not be added to the MLflow run %s: %s", run_id, brief(error))
 
 
-def _enter(client: Any, run_id: str, name: str, digest: str) -> tuple[str, bool]:
-    """The set's name in this run, which no other text has there; and whether it is the main set."""
+def _register_test_set(client: Any, run_id: str, name: str, digest: str) -> tuple[str, bool]:
+    """Tag the run with the test set. Returns a name that is unique in the run, and whether it is the main set."""
     run = client.get_run(run_id).data
     if run.tags.get(f"{MAIN_SET}.{name}", digest) != digest:
         name = f"{name}-{digest[:6]}"

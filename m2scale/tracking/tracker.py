@@ -28,13 +28,13 @@ _LAST_METRIC = "tokens_per_second"  # sent last in each step, so its newest step
 
 
 def metric_key(name: str) -> str:
-    """MLflow allows no plus, and no colon on some systems. No language code holds a dot."""
+    """A metric's name without the characters that MLflow refuses. No language code contains a dot."""
     return name.replace(":", ".").replace("+", "group.")
 
 
 @contextmanager
-def _alone_with(database: str | None) -> Iterator[None]:
-    """MLflow fails if two jobs create the tables of one SQLite store at once."""
+def _database_lock(database: str | None) -> Iterator[None]:
+    """Lock a SQLite store, since MLflow fails if two jobs create its tables at once."""
     with ExitStack() as stack:
         if database:
             Path(database).parent.mkdir(parents=True, exist_ok=True)
@@ -50,13 +50,13 @@ def metric_batches(metrics: Mapping[str, float], step: int, seconds: float) -> l
 class Tracker:
     """Opens the MLflow run of a job's folder: the one that an earlier attempt made, or a new one.
 
-    `identity` stands for what is trained. An attempt that starts from step 0 with another one is a new run.
+    `identity` is a hash of the settings. An attempt that starts from step 0 with another identity gets a new run.
     """
 
     def __init__(self, folder: str, settings: schema.Tracking, identity: str = "", resuming: bool = True) -> None:
         self.uri, self._settings = tracking_uri(settings.uri), settings
         try:
-            with _alone_with(sqlite_file(self.uri)):
+            with _database_lock(sqlite_file(self.uri)):
                 self._client = mlflow.MlflowClient(self.uri)
                 self.run_id = self._open_run(folder, identity, resuming)
             history = self._client.get_metric_history(self.run_id, _LAST_METRIC)
@@ -70,10 +70,10 @@ class Tracker:
         self._delivery = Delivery(probe=partial(self._client.get_run, self.run_id))
 
     def _open_run(self, folder: str, identity: str, resuming: bool) -> str:
-        note = storage.join(folder, RUN_FILE)
-        if storage.exists(note) and (resuming or storage.read_json(note).get("identity") == identity):
+        run_file = storage.join(folder, RUN_FILE)
+        if storage.exists(run_file) and (resuming or storage.read_json(run_file).get("identity") == identity):
             try:
-                run = self._client.get_run(storage.read_json(note)["mlflow_run_id"])
+                run = self._client.get_run(storage.read_json(run_file)["mlflow_run_id"])
                 if run.info.lifecycle_stage == "active":
                     self._client.update_run(run.info.run_id, status="RUNNING")
                     return run.info.run_id
@@ -82,7 +82,7 @@ class Tracker:
                     raise
         name = self._settings.name or storage.file_name(folder)
         run_id = self._client.create_run(self._experiment(self._settings.experiment), run_name=name).info.run_id
-        storage.write_json(note, {"mlflow_run_id": run_id, "tracking_uri": redact(self.uri), "identity": identity})
+        storage.write_json(run_file, {"mlflow_run_id": run_id, "tracking_uri": redact(self.uri), "identity": identity})
         return run_id
 
     def _experiment(self, name: str) -> str:
@@ -103,14 +103,14 @@ class Tracker:
             return self._client.get_experiment_by_name(name).experiment_id
 
     def log_settings(self, fixed: Mapping[str, Any], changeable: Mapping[str, Any]) -> None:
-        """A param can never change, so what a resumed run may change is a tag."""
+        """Log `fixed` as params. Params are immutable, so settings that a resumed run may change are tags."""
         for entity, argument, settings in ((Param, "params", fixed), (RunTag, "tags", changeable)):
             items = [entity(metric_key(key), redact(str(value))[:_VALUE_CHARACTERS]) for key, value in settings.items()]
             for first in range(0, len(items), _SETTINGS_PER_CALL):
                 self._send_batch(argument, items[first : first + _SETTINGS_PER_CALL])
 
     def log_step(self, step: int, seconds: float, metrics: Mapping[str, float]) -> None:
-        """A step that a restart repeats is logged once."""
+        """Log a step's metrics, unless they were logged before a restart."""
         if step > self.logged_step:
             self.logged_step = step
             self.log_metrics(dict(sorted(metrics.items(), key=lambda item: item[0] == _LAST_METRIC)), step, seconds)
@@ -143,11 +143,11 @@ class Tracker:
         self._delivery.add("the model", ModelUpload(self.uri, self.run_id, folder, self._settings.registered))
 
     def close(self, status: str) -> None:
-        """Wait for all that is still to be sent, unless the server stays away."""
-        patience = 120 if status == "FINISHED" else 2
-        if self._delivery.drain(patience):
+        """Flush the queue and end the run, unless the server stays down."""
+        timeout = 120 if status == "FINISHED" else 2
+        if self._delivery.drain(timeout):
             self._delivery.add("the status", partial(self._client.set_terminated, self.run_id, status))
-            if self._delivery.drain(patience):
+            if self._delivery.drain(timeout):
                 return
         log.warning("MLflow is still away. Run the same command again to deliver the metrics and the model.")
 

@@ -23,7 +23,7 @@ from m2scale.training.worker import Worker
 _SUMMED_VALUES, _SUMS = 1 << 23, 3
 _TOLERANCE = 0.01  # of a module's gradient norm
 _TRIAL_TOKENS = 256
-_WARMUP_STEPS, _MOST_STEPS, _TIMED_SECONDS = 2, 30, 20
+_WARMUP_STEPS, _MAX_STEPS, _TIMED_SECONDS = 2, 30, 20
 
 
 def run_checks(plan: Plan, deepspeed_settings: dict[str, Any], comm: Communicator, node: str, monitor: Monitor) -> None:
@@ -32,7 +32,7 @@ def run_checks(plan: Plan, deepspeed_settings: dict[str, Any], comm: Communicato
             monitor.report(finding)
 
     report(_collectives(comm))
-    report(_many_against_one(plan, deepspeed_settings, comm, node))
+    report(_gradient_equivalence(plan, deepspeed_settings, comm, node))
     worker = Worker(plan, deepspeed_settings, comm, node)
     report(_kernels(worker))
     report(_speed(worker))
@@ -57,8 +57,8 @@ def _collectives(comm: Communicator) -> CheckResult:
     return CheckResult("collectives", True, text, {"gigabytes_per_second": rate})
 
 
-def _many_against_one(plan: Plan, deepspeed_settings: dict[str, Any], comm: Communicator, node: str) -> CheckResult:
-    """The config's tasks and placement with a tiny model, which one worker can hold whole."""
+def _gradient_equivalence(plan: Plan, deepspeed_settings: dict[str, Any], comm: Communicator, node: str) -> CheckResult:
+    """Compare one distributed step with one plain process, using a model small enough for one worker to hold."""
     settings = plan.config.model_dump()
     settings["model"] |= SIZES["tiny"] | {"dropout": 0.0}
     settings["train"] |= {"precision": "fp32", "batch_tokens": _TRIAL_TOKENS}
@@ -66,18 +66,18 @@ def _many_against_one(plan: Plan, deepspeed_settings: dict[str, Any], comm: Comm
     tiny = Plan(Config.model_validate(settings), plan.coverage, plan.manifest)
     worker = Worker(tiny, deepspeed_settings, comm, node)
     batches = BatchLoader(tiny, worker.placement.slots[comm.rank]).batches(0)
-    everyones = comm.all_gather([worker.prepared(batch) for batch in batches.values()])
+    by_rank = comm.all_gather([worker.prepared(batch) for batch in batches.values()])
     worker.step(batches, Meter())
     norms, gap = worker.gradient_norms(), 0.0
     if comm.rank == 0:
-        together = [batch for own in everyones for batch in own]
-        keys = {key for batch in together for key in batch.task.modules}
+        all_batches = [batch for worker_batches in by_rank for batch in worker_batches]
+        keys = {key for batch in all_batches for key in batch.task.modules}
         plain = Network(tiny.config.model, {key: initial_module(key, tiny.config, worker.manifest) for key in keys})
-        accumulate_gradients(plain, together, tiny.config.train, 1 / sum(batch.target_tokens for batch in together))
+        scale = 1 / sum(batch.target_tokens for batch in all_batches)
+        accumulate_gradients(plain, all_batches, tiny.config.train, scale)
         for key in tiny.schedule.trained_at(0):
-            expected = torch.nn.utils.get_total_norm(
-                [p.grad for p in plain.modules[key].parameters() if p.grad is not None]
-            )
+            gradients = [p.grad for p in plain.modules[key].parameters() if p.grad is not None]
+            expected = torch.nn.utils.get_total_norm(gradients)
             gap = max(gap, abs(norms.get(key, 0.0) / float(expected) - 1))
     text = f"each module's gradient norm on {comm.size} workers is within {gap:.1e} of one plain process's"
     return CheckResult("workers", gap < _TOLERANCE, text, {"difference": gap})
@@ -85,10 +85,11 @@ def _many_against_one(plan: Plan, deepspeed_settings: dict[str, Any], comm: Comm
 
 def _kernels(worker: Worker) -> CheckResult:
     on_cpu, name = worker.comm.device.type == "cpu", device_name(worker.comm.device)
-    own = worker.kernel_faults + ["The C++ kernels are not built, so slower ones run."] * (
-        on_cpu and not compiler.library()
-    )
-    faults = [f"Worker {rank}: {fault}" for rank, theirs in enumerate(worker.comm.all_gather(own)) for fault in theirs]
+    local = list(worker.kernel_faults)
+    if on_cpu and not compiler.library():
+        local.append("The C++ kernels are not built, so slower ones run.")
+    by_rank = worker.comm.all_gather(local)
+    faults = [f"Worker {rank}: {fault}" for rank, found in enumerate(by_rank) for fault in found]
     sound = f"the tuned ones run on every worker ({', '.join(sorted(set(worker.comm.all_gather(name))))})"
     return CheckResult("kernels", not faults or on_cpu, " ".join(faults[:8]) or sound)
 
@@ -100,17 +101,12 @@ def _speed(worker: Worker) -> CheckResult:
     meter, start, is_over = Meter(), time.perf_counter(), False
     while not is_over:
         worker.step(next(feed), meter)
-        is_over = meter.steps == _MOST_STEPS or bool(
-            worker.comm.all_reduce(torch.tensor(time.perf_counter() - start > _TIMED_SECONDS))
-        )
+        is_late = torch.tensor(time.perf_counter() - start > _TIMED_SECONDS)
+        is_over = meter.steps == _MAX_STEPS or bool(worker.comm.all_reduce(is_late))
     seconds = time.perf_counter() - start
     figures = {
         "tokens_per_second": meter.tokens.total() / seconds,
         "run_seconds": seconds / meter.steps * worker.config.train.steps,
     }
-    return CheckResult(
-        "steps",
-        meter.skipped < meter.steps,
-        f"{meter.steps - meter.skipped} of {meter.steps} in {worker.precision} were finite",
-        figures,
-    )
+    text = f"{meter.steps - meter.skipped} of {meter.steps} in {worker.precision} were finite"
+    return CheckResult("steps", meter.skipped < meter.steps, text, figures)

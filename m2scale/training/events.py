@@ -1,4 +1,4 @@
-"""What the workers tell whoever started them."""
+"""The events that the workers send to the driver."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -33,7 +33,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """What one of `m2scale check`'s trials has shown."""
+    """The result of one of the checks that `m2scale check` runs."""
 
     name: str
     passed: bool

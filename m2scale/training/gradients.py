@@ -53,14 +53,13 @@ def accumulate_gradients(
             total.backward()
             after_each()
         for (index, _), part in zip(group, parts, strict=True):
-            sums[index] |= {
-                name: loss + sums[index][name] if name in sums[index] else loss for name, loss in part.items()
-            }
+            for name, loss in part.items():
+                sums[index][name] = loss + sums[index][name] if name in sums[index] else loss
     return sums
 
 
 def micro_batch_tokens(train: schema.Train, model_config: schema.Model, device: torch.device) -> int:
-    """From a GPU's whole memory, not from what is free, so that a resumed run cuts its batches as before."""
+    """Sized by a GPU's total memory, not its free memory, so that a resumed run splits its batches as before."""
     if train.micro_batch_tokens != "auto":
         return train.micro_batch_tokens
     return automatic_tokens(model_config, None if device.type == "cpu" else device_memory(device))

@@ -12,7 +12,7 @@ from m2scale.model.specs import TOKEN_TABLES, build_module
 
 
 def initial_module(key: ModuleKey, config: Config, manifest: Manifest) -> nn.Module:
-    """With train.start_alike, a digit, a name or a byte starts out meaning the same in every language."""
+    """A new module. With train.start_alike, a piece has the same initial embedding in every language."""
     module = build_module(key, config.model, manifest.vocabulary_sizes, config.seed, config.train.start_alike)
     languages = [code for code in key.languages(config.model) if code in manifest.vocabularies]
     for name, table in module.named_parameters():
@@ -23,7 +23,7 @@ def initial_module(key: ModuleKey, config: Config, manifest: Manifest) -> nn.Mod
 
 
 def _rows_by_spelling(spellings: list[str], width: int, seed: int) -> Tensor:
-    """Normal draws, of a row's usual size, that depend on its piece and not on its place."""
+    """Normally distributed embeddings, each seeded by its piece's text and not by its id."""
     seeds = np.array([derive_seed(seed, piece) for piece in spellings], np.uint64)
     uniform = ((hash64(seeds[:, None] + np.arange(width, dtype=np.uint64)) >> np.uint64(32)) + 0.5) / 2**32
     return (torch.special.ndtri(torch.from_numpy(uniform)) * width**-0.5).float()

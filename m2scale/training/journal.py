@@ -1,4 +1,4 @@
-"""The records of a run, kept beside its checkpoints."""
+"""A run's metric records, stored beside its checkpoints."""
 
 import re
 
@@ -22,7 +22,7 @@ def read_journal(run_dir: str, after_step: int) -> list[Record]:
 
 
 def _files(run_dir: str, after_step: int) -> list[str]:
-    """The user may keep files of their own beside them."""
+    """The journal files after a step. Other files in the folder are the user's."""
     folder = storage.join(run_dir, "metrics")
     named = (re.fullmatch(r"step-(\d{8,})\.json", name) for name in storage.names_in(folder))
     return [storage.join(folder, name[0]) for name in named if name and int(name[1]) > after_step]

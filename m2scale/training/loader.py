@@ -1,4 +1,4 @@
-"""A worker's batches."""
+"""Builds a worker's batches for each step."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ from m2scale.tasks.task import Batch, BatchGroup, Task, batch_of
 
 
 class BatchLoader:
-    """It opens only the shards of its own slots' tasks."""
+    """Loads the batches of some slots, and opens only the shards that their tasks read."""
 
     def __init__(self, plan: Plan, slots: Sequence[int]) -> None:
         assert plan.manifest is not None
@@ -24,12 +24,12 @@ class BatchLoader:
         self._groups: dict[Task, BatchGroup] = {}  # each task's newest
 
     def batches(self, step: int) -> dict[int, Batch]:
-        """By slot. A pure function of the seed, the step, the config and the data."""
+        """The step's batch for each slot. It is a pure function of the seed, the step, the config and the data."""
         slots, number = self._schedule.slots, self._schedule.batch_number
         return {slot: self._batch(slots[slot].task_at(step), number(step, slot)) for slot in self._slots}
 
     def from_step(self, first: int) -> Iterator[dict[int, Batch]]:
-        """Each step's batches, built while the step before runs."""
+        """Yield each step's batches, prefetching the next step's on a thread."""
         with ThreadPoolExecutor(1) as builder:
             upcoming = builder.submit(self.batches, first)
             for step in count(first + 1):

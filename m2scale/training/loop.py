@@ -20,7 +20,7 @@ from m2scale.training.worker import Worker
 
 
 def train(worker: Worker, monitor: Monitor) -> Progress:
-    """Go on from the newest checkpoint, until the run is finished or asked to stop."""
+    """Train from the newest checkpoint, until the run is finished or asked to stop."""
     config, settings, comm = worker.config, worker.config.train, worker.comm
     resume(worker, monitor)
     progress, meter, journal = worker.progress, Meter(), []
@@ -29,12 +29,12 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
     if comm.rank == 0:
         summary = worker.plan.summary(worker.placement, worker.precision)
         monitor.report(Started(progress.step, summary, device_name(comm.device)))
-    feed = BatchLoader(worker.plan, worker.placement.slots[comm.rank]).from_step(progress.step)
+    loader = BatchLoader(worker.plan, worker.placement.slots[comm.rank]).from_step(progress.step)
 
     with profiling(config, progress.step, comm.rank, monitor) as mark_step:
         stopping = False
         while not (stopping or progress.is_finished(config)):
-            worker.step(next(feed), meter)
+            worker.step(next(loader), meter)
             mark_step()
             step, last = progress.step, progress.step == settings.steps
             stopping = bool(comm.all_reduce(torch.tensor(monitor.stop_requested())))

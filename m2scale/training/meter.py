@@ -1,4 +1,4 @@
-"""Sums the steps between two records."""
+"""Accumulates losses, tokens and timings over the steps between two log records."""
 
 import resource
 import time
@@ -33,7 +33,7 @@ class Meter:
         return metrics | {"tokens_per_second": speed, "skipped_steps": self.skipped}
 
     def usage(self, device: torch.device) -> dict[str, float]:
-        """This worker's own figures."""
+        """This worker's memory, busy time and gradient traffic."""
         host_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
         peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else host_peak
         return {

@@ -1,4 +1,4 @@
-"""The figures of a record, gathered from all workers."""
+"""The training metrics of one log record, gathered from all workers."""
 
 from collections import defaultdict
 
@@ -24,13 +24,13 @@ def training_metrics(worker: Worker, meter: Meter) -> dict[str, float]:
 
 
 def _gradient_norms(worker: Worker) -> dict[str, float]:
-    """Each module's at its last update, before clipping; and the largest."""
+    """Each module's gradient norm at its last update, before clipping, and the largest of them."""
     norms = {f"gradient_norm/{key}": norm for key, norm in worker.gradient_norms().items()}
     return norms | ({"gradient_norm": max(norms.values())} if norms else {})
 
 
 def _system(device: torch.device) -> dict[str, float]:
-    """This worker's machine, under the names of MLflow's own system metrics. The first worker's are logged."""
+    """This machine's load, named like MLflow's system metrics. Only rank 0's are logged."""
     memory = psutil.virtual_memory()
     figures = {
         "cpu_utilization_percentage": psutil.cpu_percent(),

@@ -9,7 +9,7 @@ _LINEAR_DECAY_SHARE = 0.6
 
 
 def learning_rate(step: int, train: schema.Train) -> float:
-    """For the update that makes `step`, counted from 1."""
+    """The learning rate of the update that completes `step`, counted from 1."""
     warmup = max(1, train.warmup_steps)
     if train.schedule == "inverse_sqrt":
         decay = (warmup / step) ** 0.5
@@ -19,7 +19,7 @@ def learning_rate(step: int, train: schema.Train) -> float:
 
 
 def adapt_loss_scale(progress: Progress, overflowed: bool, fp16: dict[str, Any]) -> None:
-    """One scale for all engines: halved after an overflow, doubled after a window without one."""
+    """Dynamic loss scaling for all engines: halve after an overflow, double after a window without one."""
     if fixed := fp16.get("loss_scale"):
         progress.loss_scale = fixed
     elif overflowed:

@@ -1,4 +1,4 @@
-"""Where a worker's weights start: in a checkpoint, in a model, or in a related language. It reads only its own."""
+"""Loads a worker's modules from a checkpoint, from a starting model, or from a related language."""
 
 from m2scale.artifacts.base_model import module_digests, require_same_frozen, require_unchanged
 from m2scale.artifacts.checkpoint import Checkpoints
@@ -13,7 +13,7 @@ from m2scale.training.worker import Worker
 
 
 def resume(worker: Worker, monitor: Monitor) -> None:
-    """Load the newest checkpoint that every worker finds whole. A run with none starts from train.init_from."""
+    """Load the newest checkpoint that is intact on every worker. A run with none starts from train.init_from."""
     checkpoints = Checkpoints(worker.config.run_dir)
     steps, faults = checkpoints.steps(), []
     base = starting_model(worker.config) if worker.config.train.init_from else None
@@ -37,25 +37,25 @@ def resume(worker: Worker, monitor: Monitor) -> None:
             elif str(key) in base.index.modules:
                 worker.load(key, base.weights(key), {})
             elif key.owner in worker.config.addition.related:
-                worker.load(key, _borrowed(worker, key, base), {})
+                worker.load(key, _from_related_language(worker, key, base), {})
 
 
-def _borrowed(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
+def _from_related_language(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
     """The related language's weights. Of its vocabulary, only the pieces that both languages have carry over."""
     relative, weights = worker.config.addition.related[key.owner], worker.weights(key)
-    theirs = {piece: token for token, piece in enumerate(base.vocabulary(relative).spellings)}
-    ours = worker.manifest.vocabulary(key.owner).spellings
-    shared = [token for token, piece in enumerate(ours) if piece in theirs]
+    related_ids = {piece: token for token, piece in enumerate(base.vocabulary(relative).spellings)}
+    pieces = worker.manifest.vocabulary(key.owner).spellings
+    shared = [token for token, piece in enumerate(pieces) if piece in related_ids]
     for name, tensor in base.weights(key_of(key.kind, relative, base.model_config)).items():
         if name in TOKEN_TABLES:
-            weights[name][shared] = tensor[[theirs[ours[token]] for token in shared]]
+            weights[name][shared] = tensor[[related_ids[pieces[token]] for token in shared]]
         elif name in weights and not name.startswith("adapter"):
             weights[name] = tensor
     return weights
 
 
 def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int, base: ModelFolder | None) -> str:
-    """What is wrong with this worker's part of the checkpoint, if anything."""
+    """Load this worker's modules from the checkpoint. Returns what is damaged, or an empty string."""
     folder = checkpoints.folder(step)
     try:
         checkpoint = checkpoints.read(step)
@@ -64,9 +64,8 @@ def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int, base: Mode
         if base and checkpoint.base is not None:
             require_unchanged(base, checkpoint.base)
         elif base:
-            require_same_frozen(
-                base, set(worker.network.modules) - set(worker.plan.trained), folder, checkpoint.modules
-            )
+            frozen = set(worker.network.modules) - worker.plan.trained
+            require_same_frozen(base, frozen, folder, checkpoint.modules)
         for key in worker.network.modules:
             state = checkpoint.optimizers.get(str(key))
             weights = read_tensors(folder, checkpoint.modules[str(key)])

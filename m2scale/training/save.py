@@ -1,4 +1,4 @@
-"""The workers write a checkpoint or a model together, each its own modules."""
+"""Saves checkpoints and models. Each module is written by the first worker that holds it."""
 
 import torch
 
@@ -41,7 +41,7 @@ def _write_weights(worker: Worker, folder: str, average: int = 1, for_model: boo
 
 
 def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
-    """Summed in fp64, so that a frozen module comes out exactly as it is."""
+    """The module's mean over the newest checkpoints. It is summed in fp64, so a frozen module stays exact."""
     checkpoints = Checkpoints(worker.config.run_dir)
     steps = checkpoints.steps()[:count]
     saved = [read_tensors(checkpoints.folder(step), checkpoints.read(step).modules[str(key)]) for step in steps]
@@ -49,7 +49,7 @@ def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
 
 
 def _vocabulary_to_publish(worker: Worker, embedding: ModuleKey, language: str) -> bytes:
-    """A frozen language keeps its file as it is, since its translations may not change."""
+    """The vocabulary without any unfiltered word list. A frozen one is kept whole, so its output is unchanged."""
     model = worker.manifest.vocabulary(language).model
     return without_unfiltered_list(model) if embedding in worker.plan.trained else model
 
@@ -60,7 +60,7 @@ def save_model(worker: Worker, average: int = 1) -> None:
     if base:
         require_unchanged(base, worker.base_digests or {})
     worker.comm.all_gather(None)  # the checkpoints to average are complete, and the model before is published
-    own = {
+    vocabularies = {
         code: write_vocabulary(folder, code, _vocabulary_to_publish(worker, key, code))
         for key in worker.network.modules
         if key.kind == "embedding" and not key.pack and _is_writer(worker, key)
@@ -75,7 +75,7 @@ def save_model(worker: Worker, average: int = 1) -> None:
         stand_ins=bool(worker.config.tasks.stand_ins),
         step=worker.progress.step,
         average=average,
-        vocabularies=worker.comm.all_gather_dict(own),
+        vocabularies=worker.comm.all_gather_dict(vocabularies),
         modules=_write_weights(worker, folder, average, for_model=True),
     )
     if worker.comm.rank == 0:
@@ -87,7 +87,7 @@ def save_model(worker: Worker, average: int = 1) -> None:
 
 
 def finalize_model(worker: Worker) -> None:
-    """Make RUN_DIR/model what a finished run's settings ask for. A mean of checkpoints moves the best one aside."""
+    """Leave the best, last or averaged weights in RUN_DIR/model. Averaging moves the best to RUN_DIR/best."""
     config, progress = worker.config, worker.progress
     model, best = (storage.join(config.run_dir, name) for name in ("model", "best"))
     if config.train.average > 1:
@@ -107,17 +107,17 @@ def finalize_model(worker: Worker) -> None:
 
 def save_checkpoint(worker: Worker) -> None:
     checkpoints = Checkpoints(worker.config.run_dir)
-    folder, own = checkpoints.folder(worker.progress.step), {}
+    folder, optimizers = checkpoints.folder(worker.progress.step), {}
     for engine in worker.engines:
         for key, state in engine.optimizer_states().items():  # on every holder, since ZeRO gathers its parts here
             if _is_writer(worker, key):
-                own[str(key)] = write_tensors(folder, f"optimizer/{key}", state)
+                optimizers[str(key)] = write_tensors(folder, f"optimizer/{key}", state)
     checkpoint = Checkpoint(
         progress=worker.progress,
         settings=settings_of(worker.config),
         data=worker.manifest.fingerprints(),
         modules=_write_weights(worker, folder),
-        optimizers=worker.comm.all_gather_dict(own),
+        optimizers=worker.comm.all_gather_dict(optimizers),
         base=worker.base_digests,
     )
     if worker.comm.rank == 0:

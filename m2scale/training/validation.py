@@ -28,12 +28,12 @@ Samples = dict[str, list[dict[str, str]]]
 
 
 class _Encoded(NamedTuple):
-    """Sources as they travel to the worker that has the decoder."""
+    """Encoded source sentences, as they are sent to the worker that holds the decoder."""
 
     states: torch.Tensor
     lengths: np.ndarray
     limits: np.ndarray
-    shown: list[str]
+    texts: list[str]
 
 
 def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
@@ -54,7 +54,7 @@ def validate(worker: Worker) -> tuple[dict[str, float], Samples]:
 
 
 def _scores_bleu(config: Config) -> bool:
-    """The sample for BLEU is of plain sentences, with no context and no features."""
+    """Whether validation computes BLEU, which it can do only for plain text with no context."""
     kind = config.model.pack_kind
     return bool(config.train.bleu_sentences) and not (kind.has_context_encoder or kind.medium)
 
@@ -69,21 +69,19 @@ def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
     kind = "translation" if manifest.coverage.directions else "online"
     tasks = [task for task in worker.plan.schedule.tasks if task.kind == kind and task.view in manifest.valid]
     batch_tokens = min(micro_batch_tokens(train, network.model_config, worker.comm.device), 4096)
+    offsets = network.model_config.context_offsets
     totals = torch.zeros(len(tasks), 4, dtype=torch.float64)
     for index, task in enumerate(tasks):
-        if worker.comm.rank not in (able := worker.holders_of(task.modules)):
+        if worker.comm.rank not in (ranks := worker.holders_of(task.modules)):
             continue
-        batches = Epochs(
-            manifest.store, manifest.valid[task.view], batch_tokens, 0, network.model_config.context_offsets
-        )
-        for number in range(able.index(worker.comm.rank), len(batches), len(able)):
+        batches = Epochs(manifest.store, manifest.valid[task.view], batch_tokens, 0, offsets)
+        for number in range(ranks.index(worker.comm.rank), len(batches), len(ranks)):
             batch = batch_of(task, batches.batch(number), network.model_config)
             target = batch.target
             source = worker.translator.translate(target, task.target, task.source) if kind == "online" else batch.source
             (memory,) = network.model_config.pack_kind.encode(network, [task.source], [source])
-            memory = with_context(
-                network, memory, Context(network.without_pack, task.source, task.target, source, batch.extras)
-            )
+            context = Context(network.without_pack, task.source, task.target, source, batch.extras)
+            memory = with_context(network, memory, context)
             loss, tokens = network.loss(task.target, target, memory).total.item(), len(target.tokens) + len(target)
             totals[index, :2] += torch.tensor([loss, tokens])
             if len(target) > 1:
@@ -95,26 +93,28 @@ def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
 
 
 def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
-    """Greedy search. All sources are encoded first, so that the workers then search side by side."""
+    """Greedy BLEU and samples by direction. All sources are encoded first, so the workers search in parallel."""
     manifest, translator, count = worker.manifest, worker.translator, worker.config.train.bleu_sentences
     directions = manifest.coverage.directions + manifest.coverage.zero_shot_directions()
-    received = {pair: encoded for turn, pair in enumerate(directions) if (encoded := _deliver(worker, pair, turn))}
+    received = {pair: _encode_and_send(worker, pair, turn) for turn, pair in enumerate(directions)}
     scores, samples = {}, {}
     for pair, encoded in received.items():
+        if encoded is None:
+            continue
         decode = translator.vocabulary(pair.target).decode
         memory = Packed(encoded.states.to(worker.comm.device), Layout.of(encoded.lengths))
-        written = [decode(row) for row in translator.greedy(pair.target, memory, encoded.limits)]
-        wanted = [decode(row) for row in AlignedRows(manifest, pair).first(count, pair.target)]
-        scores[pair] = bleu_for(pair.target).corpus_score(written, [wanted]).score
+        hypotheses = [decode(row) for row in translator.greedy(pair.target, memory, encoded.limits)]
+        references = [decode(row) for row in AlignedRows(manifest, pair).first(count, pair.target)]
+        scores[pair] = bleu_for(pair.target).corpus_score(hypotheses, [references]).score
         samples[str(pair)] = [
             {"source": source, "translation": translation, "reference": reference}
-            for source, translation, reference in zip(encoded.shown, written, wanted, strict=False)
+            for source, translation, reference in zip(encoded.texts, hypotheses, references, strict=False)
         ]
     return worker.comm.all_gather_dict(scores), worker.comm.all_gather_dict(samples)
 
 
-def _deliver(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
-    """The encoded sources, on the one worker that is to translate them. Its holders take turns."""
+def _encode_and_send(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
+    """Encode a direction's sources, and return them on the worker whose turn it is to decode; else None."""
     comm, model_config, text = worker.comm, worker.config.model, AlignedRows(worker.manifest, pair)
     senders = worker.holders_of(encoding_modules(pair.source, model_config))
     receivers = worker.holders_of(decoding_modules(pair.target, model_config))
@@ -126,8 +126,8 @@ def _deliver(worker: Worker, pair: Direction, turn: int) -> _Encoded | None:
     encoded = None
     if comm.rank == sender and (rows := text.first(worker.config.train.bleu_sentences, pair.source)):
         (memory,) = worker.network.encode([pair.source], [sources := Sentences.of(rows)])
-        shown = [worker.translator.vocabulary(pair.source).decode(row) for row in rows[:_SAMPLES]]
-        encoded = _Encoded(memory.states.cpu(), memory.layout.lengths, length_limits(sources), shown)
+        texts = [worker.translator.vocabulary(pair.source).decode(row) for row in rows[:_SAMPLES]]
+        encoded = _Encoded(memory.states.cpu(), memory.layout.lengths, length_limits(sources), texts)
     if sender != receiver:
         encoded = comm.broadcast(encoded, sender)
     return encoded if comm.rank == receiver else None

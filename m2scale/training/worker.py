@@ -28,7 +28,7 @@ from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learnin
 
 
 class Worker:
-    """Builds only the modules that the placement gives it."""
+    """One training process. It builds only the modules that the placement gives it."""
 
     def __init__(self, plan: Plan, deepspeed_settings: dict[str, Any], comm: Communicator, node: str) -> None:
         assert plan.manifest is not None
@@ -67,10 +67,9 @@ class Worker:
         return self._engine_of[key].weights(key) if key in self._engine_of else self._frozen_weights[key]
 
     def gradient_norms(self) -> dict[ModuleKey, float]:
-        """Of every worker's modules, at their last update."""
-        return self.comm.all_gather_dict(
-            {key: norm for each in self.engines for key, norm in each.gradient_norms().items()}
-        )
+        """The gradient norm of every worker's modules at their last update."""
+        norms = {key: norm for engine in self.engines for key, norm in engine.gradient_norms().items()}
+        return self.comm.all_gather_dict(norms)
 
     def load(self, key: ModuleKey, weights: Tensors, optimizer_state: Tensors) -> None:
         if key in self._engine_of:
@@ -87,27 +86,27 @@ class Worker:
     def step(self, batches: dict[int, Batch], meter: Meter) -> None:
         """One update of every module that a task of this step trains, on any worker; or of none, on all workers."""
         step, slots, train = self.progress.step, self.plan.schedule.slots, self.config.train
-        own_slots, own_batches = list(batches), list(batches.values())
+        local_slots, local_batches = list(batches), list(batches.values())
         loss_scale = 1.0 if self._fp16 is None else self.progress.loss_scale
         tokens = torch.zeros(len(slots), dtype=torch.int64)
-        tokens[own_slots] = torch.tensor([batch.target_tokens for batch in own_batches])
+        tokens[local_slots] = torch.tensor([batch.target_tokens for batch in local_batches])
         tokens = self.comm.all_reduce(tokens)
 
         started = time.thread_time()
-        torch.manual_seed(derive_seed(self.config.seed, "dropout", step, own_slots[0]))
-        own_batches = [self.prepared(batch) for batch in own_batches]
+        torch.manual_seed(derive_seed(self.config.seed, "dropout", step, local_slots[0]))
+        local_batches = [self.prepared(batch) for batch in local_batches]
         trained = self.plan.schedule.trained_at(step)
         engines = [engine for engine in self.engines if engine.keys[0] in trained]
-        parts, own_gradient_sum = self._learn(own_batches, engines, loss_scale / tokens.sum().item())
+        parts, gradient_sum = self._forward_backward(local_batches, engines, loss_scale / tokens.sum().item())
         meter.busy_seconds += time.thread_time() - started
 
-        # An engine sees only its own replica set, so all workers vote before any of them steps.
-        votes = np.zeros((2, len(slots)))
-        votes[0, own_slots] = [part[batch.task.kind] for batch, part in zip(own_batches, parts, strict=True)]
-        votes[1, own_slots] = own_gradient_sum
-        losses, gradient_sums = self.comm.all_reduce(torch.from_numpy(votes))
-        suspects = ~losses.isfinite() if not losses.isfinite().all() else ~gradient_sums.isfinite()
-        skipped = bool(suspects.any())
+        # An engine sees only its own replica set, so all workers check for non-finite values before any steps.
+        sums = np.zeros((2, len(slots)))
+        sums[0, local_slots] = [part[batch.task.kind] for batch, part in zip(local_batches, parts, strict=True)]
+        sums[1, local_slots] = gradient_sum
+        losses, gradient_sums = self.comm.all_reduce(torch.from_numpy(sums))
+        non_finite = ~losses.isfinite() if not losses.isfinite().all() else ~gradient_sums.isfinite()
+        skipped = bool(non_finite.any())
 
         for engine in engines:
             if not skipped:
@@ -124,17 +123,19 @@ class Worker:
         if not skipped:
             for slot, loss, count in zip(slots, losses.tolist(), tokens.tolist(), strict=True):
                 meter.add(slot.task_at(step).name, loss, int(count))
-            for batch, part in zip(own_batches, parts, strict=True):
+            for batch, part in zip(local_batches, parts, strict=True):
                 meter.add_terms(part, batch.target_tokens)
         if self.progress.skipped_in_a_row >= train.max_skipped_steps:
-            names = sorted({slots[slot].task_at(step).name for slot in suspects.nonzero()[:, 0].tolist()})
+            names = sorted({slots[slot].task_at(step).name for slot in non_finite.nonzero()[:, 0].tolist()})
             raise RunError(
                 f"The loss or gradient of {', '.join(names)} is not finite, and the {train.max_skipped_steps} steps "
                 f"up to {step + 1} were all skipped. Lower train.learning_rate, or check that task's data."
             )
 
-    def _learn(self, batches: list[Batch], engines: list[Engine], scale: float) -> tuple[list[dict[str, float]], float]:
-        """Each batch's losses by name, and the sum of all gradients. They leave the device together, in one wait."""
+    def _forward_backward(
+        self, batches: list[Batch], engines: list[Engine], scale: float
+    ) -> tuple[list[dict[str, float]], float]:
+        """Accumulate gradients. Returns each batch's losses by name and the gradients' sum, in one device sync."""
 
         def absorb() -> None:
             for engine in engines:

@@ -12,7 +12,7 @@ def submitted() -> bool:
 
 
 def runs_on_the_head() -> bool:
-    """As a submitted job does, and a command that a sweep or an addition has started."""
+    """Whether this process is a submitted job, or a command that a sweep or add-language started."""
     return submitted() or CHILD_VARIABLE in os.environ
 
 

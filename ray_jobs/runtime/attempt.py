@@ -22,50 +22,45 @@ _POLL_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 60
 
 
-def _end(heartbeats: list[Heartbeat], fitting: threading.Thread) -> None:
-    """A thread that still waits on Ray when the session closes makes Ray end the process, before any error is shown."""
+def _kill_workers(heartbeats: list[Heartbeat], fit_thread: threading.Thread) -> None:
+    """Kill the workers and wait for Ray Train. If its thread outlives the session, Ray ends the whole process."""
     for heartbeat in heartbeats:
         ray.kill(heartbeat.actor)
-    fitting.join(_SHUTDOWN_SECONDS)
+    fit_thread.join(_SHUTDOWN_SECONDS)
 
 
 class Attempt:
     def __init__(
-        self,
-        plan: Plan,
-        deepspeed_settings: dict[str, Any],
-        resources: dict[str, float],
-        workers: int,
-        checking: bool = False,
+        self, plan: Plan, settings: dict[str, Any], resources: dict[str, float], workers: int, checking: bool = False
     ) -> None:
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         self._mailbox = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
-        self._job = {"plan": plan, "deepspeed": deepspeed_settings, "resources": resources, "mailbox": self._mailbox}
+        self._job = {"plan": plan, "deepspeed": settings, "resources": resources, "mailbox": self._mailbox}
         self._job["checking"] = checking
         self._scaling = ScalingConfig(num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources)
         self._timeout = plan.config.cluster.timeout
         self._failure: Exception | None = None
 
     def run(self, on_event: Callable[[Event], None], stopping: Callable[[], bool]) -> Fault | None:
-        """None if the workers ended by themselves; else what went wrong, naming the worker."""
+        """Run the workers. Returns None if they ended normally, and otherwise what went wrong and on which worker."""
         # Off the main thread, Ray Train leaves SIGINT alone, and this one is free to watch.
-        fitting = threading.Thread(target=self._fit, daemon=True)
-        fitting.start()
+        fit_thread = threading.Thread(target=self._fit, daemon=True)
+        fit_thread.start()
         try:
             while True:
-                fitting.join(_POLL_SECONDS)
-                ended = not fitting.is_alive()
+                fit_thread.join(_POLL_SECONDS)
+                ended = not fit_thread.is_alive()
                 events, heartbeats = ray.get(self._mailbox.collect.remote(stopping()))
                 for event in events:
                     on_event(event)
                 if errors := [heartbeat.error for heartbeat in heartbeats if heartbeat.error]:
-                    _end(heartbeats, fitting)
+                    _kill_workers(heartbeats, fit_thread)
                     raise errors[0]
                 if ended:
                     return self._diagnose(heartbeats) if self._failure else None
                 if is_hung(heartbeats, self._timeout, time.monotonic()):
                     fault = self._diagnose(heartbeats)
-                    _end(heartbeats, fitting)
+                    _kill_workers(heartbeats, fit_thread)
                     return fault
         finally:
             ray.kill(self._mailbox)
@@ -90,6 +85,5 @@ class Attempt:
     def _diagnose(self, heartbeats: list[Heartbeat]) -> Fault:
         lost = getattr(self._failure, "worker_failures", {})
         reported = {rank: f"{error} {getattr(error, 'health_check_failure', '')}" for rank, error in lost.items()}
-        return root_cause(
-            heartbeats, reported, str(self._failure) if self._failure else None, self._timeout, time.monotonic()
-        )
+        failure = str(self._failure) if self._failure else None
+        return root_cause(heartbeats, reported, failure, self._timeout, time.monotonic())

@@ -18,7 +18,7 @@ from m2scale import storage
 from m2scale.config import Config
 from m2scale.storage.ownership import record, require_owned
 from ray_jobs.runtime import CHILD_VARIABLE
-from ray_jobs.runtime.resources import room_for, worker_resources
+from ray_jobs.runtime.resources import free_capacity, worker_resources
 from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
 
@@ -36,12 +36,11 @@ class _Child:
 
 
 def write_child_config(config: Config) -> str:
-    """The tracking URI is left out, since it can hold a password; children get it from the environment."""
+    """Write a child's config.json. The tracking URI can hold a password, so it goes by the environment instead."""
     location = storage.join(config.run_dir, "config.json")
     record(config.run_dir, require_owned(config.run_dir, ["config.json"]))
-    storage.write_bytes(
-        location, config.model_dump_json(indent=1, by_alias=True, exclude={"tracking": {"uri"}}).encode()
-    )
+    content = config.model_dump_json(indent=1, by_alias=True, exclude={"tracking": {"uri"}})
+    storage.write_bytes(location, content.encode())
     return location
 
 
@@ -52,9 +51,9 @@ def run_children(
 
     `check` is called as they run, and ends them all if it raises.
     """
-    session.most_gpus = len(jobs) * session.cluster.workers
+    session.max_gpus = len(jobs) * session.cluster.workers
     ray = session.start()
-    at_once = max(1, room_for(session, worker_resources(session, cpus=1)) // session.cluster.workers)
+    at_once = max(1, free_capacity(session, worker_resources(session, cpus=1)) // session.cluster.workers)
     environment = os.environ | {
         "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
         "MLFLOW_TRACKING_URI": tracking_uri,
@@ -65,7 +64,7 @@ def run_children(
     failures, running = {}, list[_Child]()
     with ExitStack() as stack, StopRequest() as stop:
         waiting = deque(jobs.items())
-        stack.callback(_end, running)
+        stack.callback(_terminate, running)
         while (waiting or running) and not stop.signal_number:
             check()
             while waiting and len(running) < at_once:
@@ -94,12 +93,12 @@ def _start(child: _Child, environment: dict[str, str]) -> subprocess.Popen[bytes
         env=environment,
         stdout=subprocess.DEVNULL,
         stderr=child.output,
-        start_new_session=True,  # Ctrl-C reaches it once, through _end
+        start_new_session=True,  # Ctrl-C reaches it once, through _terminate
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # and so does this process's death
     )
 
 
-def _end(children: list[_Child]) -> None:
+def _terminate(children: list[_Child]) -> None:
     processes = [child.process for child in children if child.process]
     for process in processes:
         process.terminate()

@@ -24,18 +24,18 @@ def local_gpus() -> list[str]:
 
 
 @contextmanager
-def claimed(gpus: list[str], fewest: int, most: int, index: int | None = None) -> Iterator[list[str]]:
-    """Up to `most` that no other job has, or the one at `index`. A claim ends with its process."""
+def claim_gpus(gpus: list[str], minimum: int, maximum: int, index: int | None = None) -> Iterator[list[str]]:
+    """Lock up to `maximum` free GPUs, or the one at `index`. Busy ones are shared to make up `minimum`."""
     if index is not None and index >= len(gpus):
         raise UserError(f"This machine has {len(gpus)} GPUs, so 'cuda:{index}' is not there.")
     with ExitStack() as locks:
         free, gpus = list[str](), gpus if index is None else [gpus[index]]
         for gpu in gpus:
-            if len(free) < most:
+            if len(free) < maximum:
                 with suppress(BlockingIOError):
                     lock = locks.enter_context((storage.cache_folder() / f"gpu-{gpu.replace('/', '-')}.lock").open("w"))
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     free.append(gpu)
-        if shared := [gpu for gpu in gpus if gpu not in free][: max(0, fewest - len(free))]:
+        if shared := [gpu for gpu in gpus if gpu not in free][: max(0, minimum - len(free))]:
             log.warning("Another job is using GPU %s, and this one shares it.", ", ".join(shared))
         yield free + shared

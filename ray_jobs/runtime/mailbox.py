@@ -15,7 +15,7 @@ from m2scale.training.events import Event
 
 @dataclass
 class Heartbeat:
-    """A worker's latest sign of life."""
+    """A worker's latest status."""
 
     rank: int
     actor: Any
@@ -23,10 +23,10 @@ class Heartbeat:
     process: int
     collective_count: int = 0
     done: bool = False
-    error: Exception | None = None  # a UserError or RunError, which no restart would mend
+    error: Exception | None = None  # a UserError or RunError, which a restart would not fix
     crash: str = ""  # any other exception
     received: float = field(default=0.0, compare=False)
-    advanced: float = field(default=0.0, compare=False)  # when its meetings last rose
+    advanced: float = field(default=0.0, compare=False)  # when its collective count last rose
 
     def __str__(self) -> str:
         return f"worker {self.rank} (process {self.process} on {self.node})"
@@ -42,9 +42,9 @@ class Mailbox:
 
     def post(self, heartbeat: Heartbeat, events: list[Event]) -> bool:
         heartbeat.received, before = time.monotonic(), self._heartbeats.get(heartbeat.rank)
-        heartbeat.advanced = (
-            before.advanced if before and before.collective_count == heartbeat.collective_count else heartbeat.received
-        )
+        heartbeat.advanced = heartbeat.received
+        if before and before.collective_count == heartbeat.collective_count:
+            heartbeat.advanced = before.advanced
         self._heartbeats[heartbeat.rank] = heartbeat
         self._events += events
         return self._stop

@@ -14,7 +14,7 @@ _PACKAGE = Path(m2scale.__file__).parent
 
 
 def code_version() -> str:
-    """With a hash of the source, which tells two checkouts of one version apart."""
+    """The version and a hash of the source, which tells two checkouts of one version apart."""
     sources = b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))
     return f"{m2scale.__version__} ({storage.digest(sources)[:8]})"
 

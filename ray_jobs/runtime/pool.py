@@ -11,14 +11,9 @@ Item = dict[str, Any]
 
 
 def map_on_actors(
-    session: Session,
-    actor: type,
-    arguments: tuple[Any, ...],
-    items: list[Item],
-    count: int,
-    resources: dict[str, float],
+    session: Session, actor: type, args: tuple[Any, ...], items: list[Item], count: int, resources: dict[str, float]
 ) -> Iterator[Item]:
-    """actor(*arguments)(item) for each item, on `count` actors. One that dies is replaced, and its items redone."""
+    """actor(*args)(item) for each item, on `count` actors. One that dies is replaced, and its items redone."""
     ray = session.start()
     from ray.data import ActorPoolStrategy, DataContext, from_items
 
@@ -26,7 +21,7 @@ def map_on_actors(
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     results = from_items(items, override_num_blocks=len(items)).map(
         actor,
-        fn_constructor_args=arguments,
+        fn_constructor_args=args,
         compute=ActorPoolStrategy(size=count, max_tasks_in_flight_per_actor=2),
         **ray_options(resources),
     )

@@ -16,6 +16,7 @@ _WORKING_COPY = "/runtime_resources/working_dir_files/"
 
 
 def require_persistent(locations: dict[str, str | None]) -> None:
+    """Refuse an output inside a submitted job's working directory, which Ray deletes."""
     for key, location in locations.items():
         if location and _WORKING_COPY in location:
             raise UserError(
@@ -45,9 +46,8 @@ def require_visible(session: Session, folders: dict[str, str], mlflow_run: tuple
         for node in ray.nodes():
             if node["Alive"]:
                 there = inspect.options(label_selector={"ray.io/node-id": node["NodeID"]})
-                checks[node["NodeManagerAddress"], node["NodeID"]] = there.remote(
-                    _versions(), folders, probe, mlflow_run
-                )
+                key = node["NodeManagerAddress"], node["NodeID"]
+                checks[key] = there.remote(_versions(), folders, probe, mlflow_run)
         for (address, node_id), check in checks.items():
             try:
                 problem = ray.get(check, timeout=session.cluster.timeout)
@@ -63,7 +63,7 @@ def require_visible(session: Session, folders: dict[str, str], mlflow_run: tuple
 
 
 def _versions() -> dict[str, str]:
-    """A build's local suffix is left out, since the head often has PyTorch for CPUs."""
+    """The versions that every node must share. A suffix such as +cpu is ignored, since the head often has it."""
     versions = {"m2scale": code_version()}
     for package in _PACKAGES:
         try:

@@ -11,12 +11,12 @@ from ray_jobs.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BEFORE_SOME = 300
-_SECONDS_BEFORE_FEWER = 10  # how long to hope for all workers when fewer would do
+_PARTIAL_SCALE_UP_SECONDS = 300
+_FULL_GROUP_SECONDS = 10  # how long to wait for all workers when fewer would do
 
 
 def require_local_gpus(cluster: schema.Cluster) -> None:
-    """A private Ray has this machine's GPUs and will never get more, so there is nothing to wait for."""
+    """Refuse more GPU workers than this machine has GPUs, since a private Ray never gets more."""
     if cluster.device == "cpu":
         return
     import torch
@@ -30,7 +30,7 @@ def require_local_gpus(cluster: schema.Cluster) -> None:
 
 
 def worker_resources(session: Session, cpus: int | None = None) -> dict[str, float]:
-    """`cpus` stands in for the session's default, which gives one job all of a private Ray's cores."""
+    """What each worker reserves. `cpus` replaces the default, which gives one job all of a private Ray's cores."""
     cluster = session.cluster
     resources = {"CPU": float(cluster.cpus_per_worker or cpus or session.cpus_per_worker)}
     wants_gpu = cluster.device == "cuda" or (cluster.device == "auto" and cluster.accelerator_type is not None)
@@ -44,13 +44,13 @@ def worker_resources(session: Session, cpus: int | None = None) -> dict[str, flo
 def wait_for_workers(session: Session, resources: dict[str, float], cancelled: Callable[[], bool]) -> int:
     """How many workers can start now; 0 if cancelled. Trying to reserve them also tells an autoscaler what to add."""
     ray, cluster = session.start(), session.cluster
-    fewest, wanted, started = cluster.min_workers or cluster.workers, cluster.workers, time.monotonic()
-    need = f"{fewest} workers with {', '.join(f'{amount:g} {name}' for name, amount in resources.items())} each"
+    minimum, wanted, started = cluster.min_workers or cluster.workers, cluster.workers, time.monotonic()
+    need = f"{minimum} workers with {', '.join(f'{amount:g} {name}' for name, amount in resources.items())} each"
     announced = False
     while True:
         group = ray.util.placement_group([resources] * wanted)
         try:
-            for _ in range(_SECONDS_BEFORE_FEWER):
+            for _ in range(_FULL_GROUP_SECONDS):
                 if group.wait(1):
                     return wanted
                 if cancelled():
@@ -62,8 +62,8 @@ def wait_for_workers(session: Session, resources: dict[str, float], cancelled: C
                     break
         finally:
             ray.util.remove_placement_group(group)
-        possible = min(room_for(session, resources), cluster.workers)
-        if fewest <= possible < wanted:
+        possible = min(free_capacity(session, resources), cluster.workers)
+        if minimum <= possible < wanted:
             wanted = possible
         elif time.monotonic() - started > cluster.wait:
             raise UserError(
@@ -77,16 +77,19 @@ class ScaleUpRequest:
 
     def __init__(self, session: Session, resources: dict[str, float], missing: int) -> None:
         self._ray, self._wanted, self._groups = session.start(), [resources] * missing, list[Any]()
-        self._asked, self._is_granted = 0.0, False
+        self._submitted, self._is_granted = 0.0, False
 
-    def ask(self) -> None:
-        """Only once the run's own workers are placed, or these would take their room."""
-        self._groups, self._asked = [self._ray.util.placement_group([each]) for each in self._wanted], time.monotonic()
+    def submit(self) -> None:
+        """Request the missing workers. Call it once the run's own are placed, or these would take their resources."""
+        self._groups, self._submitted = (
+            [self._ray.util.placement_group([each]) for each in self._wanted],
+            time.monotonic(),
+        )
 
     def is_granted(self) -> bool:
-        """All of them; or some, after a while, so that nodes which come one by one do not cost a restart each."""
+        """Whether all have been placed, or some after a while: nodes that come one by one must not each restart it."""
         placed = [self._ray.util.placement_group_table(group)["state"] == "CREATED" for group in self._groups]
-        is_late = time.monotonic() - self._asked > _SECONDS_BEFORE_SOME
+        is_late = time.monotonic() - self._submitted > _PARTIAL_SCALE_UP_SECONDS
         self._is_granted |= any(placed) and (all(placed) or is_late)
         return self._is_granted
 
@@ -95,7 +98,8 @@ class ScaleUpRequest:
             self._ray.util.remove_placement_group(self._groups.pop())
 
 
-def room_for(session: Session, resources: dict[str, float]) -> int:
+def free_capacity(session: Session, resources: dict[str, float]) -> int:
+    """How many workers with these resources the cluster could start now."""
     from ray._private.state import available_resources_per_node  # the public total hides how it is spread over nodes
 
     session.start()

@@ -1,4 +1,4 @@
-"""When one worker fails its peers fail too, on the broken connection. This looks for the first."""
+"""Finds the worker that failed first, since its peers then fail too, on the broken connection."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,53 +13,41 @@ class Fault(NamedTuple):
     text: str
     error: str = ""  # the exception, if a worker raised one
 
-    @classmethod
-    def of(cls, heartbeat: Heartbeat) -> "Fault":
-        return cls(f"{heartbeat} failed with {heartbeat.crash}", heartbeat.crash)
-
 
 def is_hung(heartbeats: list[Heartbeat], timeout: float, now: float) -> bool:
-    """A worker is silent, or some have waited that long for another. NCCL would end one of those that wait."""
-    working = [heartbeat for heartbeat in heartbeats if not heartbeat.done]
-    apart = len({heartbeat.collective_count for heartbeat in working}) > 1
-    return any(now - heartbeat.received > timeout for heartbeat in working) or (
-        apart and _stalled(heartbeats, timeout, now)
-    )
+    """Whether a worker is silent, or some have waited for another in a collective, for `timeout` seconds."""
+    working = [beat for beat in heartbeats if not beat.done]
+    apart = len({beat.collective_count for beat in working}) > 1
+    return any(now - beat.received > timeout for beat in working) or (apart and _stalled(heartbeats, timeout, now))
 
 
 def _stalled(heartbeats: list[Heartbeat], timeout: float, now: float) -> bool:
-    return all(now - heartbeat.advanced > timeout for heartbeat in heartbeats)
+    return all(now - beat.advanced > timeout for beat in heartbeats)
 
 
 def root_cause(
     heartbeats: list[Heartbeat], reported: Mapping[int, str], failure: str | None, timeout: float, now: float
 ) -> Fault:
-    """`reported` has Ray's word on the workers that it has lost, and `failure` on the run, if that has ended."""
-    unfinished = sorted(
-        (heartbeat for heartbeat in heartbeats if not heartbeat.done), key=lambda heartbeat: heartbeat.received
-    )
-    crashed = sorted(
-        (heartbeat for heartbeat in heartbeats if heartbeat.crash), key=lambda heartbeat: heartbeat.received
-    )
-    timed_out = any("imed out" in heartbeat.crash for heartbeat in crashed) or (
-        not crashed and _stalled(heartbeats, timeout, now)
-    )
+    """The first failure. `reported` has Ray's errors for lost workers, and `failure` its error for the run."""
+    unfinished = sorted((beat for beat in heartbeats if not beat.done), key=lambda beat: beat.received)
+    crashed = sorted((beat for beat in heartbeats if beat.crash), key=lambda beat: beat.received)
+    timed_out = any("imed out" in beat.crash for beat in crashed) if crashed else _stalled(heartbeats, timeout, now)
     if unfinished and (failure is None or timed_out):
         silent = now - unfinished[0].received > timeout / 2
-        slowest = min(unfinished, key=lambda heartbeat: (heartbeat.collective_count, heartbeat.received))
+        slowest = min(unfinished, key=lambda beat: (beat.collective_count, beat.received))
         return Fault(f"{unfinished[0] if silent else slowest} hung for {timeout:g} seconds (cluster.timeout)")
-    for heartbeat in unfinished:
-        if "running low on memory" in reported.get(heartbeat.rank, ""):
-            return Fault(f"{heartbeat} ran out of memory, and Ray killed it")
-        if heartbeat.rank in reported:
-            return Fault(f"{heartbeat} died: {_LOST}")
+    for beat in unfinished:
+        if "running low on memory" in reported.get(beat.rank, ""):
+            return Fault(f"{beat} ran out of memory, and Ray killed it")
+        if beat.rank in reported:
+            return Fault(f"{beat} died: {_LOST}")
     if not crashed:
-        return Fault(
-            f"{unfinished[0]} stopped answering: {_LOST}" if unfinished else f"the workers did not start: {failure}"
-        )
+        text = f"{unfinished[0]} stopped answering: {_LOST}" if unfinished else f"the workers did not start: {failure}"
+        return Fault(text)
     first = crashed[0]
     # gloo fails only when a peer has gone. NCCL also fails by itself, while all its peers are alive and waiting.
-    gone = [p for p in unfinished if "gloo" in first.crash or first.received - p.received > _HEARD_WITHIN_SECONDS]
-    if gone and ("gloo" in first.crash or "NCCL" in first.crash):
+    is_gloo = "gloo" in first.crash
+    gone = [beat for beat in unfinished if is_gloo or first.received - beat.received > _HEARD_WITHIN_SECONDS]
+    if gone and (is_gloo or "NCCL" in first.crash):
         return Fault(f"{gone[0]} stopped answering: {_LOST}. {first} saw {first.crash}")
-    return Fault.of(first)
+    return Fault(f"{first} failed with {first.crash}", first.crash)

@@ -16,7 +16,7 @@ from m2scale import storage
 from m2scale.config import schema
 from m2scale.errors import RunError, UserError, brief
 from ray_jobs.runtime import cluster_address
-from ray_jobs.runtime.gpus import VISIBLE, claimed, local_gpus
+from ray_jobs.runtime.gpus import VISIBLE, claim_gpus, local_gpus
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _PRIVATE_SETTINGS = {
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _NICENESS = "RAY_worker_niceness"  # at Ray's default of 15, one busy process takes nearly all of a worker's core
-_SETTINGS_AT_HOME = (".aws", ".azure", ".config", ".databrickscfg", ".local", ".mlflow", ".netrc")  # workers need them
+_HOME_DOTFILES = (".aws", ".azure", ".config", ".databrickscfg", ".local", ".mlflow", ".netrc")  # workers need them
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many clusters that starts
 _OBJECT_STORE_BYTES = 200 << 20  # data goes through files, not through Ray
 
@@ -50,12 +50,12 @@ def ray_options(resources: dict[str, float]) -> dict[str, Any]:
 
 
 class Session:
-    """Ray starts at the first use, so that a command with nothing to do never pays for it."""
+    """A connection to Ray, made at its first use, so that a command with nothing to do never starts Ray."""
 
     def __init__(self, cluster: schema.Cluster) -> None:
         self.cluster, self.address = cluster, cluster_address(cluster.address)
         self._cleanup, self._ray = ExitStack(), None
-        self.most_gpus = cluster.workers  # that a private Ray takes
+        self.max_gpus = cluster.workers  # that a private Ray takes
         self._gpu_index: int | None = None
 
     def __enter__(self) -> Self:
@@ -78,7 +78,7 @@ class Session:
         return self.cluster.cpus_per_worker or (shared_cores if self.is_private else 1)
 
     def use_device(self, device: str) -> str:
-        """The name of the device on a worker, which sees only the GPU that it is given."""
+        """Reserve the named device. Returns its name on a worker, which sees only the GPU that it is given."""
         kind, _, index = device.partition(":")
         if index and not (self.is_private and self.cluster.workers == 1 and index.isdecimal()):
             raise UserError(
@@ -130,8 +130,8 @@ class Session:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         earlier_children = set(psutil.Process().children())
         gpus = [] if self.cluster.device == "cpu" else local_gpus()
-        gpus = self._cleanup.enter_context(claimed(gpus, self.cluster.workers, self.most_gpus, self._gpu_index))
-        with _stand_in_home(Path(home)), _seeing(gpus), _failing_plainly():
+        gpus = self._cleanup.enter_context(claim_gpus(gpus, self.cluster.workers, self.max_gpus, self._gpu_index))
+        with _temporary_home(Path(home)), _visible_gpus(gpus), _as_run_error():
             ray.init(
                 "local",
                 num_cpus=cpus,
@@ -147,8 +147,8 @@ class Session:
 
 
 @contextmanager
-def _seeing(gpus: list[str]) -> Iterator[None]:
-    """Ray's processes inherit it."""
+def _visible_gpus(gpus: list[str]) -> Iterator[None]:
+    """Set CUDA_VISIBLE_DEVICES for the processes that Ray starts."""
     before = os.environ.get(VISIBLE)
     os.environ.update({VISIBLE: ",".join(gpus)} if gpus else {})
     try:
@@ -159,7 +159,7 @@ def _seeing(gpus: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def _failing_plainly() -> Iterator[None]:
+def _as_run_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Ray raises a bare Exception when its own processes are slow to start
@@ -167,7 +167,7 @@ def _failing_plainly() -> Iterator[None]:
 
 
 def _end_cluster(ray: Any, daemons: set[psutil.Process]) -> None:
-    """An actor that is already exiting when Ray shuts down can hang there for ever, with no raylet left to kill it."""
+    """Shut Ray down and kill its leftovers. An actor that was already exiting can otherwise hang for ever."""
     workers = []
     for daemon in daemons:
         with suppress(psutil.NoSuchProcess):
@@ -183,11 +183,11 @@ def _call(job: Callable[[], T]) -> T:
 
 
 @contextmanager
-def _stand_in_home(folder: Path) -> Iterator[None]:
-    """Ray asks cloud metadata addresses where it is running, unless it finds a cluster config in the home folder."""
+def _temporary_home(folder: Path) -> Iterator[None]:
+    """Use a HOME that has a cluster config, without which Ray queries cloud metadata addresses."""
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     home = Path.home()
-    for name in _SETTINGS_AT_HOME:
+    for name in _HOME_DOTFILES:
         if (home / name).exists():
             (folder / name).symlink_to(home / name)
     os.environ.setdefault("M2SCALE_CACHE", str(storage.cache_folder()))

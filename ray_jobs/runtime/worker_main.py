@@ -21,7 +21,7 @@ from ray_jobs.runtime.mailbox import Reporter
 
 
 class _RendezvousBackend(Backend):
-    """Ray's Torch backend opens its rendezvous port on every interface, so the workers meet by themselves."""
+    """Leaves the rendezvous to the workers, since Ray's Torch backend opens its port on every interface."""
 
     share_cuda_visible_devices = True  # NCCL needs to see its neighbours' GPUs
 
@@ -48,7 +48,7 @@ def run_worker(job: dict[str, Any]) -> None:
 
 
 def _has_memory_left() -> bool:
-    """Some libraries do not say why they fail: oneDNN only "could not create a primitive"."""
+    """Whether 64 MB can still be mapped. Out of memory, oneDNN says only "could not create a primitive"."""
     try:
         mmap.mmap(-1, 64 << 20).close()
     except (OSError, MemoryError):

@@ -51,9 +51,7 @@ def add_languages_job(config: Config) -> dict[str, Any]:
         storage.write_json(storage.join(config.run_dir, "report.json"), report)
         tracker.log_json("report.json", report)
         job.log_model(tracker, out)
-    reached = {
-        code: newest.progress for code, child in configs.items() if (newest := Checkpoints(child.run_dir).newest())
-    }
+    reached = {code: Checkpoints(child.run_dir).progress() for code, child in configs.items()}
     return {
         "model": out,
         "steps": max(progress.step for progress in reached.values()),
@@ -77,10 +75,8 @@ def _report(config: Config, base: ModelFolder, grown: ModelFolder) -> dict[str, 
     old_pairs = {pair for pair in pairs if set(pair) <= set(base.languages)}
     report = {"changed_old_modules": changed, "new_directions": _scores(config, grown, sources, pairs - old_pairs)}
     if changed:
-        report |= {
-            f"old_directions_{when}": _scores(config, model, sources, old_pairs)
-            for when, model in (("before", base), ("after", grown))
-        }
+        report["old_directions_before"] = _scores(config, base, sources, old_pairs)
+        report["old_directions_after"] = _scores(config, grown, sources, old_pairs)
     return report
 
 

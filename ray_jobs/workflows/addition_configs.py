@@ -37,11 +37,11 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
                 "add monolingual text in one of those, and set tasks.monolingual to unsupervised."
             )
         alone = [(code,) for code in partners if config.tasks.monolingual != "none"]
-        own = [listed for listed in sources if language in listed.source.languages or listed.source.languages in alone]
+        used = [each for each in sources if language in each.source.languages or each.source.languages in alone]
         settings = config.model_dump()
         settings["run_dir"] = storage.join(config.run_dir, "languages", language)
         settings["data"] |= {"prepared": store_of(config), "train": [], "valid": [], "test": []}
-        for listed in own:
+        for listed in used:
             settings["data"][listed.split].append(_as_corpus(listed, config))
         directions = [str(each) for pair in inward for each in (pair, pair.reverse)]
         settings["tasks"] |= {"hub": partners, "directions": directions or "hub"}

@@ -60,9 +60,8 @@ class _Actor:
 
     def __call__(self, shard: dict[str, Any]) -> dict[str, Any]:
         work, started = self._work, time.monotonic()
-        result = translate_shard(
-            Store(work.out), self._model, work.recipe, shard["part"], shard["language"], shard["origin"]
-        )
+        store = Store(work.out)
+        result = translate_shard(store, self._model, work.recipe, shard["part"], shard["language"], shard["origin"])
         storage.write_json(storage.join(work.out, "finished", shard["name"]), result)
         return {"seconds": time.monotonic() - started}
 
@@ -70,7 +69,7 @@ class _Actor:
 def backtranslate_job(
     work: Backtranslation, sources: list[Source], cluster: schema.Cluster, tracking: schema.Tracking | None = None
 ) -> dict[str, Any]:
-    """With `tracking` it is an MLflow run. A round's is not, since the round's own run names its data."""
+    """Back-translate the sources into `work.out`. With `tracking`, the job is an MLflow run of its own."""
     require_persistent({"--out": work.out})
     with locked_job(work.out, _entries(work), cluster) as job:
         work = replace(work, device=job.session.use_device(work.device))
@@ -90,13 +89,12 @@ def backtranslate_job(
             result = storage.read_json(storage.join(work.out, "finished", shard["name"]))
             for direction, name in result["shards"].items():
                 files[direction].append(name)
-            for direction, own in result["counts"].items():
-                counts[direction].update(own)
-        kept = {direction: own.pop("kept", 0) for direction, own in counts.items()}
+            for direction, reasons in result["counts"].items():
+                counts[direction].update(reasons)
+        kept = {direction: reasons.pop("kept", 0) for direction, reasons in counts.items()}
         summary = {"rows": sum(kept.values()), "directions": kept, "dropped": counts, "model": work.recipe.model}
-        storage.write_json(
-            storage.join(work.out, synthetic.INDEX), {"format": synthetic.FORMAT, **summary, "shards": files}
-        )
+        index = {"format": synthetic.FORMAT, **summary, "shards": files}
+        storage.write_json(storage.join(work.out, synthetic.INDEX), index)
         if tracker:
             figures = flatten({"rows": summary["rows"], "kept": kept, "dropped": dict(counts)})
             tracker.log_metrics({key.replace(".", "/", 1): count for key, count in figures.items()}, 0, time.time())
@@ -111,20 +109,20 @@ def _entries(work: Backtranslation) -> list[str]:
 
 
 def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tracker | None":
-    """The rows are worth more than their record, so a store that cannot be used stops nothing."""
+    """Open the job's MLflow run. If the store cannot be used, warn and go on without one."""
     try:
         tracker = job.open_run(tracking)
     except UserError as error:
         log.warning("This back-translation is not recorded in MLflow. %s", error)
         return None
-    note = read_run_file(open_model(work.model).location)
-    links = {"job": "backtranslate", "out": work.out} | ({"model_run": note["mlflow_run_id"]} if note else {})
+    run_file = read_run_file(open_model(work.model).location)
+    links = {"job": "backtranslate", "out": work.out} | ({"model_run": run_file["mlflow_run_id"]} if run_file else {})
     tracker.log_settings({}, links | flatten(work.recipe.model_dump(mode="json"), "backtranslate."))
     return tracker
 
 
 def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict[str, Any]:
-    """From the line counts, and a timed sample of each language on one core or GPU. Nothing is written to `out`."""
+    """Estimate the rows and the time, from line counts and a timed sample of each language on one device."""
     torch.set_num_threads(1)
     model = load_for_generation(work.model, work.device, work.recipe.precision)
     rows, seconds = Counter[str](), 0.0
@@ -132,9 +130,9 @@ def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict
         store, by_language = Store(scratch), defaultdict(list)
         for source in sources or _training_text(replace(work, out=scratch)):
             by_language[source.languages[0]].append(source)
-        for language, own in by_language.items():
-            counts = {source: sum(1 for _ in read_rows(source)) for source in own}
-            sample = replace(max(own, key=counts.__getitem__), lines=f":{_SAMPLE_LINES}")
+        for language, group in by_language.items():
+            counts = {source: sum(1 for _ in read_rows(source)) for source in group}
+            sample = replace(max(group, key=counts.__getitem__), lines=f":{_SAMPLE_LINES}")
             for part in split_source(store, sample, [])["files"]:
                 targets = list(work.recipe.targets_for(language))
                 generate(model, ["."], [""], language, targets, work.recipe.generation)  # loads off the clock
@@ -153,9 +151,9 @@ def _training_text(work: Backtranslation) -> list[Source]:
 
 def _shards(work: Backtranslation, sources: list[Source]) -> list[dict[str, str]]:
     """Cut the input up, and refuse a folder that was begun with another model, setting or input."""
-    note, store, settings = storage.join(work.out, "job.json"), Store(work.out), work.recipe.model_dump(mode="json")
-    settings["decoder"] = settings["generation"].pop("decoder")  # the first release's notes have none
-    before = storage.read_json(note) if storage.names_in(storage.join(work.out, "finished")) else None
+    job_file, store, settings = storage.join(work.out, "job.json"), Store(work.out), work.recipe.model_dump(mode="json")
+    settings["decoder"] = settings["generation"].pop("decoder")  # a job.json of format 1 has none
+    before = storage.read_json(job_file) if storage.names_in(storage.join(work.out, "finished")) else None
 
     def require_same(now: dict[str, Any]) -> None:
         if changed := [key for key in now if before and now[key] != before.get(key)]:
@@ -174,7 +172,7 @@ def _shards(work: Backtranslation, sources: list[Source]) -> list[dict[str, str]
         ]
         settings["input"] = storage.digest(json.dumps(shards).encode())
         require_same(settings)
-    storage.write_json(note, settings)
+    storage.write_json(job_file, settings)
     return [shard | {"name": f"{number:08d}.json"} for number, shard in enumerate(shards)]
 
 
@@ -191,7 +189,7 @@ def _translate(job: Job, work: Backtranslation, shards: list[dict[str, str]]) ->
 
 
 def _report_progress(costs: Iterator[float], done_before: int, total: int) -> None:
-    """The estimate rests on the shards' own times, since the clock's would include starting the actors."""
+    """Log the time left, estimated from the shards' own times so that the actors' start is not counted."""
     reported = time.monotonic()
     for count, spent in enumerate(accumulate(costs), start=1):
         if count == 1 or time.monotonic() - reported > _REPORT_EVERY_SECONDS:

@@ -1,4 +1,4 @@
-"""What training on from a model has gained, and what it has forgotten."""
+"""Scores a model before and after fine-tuning, to show its gains and what it has forgotten."""
 
 import logging
 from itertools import groupby
@@ -39,8 +39,8 @@ def measure_changes(config: Config) -> list[dict[str, Any]]:
                 evaluate_job(scoring, sources, pairs, tracked=False, cluster=config.cluster)["directions"]
                 for scoring in (Scoring(base.location, plain), Scoring(trained.location, packed))
             )
-            own = {pair: {"before": before[pair]["bleu"], "after": after[pair]["bleu"]} for pair in before}
-            changes.append({"corpus": name, "number": number, "directions": own})
+            scores = {pair: {"before": before[pair]["bleu"], "after": after[pair]["bleu"]} for pair in before}
+            changes.append({"corpus": name, "number": number, "directions": scores})
     scored = {code for each in listed for code in each.source.languages}
     if not pack and (unscored := sorted(set(base.languages) - scored)):
         log.warning("Nothing shows what was forgotten of %s. Add general text to data.test.", listing(unscored))

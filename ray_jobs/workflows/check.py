@@ -1,6 +1,7 @@
 """Tries everything that a config's training needs, where it would run."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from data_tools.prepare.pipeline import Preparation
@@ -21,12 +22,12 @@ _SAMPLED_ROWS = 20_000
 
 
 def check_job(config: Config, show: Callable[[CheckResult], None]) -> dict[str, Any]:
-    """It works in RUN_DIR/check, and removes that."""
-    findings, folder = list[CheckResult](), storage.join(config.run_dir, "check")
+    """Run the checks in RUN_DIR/check, which is then removed."""
+    results, folder = list[CheckResult](), storage.join(config.run_dir, "check")
 
-    def note(event: Event) -> None:
+    def on_event(event: Event) -> None:
         if isinstance(event, CheckResult):
-            findings.append(event)
+            results.append(event)
             show(event)
 
     require_persistent({"run_dir": folder})
@@ -36,18 +37,19 @@ def check_job(config: Config, show: Callable[[CheckResult], None]) -> dict[str, 
         try:
             if job.session.is_private:
                 require_local_gpus(config.cluster)
-            note(_tried("storage", "every node reads and writes run_dir", lambda: check_nodes(job.session, trial)))
-            note(_tried("mlflow", "every node writes to MLflow", lambda: _write_to_mlflow(job, trial)))
-            if findings[0].passed:
+            check_storage = partial(check_nodes, job.session, trial)
+            on_event(_run_check("storage", "every node reads and writes run_dir", check_storage))
+            on_event(_run_check("mlflow", "every node writes to MLflow", lambda: _write_to_mlflow(job, trial)))
+            if results[0].passed:
                 if not (manifest and manifest.was_made_for(config, preparation.coverage)):
                     manifest, _ = run_preparation(Preparation(trial), job)
-                _run_workers(job, Plan(trial, manifest.coverage, manifest), note)
+                _run_workers(job, Plan(trial, manifest.coverage, manifest), on_event)
         finally:
             storage.remove(storage.join(folder, "data"))
     storage.remove(folder)
-    figures = {name: value for finding in findings for name, value in finding.figures.items()}
-    checks = {finding.name: {"passed": finding.passed, "text": finding.text} for finding in findings}
-    return {"passed": all(finding.passed for finding in findings), "checks": checks, **figures}
+    figures = {name: value for result in results for name, value in result.figures.items()}
+    checks = {result.name: {"passed": result.passed, "text": result.text} for result in results}
+    return {"passed": all(result.passed for result in results), "checks": checks, **figures}
 
 
 def _trial_config(config: Config, folder: str) -> Config:
@@ -61,7 +63,7 @@ def _trial_config(config: Config, folder: str) -> Config:
     return Config.model_validate(settings)
 
 
-def _tried(name: str, success: str, trial: Callable[[], None]) -> CheckResult:
+def _run_check(name: str, success: str, trial: Callable[[], None]) -> CheckResult:
     try:
         trial()
     except UserError as error:
@@ -74,12 +76,11 @@ def _write_to_mlflow(job: Job, trial: Config) -> None:
     require_visible(job.session, {}, (tracker.uri, tracker.run_id))
 
 
-def _run_workers(job: Job, plan: Plan, note: Callable[[Event], None]) -> None:
+def _run_workers(job: Job, plan: Plan, on_event: Callable[[Event], None]) -> None:
     from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
 
     resources = worker_resources(job.session)
     workers = wait_for_workers(job.session, resources, lambda: False)
-    if fault := Attempt(plan, deepspeed_settings(plan.config), resources, workers, checking=True).run(
-        note, lambda: False
-    ):
-        note(CheckResult("run", False, fault.text))
+    attempt = Attempt(plan, deepspeed_settings(plan.config), resources, workers, checking=True)
+    if fault := attempt.run(on_event, lambda: False):
+        on_event(CheckResult("run", False, fault.text))

@@ -55,9 +55,8 @@ def complete_pairs(
         origin = {"rows": rows, "data": pairs, "model": model.digest, "model_run": model_run}
         name = f"{config.tracking.name or storage.file_name(config.run_dir)}: complete pairs"
         name += f", round {number}" if number > 1 else ""
-        child = _for_generated(stage, list(map(Direction.parse, index["shards"]))).config(
-            run_dir, model.location, pairs
-        )
+        generated = list(map(Direction.parse, index["shards"]))
+        child = _for_generated(stage, generated).config(run_dir, model.location, pairs)
         outcome = train(as_child_run(child, parent_run, name, origin))
         model, model_run, progress = ModelFolder(outcome.model), outcome.mlflow_run_id, outcome.progress
         figures = {"steps": progress.step, "loss": progress.loss, "valid_loss": progress.best_loss}
@@ -71,9 +70,8 @@ def complete_pairs(
 
 
 def _warn_of_unused_pairs(stage: CompletionStage) -> None:
-    corpora = {
-        each.source.languages for each in list_sources(stage.first, "train") if each.source.format != "synthetic"
-    }
+    sources = [listed.source for listed in list_sources(stage.first, "train")]
+    corpora = {source.languages for source in sources if source.format != "synthetic"}
     real = {pair for languages in corpora for pair in directions_among(languages)} - set(stage.coverage.directions)
     if unused := [str(pair) for pair in stage.directions if pair in real]:
         log.warning(
@@ -87,9 +85,8 @@ def _for_generated(stage: CompletionStage, generated: list[Direction]) -> Comple
     """The stage, without the directions of which the filters left no row."""
     if not (missing := sorted(set(stage.directions) - set(generated))):
         return stage
-    log.warning(
-        "The filters dropped every translation for %s. Train for longer first.", listing(list(map(str, missing)))
-    )
+    names = listing(list(map(str, missing)))
+    log.warning("The filters dropped every translation for %s. Train for longer first.", names)
     partners = [code for code in stage.partners if any(code in pair for pair in generated)]
     return replace(stage, partners=partners, covers_all=False)
 
@@ -138,8 +135,8 @@ def _translate_hub_text(
     """Back-translate a sample of the training rows into `out`, from the hub text that is their real translation."""
     config, settings, hub = stage.first, stage.first.complete_pairs, completions[0].hub
     generation = schema.Generation(beam=settings.beam, via=hub)
-    writing = schema.SyntheticData(precision=settings.precision, generation=generation, filters=settings.filters)
-    recipe = recipe_for(model, sorted(each.directions[0] for each in completions), False, writing)
+    synthetic_data = schema.SyntheticData(precision=settings.precision, generation=generation, filters=settings.filters)
+    recipe = recipe_for(model, sorted(each.directions[0] for each in completions), False, synthetic_data)
     weights = [corpus.weight for corpus in config.data.train]
     sources = [
         write_real_pairs(manifest, pair, rows[pair], weights, config.seed, storage.parent(out))

@@ -70,17 +70,17 @@ class CompletionStage:
 
     @property
     def _denoises(self) -> bool:
-        """Denoising and alignment are all that holds a direction together when it has no pairs, real or synthetic."""
+        """Whether the stage keeps denoising, which with alignment is all that trains a direction with no pairs."""
         return self.first.tasks.denoise != "none" and (not self.covers_all or self.first.tasks.monolingual != "none")
 
     @property
     def batches_per_step(self) -> int:
-        """The first stage's real batches, and synthetic ones in proportion; never fewer, so no worker is left idle."""
+        """The first stage's real batches plus synthetic ones; never fewer than it had, so no worker is idle."""
         if given := self.first.train.batches_per_step:
             return given
         translating, denoising = len(self.coverage.directions), len(self.coverage.denoised)
-        own = round(translating * (1 + self._synthetic_ratio)) + denoising * self._denoises
-        return max(own, len(Plan(self.first, self.coverage).schedule.slots))
+        batches = round(translating * (1 + self._synthetic_ratio)) + denoising * self._denoises
+        return max(batches, len(Plan(self.first, self.coverage).schedule.slots))
 
     def rows(self, manifest: Manifest) -> dict[tuple[str, str], int]:
         """How many rows of each (language, hub) pair are translated in one round."""
@@ -118,7 +118,7 @@ class CompletionStage:
         return Config.model_validate(settings)
 
     def plan(self, manifest: Manifest | None) -> Plan:
-        """Of one round's training, before its pairs exist. They are taken to be like the real rows."""
+        """The plan of one round's training, assuming that its synthetic pairs are like the real rows."""
         config = self.config(self.first.run_dir, self.first.train.init_from, pairs="pairs")
         coverage = replace(
             self.coverage,

@@ -21,27 +21,26 @@ from ray_jobs.runtime.preflight import require_persistent
 
 
 def contrastive_job(scoring: Scoring, prefix: str, directions: Sequence[Direction], out: str | None) -> dict[str, Any]:
-    """Without a decoder that reads documents, it is the score of the sentences alone."""
+    """Score a contrastive test set. Without a document-level decoder, the sentences are scored out of context."""
     if len(directions) != 1:
         raise UserError("A contrastive test has one direction. Name it, as in --directions en:fr.")
     require_persistent({"--out": out})
     folder, options, (pair,) = ModelFolder(scoring.model), scoring.options, directions
     if options.documents or options.decoder:
         options = replace(options, decoder=kind_for_option("documents").choose_decoder(folder, options))
-    model = LoadedModel(folder, scoring.device, scoring.precision, max_languages=2).view(
-        options.domain, options.decoder
-    )
+    loaded = LoadedModel(folder, scoring.device, scoring.precision, max_languages=2)
+    model = loaded.view(options.domain, options.decoder)
     model.folder.require_direction(pair)
     names = [f"{part}.{code}" for part in ("prev", "current") for code in pair]
     source = Source("text", tuple(storage.absolute(f"{prefix}.{name}") for name in names), tuple(names))
     rows = [row.texts for row in read_rows(source)]
     if not rows or len(rows) % 2:
         raise UserError(f"{source.files[0]} has {len(rows)} lines, but a contrastive test's come in pairs.")
-    first, second, third, fourth = map(list, zip(*rows, strict=True))
-    metrics = {"contrastive_accuracy": contrastive_accuracy(model, pair, (first, second), (third, fourth))}
+    sides = list(map(list, zip(*rows, strict=True)))
+    previous, current = (sides[0], sides[1]), (sides[2], sides[3])
+    metrics = {"contrastive_accuracy": contrastive_accuracy(model, pair, previous, current)}
     name, digest = identify([source], None)
     test_set = "-".join(filter(None, [name, options.domain, options.decoder])), scoring.variant_digest(digest)
-    Destination(out and storage.absolute(out)).publish(
-        folder, test_set, metrics, {"scores.json": json.dumps(metrics).encode()}
-    )
+    files = {"scores.json": json.dumps(metrics).encode()}
+    Destination(out and storage.absolute(out)).publish(folder, test_set, metrics, files)
     return metrics | {"pairs": len(rows) // 2}

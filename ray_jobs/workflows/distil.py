@@ -1,4 +1,4 @@
-"""Teachers translate a config's monolingual text, and the pairs join its corpora as if they were real."""
+"""Sequence-level distillation: teachers translate monolingual text, and the pairs join the config's corpora."""
 
 import logging
 from collections import defaultdict
@@ -15,17 +15,17 @@ log = logging.getLogger(__name__)
 
 def with_teacher_corpora(config: Config) -> Config:
     """The config that trains the student. Its new files exist once `run_teachers` has run."""
-    taught = [
+    corpora = [
         schema.Corpus(file=storage.join(folder, synthetic.export_name(pair, synthetic.AS_CORPUS)), languages=list(pair))
-        for folder, (_, pairs) in _lessons(config).items()
+        for folder, (_, pairs) in _teacher_jobs(config).items()
         for pair in pairs
     ]
-    data = config.data.model_copy(update={"train": [*config.data.train, *taught]})
+    data = config.data.model_copy(update={"train": [*config.data.train, *corpora]})
     return config.model_copy(update={"data": data, "distil": schema.Distil()})
 
 
 def run_teachers(config: Config) -> Config:
-    """Each teacher's work is a back-translation job, and resumes like one."""
+    """Run each teacher as a resumable back-translation job. Returns the config that trains the student."""
     if not config.distil.teachers:
         return config
     from data_tools.synthetic.backtranslation import recipe_for  # these load PyTorch
@@ -35,7 +35,7 @@ def run_teachers(config: Config) -> Config:
     monolingual, jobs = [each.source for each in list_sources(config, "train") if len(each.source.languages) == 1], []
     for split in ("valid", "test"):
         list_sources(config, split)  # a missing file shows before the long work
-    for folder, (name, pairs) in _lessons(config).items():
+    for folder, (name, pairs) in _teacher_jobs(config).items():
         wanted = {pair.source for pair in pairs}
         sources = [source for source in monolingual if source.languages[0] in wanted]
         if missing := wanted - {source.languages[0] for source in sources}:
@@ -54,9 +54,10 @@ def run_teachers(config: Config) -> Config:
     return with_teacher_corpora(config)
 
 
-def _lessons(config: Config) -> dict[str, tuple[str, list[Direction]]]:
-    """By the folder of its output, each teacher and its directions."""
+def _teacher_jobs(config: Config) -> dict[str, tuple[str, list[Direction]]]:
+    """Each teacher and its directions, by the folder of its output."""
     by_teacher = defaultdict(list)
     for direction, name in sorted(config.distil.teachers.items()):
         by_teacher[name].append(Direction.parse(direction))
-    return {storage.join(config.run_dir, "teachers", ".".join(own[0])): (name, own) for name, own in by_teacher.items()}
+    root = storage.join(config.run_dir, "teachers")
+    return {storage.join(root, ".".join(pairs[0])): (name, pairs) for name, pairs in by_teacher.items()}

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _ROUTE_SCORES = ("direct_bleu", "pivot_bleu")
+_MEANS = ("_bleu", "_language", "_lagging", "_consistency")  # the endings of their names
 
 
 def evaluate_job(
@@ -65,32 +66,16 @@ def evaluate_job(
     log.info("Translating %d directions.", len(tests))
     parts = run_on_workers(score_model, scoring, tests, workers, cluster)
     scored = {name: score for part, _ in parts for name, score in part.items()}
-    logs = {
-        f"{n.replace(':', '.')}/{file}": text.encode()
-        for n in scored
-        for file, text in scored[n].pop("files", {}).items()
-    }
+    files = {}
+    for direction, scores in scored.items():
+        for file, text in scores.pop("files", {}).items():
+            files[f"{direction.replace(':', '.')}/{file}"] = text.encode()
     result = {"directions": scored, **means(list(scored.values())), "beam": beam if options.wait is None else 1}
-    texts = {
-        f"{a}.{b}.txt": "".join(f"{line}\n" for line in lines).encode()
-        for _, part in parts
-        for (a, b), lines in part.items()
-    }
-    metrics = {
-        f"{key}/{name}": own[key] for name, own in scored.items() for key in ("bleu", "chrf", "ter") if key in own
-    }
-    metrics |= {f"chrf_plus_plus/{name}": score["chrf++"] for name, score in scored.items()}
-    metrics |= {
-        f"{key}/{name}": own[key] for name, own in scored.items() if "pivot_bleu" in own for key in _ROUTE_SCORES
-    }
-    if not directions:  # a mean over some directions would not compare with other runs'
-        metrics |= {
-            name: value
-            for name, value in result.items()
-            if name.endswith(("_bleu", "_language", "_lagging", "_consistency")) and value is not None
-        }
-        metrics |= {f"{group}/{name}": share for group in ("kept", "noise") for name, share in result[group].items()}
-    files = texts | logs | {"scores.json": json.dumps(result, indent=1).encode()}
+    for _, hypotheses in parts:
+        for pair, lines in hypotheses.items():
+            files[f"{pair.source}.{pair.target}.txt"] = "".join(f"{line}\n" for line in lines).encode()
+    files["scores.json"] = json.dumps(result, indent=1).encode()
+    metrics = _metrics(result, with_means=not directions)  # a mean over some directions is not comparable
     test_set, digest = identify(sources, name)
     waiting = options.wait and f"wait-{options.wait}".replace(":", "-")
     variant = [options.domain, options.glossary and "glossary", scoring.tokenizer, options.decoder, waiting]
@@ -103,11 +88,23 @@ def evaluate_job(
     return result
 
 
+def _metrics(result: dict[str, Any], with_means: bool) -> dict[str, float]:
+    """The scores under their names in MLflow."""
+    metrics: dict[str, float] = {}
+    for direction, scores in result["directions"].items():
+        keys = ["bleu", "chrf", "ter", *(_ROUTE_SCORES if "pivot_bleu" in scores else ())]
+        metrics |= {f"{key}/{direction}": scores[key] for key in keys if key in scores}
+        metrics[f"chrf_plus_plus/{direction}"] = scores["chrf++"]
+    if with_means:
+        metrics |= {name: value for name, value in result.items() if name.endswith(_MEANS) and value is not None}
+        metrics |= {f"{group}/{name}": share for group in ("kept", "noise") for name, share in result[group].items()}
+    return metrics
+
+
 def _in_documents(source: Source) -> Source:
-    """Plain files that name no documents end them with blank lines."""
-    return (
-        replace(source, documents=BLANK_LINES) if source.format in ("text", "tsv") and not source.documents else source
-    )
+    """The source, with blank lines as document ends if it is plain text and names no documents."""
+    is_plain = source.format in ("text", "tsv") and not source.documents
+    return replace(source, documents=BLANK_LINES) if is_plain else source
 
 
 def run_on_workers(
@@ -130,11 +127,11 @@ def run_on_workers(
 
 
 def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], directions: Sequence[Direction]) -> Tests:
-    """Unless they are named, a teacher gets the directions that it has."""
+    """The test set of each direction to score: those named, or else all that the files and a teacher have."""
     named = sorted({code for source in sources for code in source.natural_languages})
     texts = read_test_sets(sources, named)
-    only_read = model.sources if isinstance(model, ModelFolder) else []
-    texts = {pair: own for pair, own in texts.items() if pair.target not in only_read or pair in directions}
+    source_only = model.sources if isinstance(model, ModelFolder) else []
+    texts = {pair: text for pair, text in texts.items() if pair.target not in source_only or pair in directions}
     wanted = directions or [p for p in texts if isinstance(model, Pretrained) and model.has_direction(p)] or list(texts)
     if missing := [str(pair) for pair in wanted if pair not in texts]:
         raise UserError(f"There is no test text for {', '.join(missing)}. The files have: {', '.join(named)}.")

@@ -20,7 +20,7 @@ def _is_kept(run_dir: str) -> bool:
 
 
 def keep_first_stage(run_dir: str) -> ModelFolder:
-    """The copy. If there is none yet, it is made from RUN_DIR/model."""
+    """The copy of the first stage's model. If there is none yet, it is made from RUN_DIR/model."""
     if not _is_kept(run_dir):
         _copy(storage.join(run_dir, "model"), first_stage_folder(run_dir))
     return ModelFolder(first_stage_folder(run_dir))

@@ -28,7 +28,7 @@ class Job:
         self._staging = cleanup.enter_context(TemporaryDirectory(prefix="m2scale-"))  # outlasts the uploads
 
     def open_run(self, settings: schema.Tracking, identity: str = "", resuming: bool = True) -> "Tracker":
-        """Call it as late as it can be, so that a mistake shows at once and leaves no run behind."""
+        """Open the MLflow run. Call it late, so that a mistake in the config leaves no run behind."""
         require_persistent_store(settings)
         from m2scale.tracking.tracker import Tracker  # slow to import
 
@@ -38,7 +38,7 @@ class Job:
         return tracker
 
     def log_model(self, tracker: "Tracker", location: str) -> None:
-        """MLflow gets no word list from which training sentences can be read."""
+        """Log a model to MLflow, without any word list from which training sentences can be read."""
         model = ModelFolder(location)
         if languages := model.unfiltered_word_lists():
             model.copy_to(location := storage.join(self._staging, "model"), drop_word_lists=languages)
@@ -52,7 +52,7 @@ class Job:
 
 @contextmanager
 def locked_job(folder: str, entries: Collection[str], cluster: schema.Cluster) -> Iterator[Job]:
-    """`entries` are the files and folders in `folder` that the job may replace."""
+    """A job that holds the lock of `folder`, in which it may replace the files and folders named in `entries`."""
     unrecorded = require_owned(folder, [LOCK, RUN_FILE, *entries])
     with Lease(folder) as lease, Session(cluster) as session, ExitStack() as cleanup:
         record(folder, unrecorded)
@@ -70,7 +70,7 @@ def run_dir_job(config: Config, *entries: str) -> Iterator[Job]:
 
 
 def require_no_training_in(run_dir: str) -> None:
-    """For a job that copies its result to RUN_DIR/model."""
+    """Refuse a run_dir with checkpoints, for a job that would replace RUN_DIR/model."""
     if Checkpoints(run_dir).steps():
         raise UserError(f"{run_dir} holds a training, whose model this job would replace. Choose a new run_dir.")
 

@@ -22,7 +22,7 @@ _PARTS_WORTH_A_POOL = 3  # of features
 
 
 class _Extractor:
-    """It lasts for many parts, and so loads a pretrained encoder once."""
+    """An actor that extracts the features of many parts, and so loads a pretrained encoder once."""
 
     def __init__(self, tasks: Sequence[Callable[[], Result]], threads: int) -> None:
         import torch
@@ -51,7 +51,7 @@ def run_preparation(preparation: Preparation, job: Job) -> tuple[Manifest, dict[
         return results
 
     def run_on_pool(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        """Each part is noted as it is finished, so a job that is run again does only the rest."""
+        """Run tasks on actors. Each result is cached as it finishes, so a rerun does only the rest."""
         if job.session.is_private and len(tasks) <= _PARTS_WORTH_A_POOL:
             return run_sequentially(tasks)
         resources = worker_resources(job.session)

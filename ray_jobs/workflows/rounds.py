@@ -31,7 +31,7 @@ Train = Callable[[Config], Outcome]
 
 
 def rounds_job(config: Config, train: Train) -> Outcome:
-    """With no train.init_from, round 0 trains the first model. The last round's is copied to RUN_DIR/model."""
+    """Run the rounds, and copy the last model to RUN_DIR/model. With no init_from, round 0 trains the first."""
     preparation, out = Preparation(config), storage.join(config.run_dir, "model")
     require_no_training_in(config.run_dir)
     if config.backtranslate.teacher:
@@ -65,14 +65,11 @@ def rounds_job(config: Config, train: Train) -> Outcome:
 
 def as_child_run(config: Config, parent_run: str, name: str, origin: Mapping[str, Any]) -> Config:
     """The config of one round's training. Its MLflow run gets `origin` as tags: what generated its synthetic data."""
-    tags = {"mlflow.parentRunId": parent_run} | {f"synthetic.{key}": str(value) for key, value in origin.items()}
-    tracking = {"name": name, "registered": None, "tags": config.tracking.tags | tags}
-    return config.model_copy(
-        update={
-            "tracking": config.tracking.model_copy(update=tracking),
-            "backtranslate": config.backtranslate.model_copy(update={"rounds": 0}),
-        }
-    )
+    tags = config.tracking.tags | {"mlflow.parentRunId": parent_run}
+    tags |= {f"synthetic.{key}": str(value) for key, value in origin.items()}
+    tracking = config.tracking.model_copy(update={"name": name, "registered": None, "tags": tags})
+    backtranslate = config.backtranslate.model_copy(update={"rounds": 0})
+    return config.model_copy(update={"tracking": tracking, "backtranslate": backtranslate})
 
 
 def publish_round(model: ModelFolder, out: str) -> None:
@@ -89,8 +86,8 @@ def _generate(config: Config, model: ModelFolder, out: str) -> dict[str, Any]:
     recipe = recipe_for(generator, directions, settings.forward, settings)
     work = Backtranslation(generator.location, recipe, out, config.cluster.device, text_from=config.run_dir)
     origin = {"rows": backtranslate_job(work, [], config.cluster)["rows"], "data": out, "model": recipe.model}
-    note = read_run_file(generator.location)
-    return origin | ({"model_run": note["mlflow_run_id"]} if note else {})
+    run_file = read_run_file(generator.location)
+    return origin | ({"model_run": run_file["mlflow_run_id"]} if run_file else {})
 
 
 def _test_scores(config: Config, run_dir: str) -> dict[str, float]:
@@ -101,8 +98,7 @@ def _test_scores(config: Config, run_dir: str) -> dict[str, float]:
     out = storage.join(run_dir, "scores", model.digest[:8])
     if not storage.exists(storage.join(out, "scores.json")):
         sources = [listed.source for listed in list_sources(config, "test")]
-        evaluate_job(
-            Scoring(model.location), sources, out=out, tracking_uri=config.tracking.uri, cluster=config.cluster
-        )
+        scoring = Scoring(model.location)
+        evaluate_job(scoring, sources, out=out, tracking_uri=config.tracking.uri, cluster=config.cluster)
     scores = storage.read_json(storage.join(out, "scores.json"))
     return {f"test/{name}": value for name, value in scores.items() if name.endswith("_bleu") and value is not None}

@@ -34,7 +34,7 @@ class RunLog:
 
     @cached_property
     def tracker(self) -> "Tracker":
-        """The run opens at its first use."""
+        """The MLflow run, opened at its first use."""
         identity = storage.digest(f"{self._fixed} {settings_digest(self._config)}".encode())
         tracker = self._open_run(self._config.tracking, identity, self._resuming)
         if not self._resuming:
@@ -61,14 +61,12 @@ class RunLog:
         self.catch_up()
 
     def _log_datasets(self, manifest: Manifest) -> None:
-        """A corpus's hash is that of the rows which training reads."""
+        """Log each corpus as a dataset, with a hash of the rows that training reads."""
         data = self._config.data
-        for context, corpora, views in (
-            ("train", data.train, manifest.train),
-            ("validation", data.valid, manifest.valid),
-        ):
+        splits = {"train": (data.train, manifest.train), "validation": (data.valid, manifest.valid)}
+        for context, (corpora, views) in splits.items():
             for number, corpus in enumerate(corpora):
-                shards = [shard.model_dump_json() for own in views.values() for shard in own if shard.corpus == number]
+                shards = [each.model_dump_json() for view in views.values() for each in view if each.corpus == number]
                 files = corpus.locations
                 name, digest = " ".join(map(storage.file_name, files)), storage.digest("".join(shards).encode())
                 self.tracker.log_dataset(name, digest, context, storage.absolute(files[0], data.root))
@@ -76,9 +74,9 @@ class RunLog:
     def log_changes(self, changes: list[dict[str, Any]], step: int) -> None:
         self.tracker.log_json("changes.json", changes)
         gains = {
-            f"bleu_change/{change['number']}/{pair}": own["after"] - own["before"]
+            f"bleu_change/{change['number']}/{pair}": bleu["after"] - bleu["before"]
             for change in changes
-            for pair, own in change["directions"].items()
+            for pair, bleu in change["directions"].items()
         }
         self.tracker.log_metrics(gains, step, time.time())
 
@@ -93,10 +91,8 @@ class RunLog:
             case Record():
                 self.tracker.log_step(event.step, event.time, event.metrics)
             case Started():
-                workers = len(event.plan["workers"])
-                self.tracker.log_settings(
-                    {}, {"precision": event.plan["precision"], "device": event.device, "workers": workers}
-                )
+                precision, workers = event.plan["precision"], len(event.plan["workers"])
+                self.tracker.log_settings({}, {"precision": precision, "device": event.device, "workers": workers})
                 self.tracker.log_json("plan.json", event.plan)
                 for warning in event.plan["warnings"]:
                     log.warning("%s", warning)

@@ -36,8 +36,8 @@ def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, C
     folder = storage.absolute(given[-1]) if given else storage.absolute(sweep.run_dir, here)
     require_persistent({"run_dir": folder})
     configs: dict[str, Config] = {}
-    for variant, own in sweep.variants.items():
-        settings = sweep.settings | (own or {})
+    for variant, variant_settings in sweep.variants.items():
+        settings = sweep.settings | (variant_settings or {})
         seeds = settings.pop("seeds", sweep.seeds)
         for seed in seeds if isinstance(seeds, list) else [seeds]:
             name = f"{re.sub(r'[^A-Za-z0-9_+-]+', '-', variant)}-seed{seed}"
@@ -61,7 +61,7 @@ def sweep_job(folder: str, configs: dict[str, Config]) -> None:
 
 
 def _remaining_commands(config: Config) -> list[list[str]]:
-    """None for a run that has finished with these very settings."""
+    """The commands that a run still needs: none if it has finished with these same settings."""
     config = config.model_copy(update={"cluster": config.cluster.model_copy(update={"address": None})})
     scores, file = storage.join(config.run_dir, "scores"), storage.join(config.run_dir, "config.json")
     last_written = storage.join(scores, "analysis.json")

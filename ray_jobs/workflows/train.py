@@ -100,7 +100,7 @@ def _first_stage(
             plan = Plan(config, manifest.coverage, manifest)
             _run_attempts(job.session, plan, settings, run_log, lambda: bool(stop.signal_number or job.lease.lost))
     job.require_lock()
-    progress = newest.progress if (newest := Checkpoints(config.run_dir).newest()) else Progress()
+    progress = Checkpoints(config.run_dir).progress()
     if stop.signal_number and (config.complete_pairs.rounds or not _is_complete(progress, config, model)):
         log.info("Stopped at step %d. Run the same command to go on.", progress.step)
         sys.exit(128 + stop.signal_number)
@@ -142,11 +142,10 @@ def _run_attempts(
         if workers < plan.config.cluster.workers:
             log.warning("The cluster has room for only %d workers, so the modules are placed on those.", workers)
         log.info("Starting %d workers.", workers)
-        missing = ScaleUpRequest(session, resources, plan.config.cluster.workers - workers)
-        fault = _attempt(plan, settings, resources, workers, run_log, stopping, missing)
-        newest = Checkpoints(plan.config.run_dir).newest()
-        progress = newest.progress if newest else Progress()
-        if stopping() or (fault is None and (progress.is_finished(plan.config) or not missing.is_granted())):
+        scale_up = ScaleUpRequest(session, resources, plan.config.cluster.workers - workers)
+        fault = _attempt(plan, settings, resources, workers, run_log, stopping, scale_up)
+        progress = Checkpoints(plan.config.run_dir).progress()
+        if stopping() or (fault is None and (progress.is_finished(plan.config) or not scale_up.is_granted())):
             return
         if fault is None:
             log.info("The cluster has room for more workers, so the run goes on with them from step %d.", progress.step)
@@ -166,7 +165,7 @@ def _attempt(
     workers: int,
     run_log: RunLog,
     stopping: Callable[[], bool],
-    missing: ScaleUpRequest,
+    scale_up: ScaleUpRequest,
 ) -> "Fault | None":
     """Run one group of workers, and return why it failed, if it did. It also stops once missing workers could join."""
     from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
@@ -174,11 +173,11 @@ def _attempt(
     def on_event(event: Event) -> None:
         run_log.on_event(event)
         if isinstance(event, Started):
-            missing.ask()
+            scale_up.submit()
 
     try:
-        fault = Attempt(plan, settings, resources, workers).run(on_event, lambda: stopping() or missing.is_granted())
+        fault = Attempt(plan, settings, resources, workers).run(on_event, lambda: stopping() or scale_up.is_granted())
     finally:
-        missing.release()
+        scale_up.release()
     run_log.catch_up()
     return fault

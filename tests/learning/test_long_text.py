@@ -1,15 +1,30 @@
 """Long generated lines with names to copy: the default method learns them, and a fixed bridge does not."""
 
+import random
 import re
 from statistics import fmean
 
-from data_tools.toy_languages import generate_long, write_corpora
+from data_tools import toy_languages
 from m2scale.config import load_config
 from m2scale.config.schema import Generation
 from m2scale.evaluation.bleu import bleu_for
 from m2scale.inference.generate import generate, load_for_generation
 from m2scale.training.events import Notice
 from tests.support.runs import SMALL, make_config, train_plainly, write_config
+
+MAX_CLAUSES = 5
+
+
+def generate_long(count, seed):
+    """Lines of up to five sentences, each after a made-up name that is the same in every language."""
+    draw, clauses = random.Random(seed), toy_languages.generate(MAX_CLAUSES * count, seed)
+    texts = {language: [] for language in clauses}
+    for first in range(0, MAX_CLAUSES * count, MAX_CLAUSES):
+        names = ["".join(draw.choices("FHJQWXZ0123456789", k=3)) for _ in range(draw.randint(1, MAX_CLAUSES))]
+        for language, lines in clauses.items():
+            texts[language].append(" ".join(f"{name}: {lines[first + n]};" for n, name in enumerate(names)))
+    return texts
+
 
 TEXT = generate_long(100, seed=1)
 SETTINGS = [
@@ -20,7 +35,7 @@ SETTINGS = [
 
 def train(folder, *overrides):
     """BLEU from qaa to en, the share of names that arrive, and the run's warnings."""
-    data = write_corpora(folder, ["qaa"], 4000, generate_long)
+    data = toy_languages.write_corpora(folder, ["qaa"], 4000, generate_long)
     config = load_config(write_config(folder, SMALL | {"data": data}), [*SETTINGS, *overrides])
     warnings = [event.text for event in train_plainly(config)[0] if isinstance(event, Notice)]
     model = load_for_generation(

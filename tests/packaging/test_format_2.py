@@ -59,7 +59,7 @@ def one_epoch(config):
     manifest = Manifest.load(config.run_dir)
     plan = Plan(config, manifest.coverage, manifest)
     stream = plan.stream(plan.schedule.tasks[0])
-    return [stream.batch(number) for number in range(stream.batches_per_epoch)], manifest
+    return [stream.batch_with_corpora(number)[0] for number in range(stream.batches_per_epoch)], manifest
 
 
 def test_prepared_documents_know_the_sentence_before(stored):

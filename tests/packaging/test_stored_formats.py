@@ -30,7 +30,7 @@ def test_the_prepared_data_gives_the_same_rows(config):
     manifest = Manifest.load(config.run_dir)
     assert stored_texts(manifest, "en:qaa", "en") == list(dict.fromkeys((STORED / "train.en").read_text().splitlines()))
     plan = Plan(config, manifest.coverage, manifest)
-    assert len(plan.stream(plan.schedule.tasks[0]).batch(0)["qaa"]) > 0
+    assert len(plan.stream(plan.schedule.tasks[0]).batch_with_corpora(0)[0]["qaa"]) > 0
 
 
 def test_the_checkpoint_resumes(config):

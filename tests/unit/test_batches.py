@@ -52,7 +52,7 @@ def test_an_epoch_has_every_row_once_in_batches_of_similar_length(tmp_path, monk
     lines, count = (tmp_path / "train.en-qaa.en").read_text().splitlines(), stream.batches_per_epoch
     epochs = []
     for epoch in (0, 1, 10**6):
-        batches = [stream.batch(epoch * count + number) for number in range(count)]
+        batches = [stream.batch_with_corpora(epoch * count + number)[0] for number in range(count)]
         epochs.append([[vocabulary.decode(row) for row in rows_of(batch["en"])] for batch in batches])
         assert sorted(line for batch in epochs[-1] for line in batch) == sorted(set(lines))
         for batch in batches:
@@ -69,7 +69,9 @@ def test_a_corpus_weight_repeats_its_rows(tmp_path):
         make_config(tmp_path, f"data.train=[{{{files}, lines: ':200', weight: 3}}, {{{files}, lines: '200:'}}]")
     )
     stream, vocabulary = plan.stream(plan.schedule.tasks[0]), plan.manifest.vocabulary("en")
-    seen = Counter(vocabulary.decode(row) for number in range(600) for row in rows_of(stream.batch(number)["en"]))
+    seen = Counter(
+        vocabulary.decode(row) for number in range(600) for row in rows_of(stream.batch_with_corpora(number)[0]["en"])
+    )
     lines = (tmp_path / "train.en-qaa.en").read_text().splitlines()
     assert sum(seen[line] for line in lines[:200]) / sum(seen[line] for line in lines[200:]) == pytest.approx(
         3, rel=0.05

@@ -9,7 +9,7 @@ import pytest
 
 from m2scale.config.schema import Cluster
 from m2scale.errors import RunError, UserError
-from ray_jobs.runtime.gpus import claimed
+from ray_jobs.runtime.gpus import claim_gpus
 from ray_jobs.runtime.mailbox import Heartbeat
 from ray_jobs.runtime.root_cause import root_cause
 from ray_jobs.runtime.session import Session
@@ -48,11 +48,11 @@ def test_the_worker_that_failed_first_is_named(heartbeats, reported, cause):
 def test_two_jobs_on_one_machine_take_different_gpus(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("M2SCALE_CACHE", str(tmp_path))
     gpus = ["0", "1", "2"]
-    with claimed(gpus, 2, 2) as first, claimed(gpus, 1, 1) as second:
+    with claim_gpus(gpus, 2, 2) as first, claim_gpus(gpus, 1, 1) as second:
         assert (first, second, caplog.messages) == (["0", "1"], ["2"], [])
-        with claimed(gpus, 1, 1, index=1) as third:
+        with claim_gpus(gpus, 1, 1, index=1) as third:
             assert (third, "shares it" in caplog.text) == (["1"], True)
-    with claimed(gpus, 1, 1) as later:
+    with claim_gpus(gpus, 1, 1) as later:
         assert later == ["0"]
 
 
