@@ -15,6 +15,9 @@ def finished(
 ) -> Translation:
     """`found` has the translations of the sentence's branches."""
     syntax, before, after = sentence.syntax, sentence.before, sentence.after
+    warnings = [*warnings, sentence.warning] if sentence.warning else warnings
+    if sentence.is_translatable and not text.strip():
+        warnings = [*warnings, "The model wrote nothing for a sentence."]
     if before.strip() and text.startswith(before.lstrip()) and not sentence.untranslated().startswith(before.lstrip()):
         text = text.removeprefix(before.lstrip())  # a model that has learnt such lists may write the marker itself
     if sentence.accelerator:

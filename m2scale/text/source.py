@@ -34,6 +34,7 @@ class Sentence:
     after: str = ""  # copied in place of the space between two sentences
     syntax: Syntax = NO_SYNTAX
     accelerator: Accelerator | None = None
+    warning: str = ""
     branches: dict[int, list[list["Sentence"]]] = field(default_factory=dict)  # of the choices, by their tokens
 
     @cached_property
@@ -150,12 +151,8 @@ def sentences_of(items: list[Item], language: str, vocabulary: Vocabulary, limit
         )
         sentences += [Sentence(piece, whole.in_capitals) for piece in pieces]
     if len(sentences) > len(parts):
-        log.warning(
-            "A sentence is longer than the %d tokens that the model was trained on, so its line is translated in %d "
-            "pieces: %.40s…",
-            *(limit, len(sentences), outline(items)),
-            extra={"kind": "A sentence is longer than the model was trained on"},
-        )
+        sentences[0].warning = f"A sentence is over the model's {limit} tokens, so it was translated in pieces."
+        log.warning(sentences[0].warning, extra={"kind": "A sentence is longer than the model was trained on"})
     return sentences
 
 

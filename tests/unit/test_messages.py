@@ -246,3 +246,9 @@ def test_the_spans_that_training_hides_never_change():
     text = "Call 555-123 on 2024-01-15 for $5, 10% or 1v1: %hd %s { $n } {n} #tag :) a.de/b a.com --all 🙂"
     spans = ["555", "123", "2024", "01", "15", "5", "10", "1", "%s", "$n", "{n}", "a.com", "🙂"]
     assert [span.text for span in find_basic_spans(text)] == spans
+
+
+def test_a_sentence_that_comes_out_blank_is_reported():
+    assert translated("Two cats sleep.", {"Two cats sleep.": ""}).warnings == (
+        "The model wrote nothing for a sentence.",
+    )

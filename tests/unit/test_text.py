@@ -230,3 +230,11 @@ def test_a_word_list_changes_nothing_that_sentencepiece_does(model):
         {word for line in generate(400, 2)["en"] for word in line.split()},
     )
     assert bare.piece_ids(TEXTS["en"]) == listed.piece_ids(TEXTS["en"])
+
+
+def test_a_cut_sentence_is_reported_with_its_line_and_never_quoted_in_the_log(model, caplog):
+    short, long = Translator.load(model).candidates(["cat", "secret " * 60], "en", ["qaa"])["qaa"]
+    assert not any("in pieces" in warning for warning in short[0].warnings)
+    assert any("in pieces" in warning for warning in long[0].warnings)
+    assert "in pieces" in caplog.text
+    assert "secret" not in caplog.text
