@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.harness import MODEL_SIZE, Bench, Contender, compare, ratio
+from benchmarks.harness import Bench, Contender, compare, ratio
 from benchmarks.peers.install import python_of
 from benchmarks.rounds import answer
 from data_tools.prepare.pipeline import Preparation
 from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, write_tensors
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
+from m2scale.export.ct2.folder import export_directions
 from m2scale.inference.loaded import LoadedModel
 from m2scale.kernels import int8
+from m2scale.languages.direction import Direction
 from m2scale.model.keys import all_modules
-from m2scale.model.layers import sinusoids
 from m2scale.model.specs import build_module
 from m2scale.search.beam import Search
-from m2scale.search.stepper import IMPOSSIBLE
 from m2scale.storage.stored_file import StoredFile
 
 LENGTH = 15  # about the mean of the German references
@@ -77,17 +77,10 @@ def _write_model(bench: Bench) -> Path:
         },
         modules={key: write_tensors(str(folder), f"modules/{key}", tensors) for key, tensors in weights.items()},
     ).publish(str(folder))
-    bias = np.zeros(len(vocabularies["de"]), np.float32)
-    bias[[END, *vocabularies["de"].banned_ids]] = IMPOSSIBLE
-    arrays = {f"{key}.{name}": tensor.numpy() for key, tensors in weights.items() for name, tensor in tensors.items()}
-    np.savez(
-        folder / "weights.npz", bias=bias, positions=sinusoids(torch.arange(256), config.model.width).numpy(), **arrays
-    )
-    lines = bench.lines("test_2016_flickr", "en")
-    job = {"sources": list(map(vocabularies["en"].encode, lines)), "length": LENGTH}
-    (folder / "job.json").write_text(
-        json.dumps(job | {"layers": MODEL_SIZE["encoder_layers"], "heads": MODEL_SIZE["heads"]})
-    )
+    export_directions(ModelFolder(str(folder)), [Direction("en", "de")], "fp32", str(folder / "ctranslate2"))
+    sources = list(map(vocabularies["en"].encode, bench.lines("test_2016_flickr", "en")))
+    pieces = [[vocabularies["en"].spellings[token] for token in row] for row in sources]
+    (folder / "job.json").write_text(json.dumps({"sources": sources, "pieces": pieces, "length": LENGTH}))
     return folder
 
 
@@ -107,7 +100,8 @@ def _run_rounds(folder: str, device: str, precision: str, beam: str) -> None:
             tokens += sum(len(hypotheses[0].tokens) for hypotheses in found)
         return tokens / (time.perf_counter() - start), [best[row] for row in rows]
 
-    answer(first_outputs=decode(sources[:200])[1][:100])
+    spellings = model.vocabulary("de").spellings
+    answer(first_outputs=[[spellings[token] for token in row] for row in decode(sources[:200])[1][:100]])
     while True:
         answer(speed=decode(sources)[0])
 

@@ -52,6 +52,7 @@ class PackKind:
     option: Literal["documents", "pictures", "wait"] | None = None  # the decoding option that needs it
     medium: Literal["speech", "picture", "text"] | None = None  # what it reads as features, and not as tokens
     has_context_encoder: bool = False  # whether a module of it changes each memory: see model/context.py
+    exportable: bool = False  # whether its decoder translates just as its `stack`, an ordinary decoder, does
     search: SearchCapabilities = LEFT_TO_RIGHT
     line_translator: str = ""  # file:Class under m2scale.packs, if it translates in place of the text pipeline
 

@@ -1,12 +1,15 @@
 """The commands that make and describe model folders: add-language, merge, export and info."""
 
 import json
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from m2scale.cli.options import AsJson, ConfigFile, Domain, Model, Overrides
-from m2scale.errors import UserError
+from m2scale.errors import UserError, require_extra
+
+if TYPE_CHECKING:
+    from m2scale.artifacts.model_folder import ModelFolder
 
 
 def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -51,22 +54,50 @@ def merge(
 def export(
     model: Model,
     out: Annotated[str, Option(help="A new folder.")],
+    runtime: Annotated[Literal["onnx", "ctranslate2"], Option("--format", help="What is to run the model.")] = "onnx",
     precision: Annotated[Literal["fp32", "int8"], Option(help="Of the weights.")] = "fp32",
     languages: Annotated[str | None, Option(help="Only these, as in en,de.")] = None,
+    directions: Annotated[str | None, Option(help="For ctranslate2: a folder for each, as in de:fr,fr:de.")] = None,
     domain: Domain = None,
+    decoder: Annotated[str | None, Option(help="For ctranslate2: a causal decoder that extend has added.")] = None,
 ) -> None:
-    """Write ONNX files, and a translate.py that needs no PyTorch."""
-    from m2scale.errors import require_extra
-
-    require_extra("export", "export", "onnx", "onnxruntime")
+    """Write the model to run without PyTorch: as ONNX files with a translate.py, or for CTranslate2."""
     from m2scale import storage
     from m2scale.artifacts.model_folder import ModelFolder
+
+    if runtime == "onnx" and (directions or decoder):
+        raise UserError("--directions and --decoder need --format ctranslate2. An ONNX export takes --languages.")
+    folder, out = ModelFolder(model).view(domain, decoder), storage.absolute(out)
+    chosen = sorted(set(languages.split(","))) if languages else []
+    if runtime == "onnx":
+        _export_onnx(folder, chosen or folder.languages, precision, out)
+    else:
+        _export_ctranslate2(folder, chosen, directions, precision, out)
+
+
+def _export_onnx(folder: "ModelFolder", languages: list[str], precision: str, out: str) -> None:
+    require_extra("export", "export", "onnx", "onnxruntime")
     from m2scale.export.folder import export_model
 
-    folder, out = ModelFolder(model).view(domain), storage.absolute(out)
-    chosen = sorted(set(languages.split(","))) if languages else folder.languages
-    export_model(folder, chosen, precision, out)
-    print(f"Export: {out}\nRun it with: python {out}/translate.py --from {chosen[0]} --to {chosen[-1]}")
+    export_model(folder, languages, precision, out)
+    print(f"Export: {out}\nRun it with: python {out}/translate.py --from {languages[0]} --to {languages[-1]}")
+
+
+def _export_ctranslate2(
+    folder: "ModelFolder", languages: list[str], directions: str | None, precision: str, out: str
+) -> None:
+    from m2scale.languages.direction import directions_among, parse_directions
+
+    if not (pairs := parse_directions(directions) or directions_among(languages)) or (directions and languages):
+        raise UserError(
+            "CTranslate2 needs a model for each direction. Name them with either --directions, as in de:fr,fr:de, "
+            "or --languages, for all directions among two or more."
+        )
+    require_extra("ctranslate2", "--format ctranslate2", "ctranslate2")
+    from m2scale.export.ct2.folder import export_directions, folder_name
+
+    export_directions(folder, pairs, precision, out)
+    print(f"Export: {out}\nFolders: {', '.join(dict.fromkeys(map(folder_name, pairs)))}")
 
 
 def info(model: Model, as_json: AsJson = False) -> None:

@@ -66,6 +66,8 @@ def print_plan(plan: dict[str, Any]) -> None:
     print(f"A checkpoint: {plan['checkpoint_bytes'] / 1e6:,.1f} MB.")
     if stage := plan.get("complete_pairs"):
         _print_completion(stage)
+    if reason := plan.get("ctranslate2_obstacle"):
+        print(f"The model will export to ONNX but not to CTranslate2: {reason}")
     for warning in plan["warnings"]:
         print(f"Warning: {warning}")
     if not plan["prepared"]:

@@ -57,6 +57,7 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
 
     from data_tools.corpora.listing import coverage_of, list_sources
     from m2scale.data.prepared import Manifest
+    from m2scale.export.ct2.limits import obstacle
     from m2scale.kernels.hardware import choose_device, has_fast_bf16
     from m2scale.parallel.plan import Plan
     from m2scale.parallel.presets import choose_precision, deepspeed_settings
@@ -70,7 +71,10 @@ def _plan_summary(config: "Config") -> dict[str, Any]:
     precision = choose_precision(config, deepspeed_settings(config), fast_bf16)
     summary = planned.summary(planned.place([""] * config.cluster.workers), precision)
     stage = CompletionStage.of(config, coverage)
-    return summary | {"complete_pairs": stage.summary(planned.manifest, precision) if stage else None}
+    return summary | {
+        "complete_pairs": stage.summary(planned.manifest, precision) if stage else None,
+        "ctranslate2_obstacle": obstacle(config.model),
+    }
 
 
 def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:

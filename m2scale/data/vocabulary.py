@@ -111,6 +111,11 @@ class Vocabulary:
                 halves[token] = tokens[piece[:cut]], tokens[piece[cut:]]
         return halves
 
+    @property
+    def unknown_id(self) -> int:
+        """The token of a character that no piece spells."""
+        return self._pieces.unk_id() + SPECIAL_TOKENS
+
     @cached_property
     def banned_ids(self) -> list[int]:
         """The tokens that the search must never generate."""

@@ -2,4 +2,4 @@
 
 from m2scale.packs.common.kinds import CAUSAL_DECODER, DecoderKind
 
-KINDS = {"causal": DecoderKind(decoder=CAUSAL_DECODER)}
+KINDS = {"causal": DecoderKind(decoder=CAUSAL_DECODER, exportable=True)}

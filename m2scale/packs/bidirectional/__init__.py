@@ -13,7 +13,9 @@ _BEAM, _BEAM_OR_SAMPLING = SearchCapabilities(), SearchCapabilities(samples=True
 KINDS = {
     "reversed": DecoderKind(decoder=_REVERSED, search=_BEAM),
     "reranked": DecoderKind(decoder=_RERANKED, search=_BEAM),
-    "agreement": DecoderKind(decoder=_AGREEMENT, search=_BEAM_OR_SAMPLING, settings=("distil", "agreement")),
+    "agreement": DecoderKind(
+        decoder=_AGREEMENT, search=_BEAM_OR_SAMPLING, settings=("distil", "agreement"), exportable=True
+    ),
     "asynchronous": DecoderKind(decoder=_ASYNCHRONOUS, search=_BEAM_OR_SAMPLING),
     "synchronous": DecoderKind(decoder=_SYNCHRONOUS, search=SearchCapabilities(even_beam=True)),
 }

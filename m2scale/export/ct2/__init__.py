@@ -1,0 +1,1 @@
+"""Export to CTranslate2: one model for each direction. Only spec.py imports the library."""

@@ -1,0 +1,202 @@
+"""Maps the modules of one direction onto CTranslate2's Transformer, which then computes the same function.
+
+The source's encoder, the bridge and both adapters become one stack of encoder layers.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from ctranslate2 import specs
+from ctranslate2.specs.attention_spec import MultiHeadAttentionSpec
+from ctranslate2.specs.transformer_spec import TransformerDecoderLayerSpec, TransformerEncoderLayerSpec
+from torch import Tensor, nn
+
+from m2scale.data.vocabulary import END, START, Vocabulary
+from m2scale.export.ct2.vocabulary import SpecialNames, token_names
+from m2scale.kernels.portable import QK_NORM_EPSILON
+from m2scale.languages.direction import Direction
+from m2scale.model.bridge import TokenBridge
+from m2scale.model.keys import BRIDGE, key_of
+from m2scale.model.layers import Adapter, SelfAttention, sinusoids
+from m2scale.model.network import Network
+from m2scale.model.representor import Representor
+from m2scale.model.rotary import ROTARY_BASE
+from m2scale.search.stepper import IMPOSSIBLE
+
+_NARROW = 8  # the width of a head or a hidden layer whose output is not used
+
+
+def transformer_spec(
+    network: Network, direction: Direction, source: Vocabulary, target: Vocabulary, tag: list[int], positions: int
+) -> Any:
+    """A model that adds the source's end token, and its domain `tag` of at most one token, by itself."""
+    config = network.model_config
+    encoder = specs.TransformerEncoderSpec(0, config.heads, pre_norm=False)
+    decoder = specs.TransformerDecoderSpec(0, config.heads, pre_norm=False)
+    table = sinusoids(torch.arange(positions), config.width).numpy()
+    encoder.position_encodings.encodings = decoder.position_encodings.encodings = table
+
+    encoder.embeddings[0].weight = _token_vectors(network, direction.source)
+    if tag:  # no source has a start token, so that row is free
+        encoder.embeddings[0].weight[START] = encoder.embeddings[0].weight[tag[0]]
+    encoder.layer = _encoder_layers(network, direction)
+
+    decoder.embeddings.weight = _token_vectors(network, direction.target)
+    decoder.layer = [_decoder_layer(layer) for layer in _decoder(network, direction.target).layers]
+    bias = torch.zeros(len(target))
+    bias[target.banned_ids] = IMPOSSIBLE
+    _set_linear(decoder.projection, network.target_embeddings(direction.target).projection, bias)
+
+    if config.rotary:  # CTranslate2 adds no position vectors to a stack whose first layer is rotary
+        encoder.layer.insert(0, _identity_layer(config.width, config.heads, in_decoder=False))
+        decoder.layer.insert(0, _identity_layer(config.width, config.heads, in_decoder=True))
+
+    spec, names = specs.TransformerSpec(encoder, decoder), SpecialNames.unused_by(source, target)
+    spec.register_source_vocabulary(token_names(source, names))
+    spec.register_target_vocabulary(token_names(target, names))
+    spec.config.bos_token = spec.config.decoder_start_token = names.start
+    spec.config.eos_token, spec.config.unk_token = names.end, names.unknown
+    spec.config.add_source_bos, spec.config.add_source_eos = bool(tag), True
+    spec.config.layer_norm_epsilon = QK_NORM_EPSILON
+    return spec
+
+
+def _decoder(network: Network, language: str) -> Any:
+    decoder = network.module("decoder", language)
+    return decoder.stack if network.model_config.pack_kind.exportable else decoder
+
+
+def _token_vectors(network: Network, language: str) -> np.ndarray:
+    """The embedding, with the language's own vector added where a group shares it."""
+    embedding = network.module("embedding", language)
+    vectors = embedding.weight.clone()
+    if embedding.tags is not None:
+        vectors[slice(None) if embedding.tags_every_token else [START, END]] += embedding.tags[
+            embedding.languages.index(language)
+        ]
+    return vectors.numpy()
+
+
+def _encoder_layers(network: Network, direction: Direction) -> list[Any]:
+    config = network.model_config
+    encoder = network.modules[key_of("encoder", direction.source, config)]
+    layers = [_encoder_layer(layer) for layer in encoder.layers[: config.encoder_layers]]
+    if isinstance(encoder, Representor) and len(layers) == len(encoder.layers):
+        norm = layers[-1].ffn.layer_norm
+        signs = np.resize(np.float32([-1, 1]), config.width)  # see Representor.encode
+        norm.gamma, norm.beta = norm.gamma * signs, norm.beta * signs
+    if isinstance(bridge := network.modules.get(BRIDGE), TokenBridge):
+        layers.append(_bridge_layer(bridge))
+    elif bridge:
+        layers += map(_encoder_layer, bridge.layers)
+    adapters = encoder.adapter, _decoder(network, direction.target).adapter
+    return layers + [_adapter_layer(each, config.heads) for each in adapters if isinstance(each, Adapter)]
+
+
+def _encoder_layer(layer: Any) -> Any:
+    spec = TransformerEncoderLayerSpec()
+    spec.self_attention = _self_attention(layer.self_attention)
+    _set_feed_forward(spec.ffn, layer.feed_forward)
+    return spec
+
+
+def _decoder_layer(layer: Any) -> Any:
+    spec, cross = TransformerDecoderLayerSpec(), layer.cross_attention
+    spec.self_attention = _self_attention(layer.self_attention)
+    _set_sublayer(spec.attention, spec.attention.linear, cross, cross.query, cross.key_value)
+    _set_feed_forward(spec.ffn, layer.feed_forward)
+    return spec
+
+
+def _bridge_layer(bridge: Any) -> Any:
+    """A one-layer bridge is self-attention, once its offset is in the queries' bias and in the residual's."""
+    (layer,), spec = bridge.layers, TransformerEncoderLayerSpec()
+    cross, (projections, output) = layer.cross_attention, spec.self_attention.linear
+    query_bias = cross.query.bias + cross.query.weight @ bridge.offset
+    _set_linear(
+        projections,
+        torch.cat([cross.query.weight, cross.key_value.weight]),
+        torch.cat([query_bias, cross.key_value.bias]),
+    )
+    _set_linear(output, cross.output.weight, cross.output.bias + bridge.offset)
+    _set_norm(spec.self_attention.layer_norm, cross.norm)
+    _set_feed_forward(spec.ffn, layer.feed_forward)
+    return spec
+
+
+def _adapter_layer(adapter: Adapter, heads: int) -> Any:
+    """A layer with no norms, which CTranslate2 runs with no residual connections either.
+
+    Its attention copies each token, because a relative position bias rules out every distance but 0. Its feed-forward
+    block has the adapter's units, and more that carry the input through as relu(x) - relu(-x).
+    """
+    spec, identity = TransformerEncoderLayerSpec(relative_attention_bias=True), torch.eye(adapter.down.in_features)
+    attention = spec.self_attention
+    del attention.layer_norm, spec.ffn.layer_norm
+    attention.relative_attention_bias = np.full((8, heads), IMPOSSIBLE, np.float32)  # [buckets of distances, heads]
+    attention.relative_attention_bias[0] = 0
+    attention.relative_attention_max_distance = np.int32(8)
+    _set_linear(attention.linear[0], torch.cat([0 * identity, 0 * identity, identity]))
+    _set_linear(attention.linear[1], identity)
+    hidden_bias = torch.cat([torch.zeros(2 * len(identity)), adapter.down.bias])
+    _set_linear(spec.ffn.linear_0, torch.cat([identity, -identity, adapter.down.weight]), hidden_bias)
+    _set_linear(spec.ffn.linear_1, torch.cat([identity, -identity, adapter.up.weight], dim=1))
+    return spec
+
+
+def _identity_layer(width: int, heads: int, in_decoder: bool) -> Any:
+    """A layer whose norms are inside its residual branches, and whose weights are all zero."""
+    inner = heads * _NARROW
+    settings = {"pre_post_layer_norm": True, "head_dim": _NARROW}
+    if in_decoder:
+        spec = TransformerDecoderLayerSpec(external_pre_post_encoder_layers=True, **settings)
+        for linear, size in zip(
+            spec.attention.linear, [(inner, width), (2 * inner, width), (width, inner)], strict=True
+        ):
+            _set_linear(linear, torch.zeros(size))
+    else:
+        spec = TransformerEncoderLayerSpec(**settings)
+    linears = *spec.self_attention.linear, spec.ffn.linear_0, spec.ffn.linear_1
+    for linear, size in zip(
+        linears, [(3 * inner, width), (width, inner), (_NARROW, width), (width, _NARROW)], strict=True
+    ):
+        _set_linear(linear, torch.zeros(size))
+    for name, norm in vars(spec).items():
+        if name.endswith("layer_norm"):
+            norm.gamma = norm.beta = np.zeros(width, np.float32)
+    return spec
+
+
+def _self_attention(block: SelfAttention) -> Any:
+    spec = MultiHeadAttentionSpec(
+        self_attention=True,
+        rotary_dim=0 if block.rotary else None,  # 0 rotates the whole head
+        rotary_interleave=True,
+        rotary_base=ROTARY_BASE,
+        qk_norm=bool(block.qk_gain),
+    )
+    if block.qk_gain:
+        spec.q_norm.gamma = spec.k_norm.gamma = np.full(block.head_width, block.qk_gain, np.float32)
+    _set_sublayer(spec, spec.linear, block, block.query_key_value)
+    return spec
+
+
+def _set_feed_forward(spec: Any, block: Any) -> None:
+    _set_sublayer(spec, [spec.linear_0, spec.linear_1], block, block.expand)
+
+
+def _set_sublayer(spec: Any, linears: list[Any], block: Any, *inputs: Any) -> None:
+    for linear, module in zip(linears, [*inputs, block.output], strict=True):
+        _set_linear(linear, module.weight, module.bias)
+    _set_norm(spec.layer_norm, block.norm)
+
+
+def _set_linear(spec: Any, weight: Tensor, bias: Tensor | None = None) -> None:
+    spec.weight = weight.numpy().copy()  # quantizing scales it in place
+    if bias is not None:
+        spec.bias = bias.numpy()
+
+
+def _set_norm(spec: Any, norm: nn.LayerNorm) -> None:
+    spec.gamma, spec.beta = norm.weight.numpy(), norm.bias.numpy()
