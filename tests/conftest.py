@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from m2scale.pack_kind import find_kind
 from tests.support.runs import make_config, train_plainly
 
 settings.register_profile(
@@ -14,6 +15,11 @@ settings.load_profile("quick")
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # tests never touch the user's own cluster or server
     os.environ.pop(name, None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+def pytest_runtest_setup(item):
+    if missing := [kind for mark in item.iter_markers("needs_kind") for kind in mark.args if not find_kind(kind)]:
+        pytest.skip(f"packs of kind {missing[0]} are not installed")
 
 
 @pytest.fixture(scope="session")

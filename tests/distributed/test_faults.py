@@ -76,6 +76,7 @@ def test_a_killed_worker_a_killed_driver_and_ctrl_c_change_nothing(train, tmp_pa
     assert_undisturbed()
 
 
+@pytest.mark.needs_kind("ctc")
 @pytest.mark.slow
 def test_a_decoders_pack_on_two_workers_survives_a_kill(model, tmp_path):
     settings = ["train.checkpoint_every=5", "train.batch_tokens=60", "cluster.workers=2", "model.dropout=0.1"]

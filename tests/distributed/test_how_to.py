@@ -53,6 +53,7 @@ def test_distilling(tmp_path):
     assert output.splitlines()[-5:] == Translator.load(student.location).translate(test["de"], "de", "fr")
 
 
+@pytest.mark.needs_kind("domain")
 def test_domains(general, tmp_path):
     (tmp_path / "general").symlink_to(general)
     test, _ = write_texts(tmp_path, "test", 5, seed=1), write_texts(tmp_path, "legal", 100, seed=3)

@@ -94,6 +94,7 @@ def test_check_tries_two_workers_and_leaves_nothing_behind(submit, tmp_path):
     assert [file.name for file in (tmp_path / "run").iterdir()] == [".m2scale.json"]
 
 
+@pytest.mark.needs_kind("domain")
 def test_extend_is_a_job_too(submit, model, tmp_path):
     result = submit("extend", model, small_config_file(tmp_path), "model.pack.name=new", "data.test.0.lines=:10")
     assert (Translator.load(result["model"]).domains, len(result["changes"][0]["directions"])) == (["new"], 6)

@@ -14,10 +14,12 @@ from m2scale.parallel.plan import Plan
 from m2scale.search.beam import Search
 from m2scale.text.pipeline import Pipeline
 from m2scale.training.events import Record
+from tests.support.packs import with_kind
 from tests.support.runs import train_plainly
 from tests.support.stored import FORMAT_2, copy_of_format_2, format_2_lines
 
 EXPECTED = json.loads((FORMAT_2 / "translations.json").read_text())
+PACKS = json.loads((FORMAT_2 / "packs/model.json").read_text())["packs"]
 LOSSES = json.loads((FORMAT_2 / "losses.json").read_text())
 
 
@@ -26,7 +28,13 @@ def stored(tmp_path_factory):
     return copy_of_format_2(tmp_path_factory.mktemp("stored"))
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+def kinds_in(case):
+    """The kinds of pack that a stored case needs. Interactive speech also needs the synchronous decoder."""
+    packs = [PACKS[name]["settings"] for name in (case["source"], *case["options"].values()) if name in PACKS]
+    return [pack["kind"] for pack in packs] + ["synchronous" for pack in packs if pack["interactive"]]
+
+
+@pytest.mark.parametrize("name", [with_kind(name, *kinds_in(case)) for name, case in EXPECTED.items()])
 def test_each_model_and_pack_gives_the_same_translations(stored, name):
     case = EXPECTED[name]
     translator, source, options = Translator.load(stored / case["model"], "cpu"), case["source"], case["options"]
@@ -48,7 +56,9 @@ def config_in(folder, name, *overrides):
     return load_extension_config(str(folder / "run"), str(folder / f"{name}.yaml"), overrides)
 
 
-@pytest.mark.parametrize("name", LOSSES, ids=["Muon's state", "a document pack", "a picture pack"])
+@pytest.mark.parametrize(
+    "name", ["config", with_kind("documents", "concatenation"), with_kind("pictures", "picture-tokens")]
+)
 def test_a_checkpoint_resumes_with_the_same_losses(tmp_path, name):
     config = config_in(copy_of_format_2(tmp_path), name, f"train.steps={max(LOSSES[name])}", "train.log_every=1")
     losses = {str(event.step): event.metrics["loss"] for event in train_plainly(config)[0] if isinstance(event, Record)}
@@ -62,6 +72,7 @@ def one_epoch(config):
     return [stream.batch_with_corpora(number)[0] for number in range(stream.batches_per_epoch)], manifest
 
 
+@pytest.mark.needs_kind("concatenation")
 def test_prepared_documents_know_the_sentence_before(stored):
     batches, manifest = one_epoch(config_in(stored, "documents"))
     decode, lines = manifest.vocabulary("en").decode, (stored / "text/documents.en").read_text().splitlines()
@@ -70,6 +81,7 @@ def test_prepared_documents_know_the_sentence_before(stored):
     assert pairs == {pair for pair in pairwise(lines) if all(pair)}
 
 
+@pytest.mark.needs_kind("picture-tokens")
 def test_prepared_features_have_each_of_the_four_pictures(stored):
     pictures = [batch["picture"] for batch in one_epoch(config_in(stored, "pictures"))[0]]
     assert len({frames.tobytes() for batch in pictures for frames in batch.values.reshape(len(batch), -1)}) == 4

@@ -138,6 +138,7 @@ def test_a_file_that_is_no_subtitles_is_refused(serve, translator, content):
     assert "cannot be read as srt" in upload(serve(translator), "a.srt", content).json()["error"]
 
 
+@pytest.mark.needs_kind("speech")
 def test_a_recording_that_is_far_longer_than_its_size_is_refused(serve, with_packs):
     silence = audio_bytes(np.zeros(8000 * 300, np.int16), 8000, "FLAC")
     assert len(silence) < 10_000

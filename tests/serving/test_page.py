@@ -132,6 +132,7 @@ def test_an_old_translation_is_marked_while_the_new_one_is_awaited(page, serve, 
     assert page.find("#text-status").text == ""
 
 
+@pytest.mark.needs_kind("simultaneous")
 def test_live_mode_keeps_lines_apart_when_one_is_edited(page, serve, translator):
     page.open(server := serve(translator), source="en", target="qab", wait="3")
     page.type("two old dog sees ")
@@ -148,6 +149,7 @@ def test_live_mode_keeps_lines_apart_when_one_is_edited(page, serve, translator)
     page.screenshot("live-edited")
 
 
+@pytest.mark.needs_kind("simultaneous")
 def test_live_mode_finishes_a_sentence_at_its_full_stop_and_takes_back_a_deleted_word(page, serve, translator):
     page.open(serve(translator), source="en", target="qab", wait="3")
     for keys in (f"{LINES[0]}.", f" {LINES[1]}.", Keys.BACKSPACE * 6 + "fox.", "\n\u200b\n"):
@@ -155,6 +157,7 @@ def test_live_mode_finishes_a_sentence_at_its_full_stop_and_takes_back_a_deleted
         page.translates_to(one(translator, page.value("q"), wait=3))
 
 
+@pytest.mark.needs_kind("simultaneous")
 def test_live_mode_reports_a_stopped_server_and_goes_on_afterwards(page, serve, translator):
     page.open(server := serve(translator), source="en", target="qab", wait="3")
     page.paste(f"{LINES[0]}\n")
@@ -276,6 +279,7 @@ def test_the_key_and_each_error_of_a_text_are_in_view_on_a_phone(page, serve, tr
     page.shows("#text-error", "The server failed, with status 502.")
 
 
+@pytest.mark.needs_kind("simultaneous")
 def test_warnings_are_listed_for_the_text_and_for_the_file(page, serve, translator, tmp_path):
     page.open(serve(translator), source="qaa", target="en")
     page.paste(text := "mani tumu 1234 numi kaku")
@@ -306,6 +310,7 @@ def test_a_page_that_cannot_load_its_languages_says_so_and_keeps_the_text(page, 
     page.translates_to(one(translator, LINES[0]))
 
 
+@pytest.mark.needs_kind("simultaneous")
 def test_the_menus_offer_only_what_works_and_a_reload_remembers_them(page, serve, translator):
     page.open(serve(translator), source="en", target="qaa", wait="3")
     assert [page.menu(name) for name in ("wait", "domain", "decoder")] == [["", "3"], [], []]
@@ -323,6 +328,7 @@ def test_the_menus_offer_only_what_works_and_a_reload_remembers_them(page, serve
     assert page.menu("wait") == []
 
 
+@pytest.mark.needs_kind("simultaneous", "speech", "ctc", "domain", "synchronous")
 def test_a_model_with_packs(page, serve, with_packs, tmp_path):
     page.open(serve(with_packs), source="en", target="qab", wait="adaptive")
     page.paste(text := "\n".join([*LINES, ""]))

@@ -62,6 +62,7 @@ def open_stream(url, origin=None):
     return connect(f"{url.replace('http', 'ws')}/stream", origin=origin, proxy=None)
 
 
+@pytest.mark.needs_kind("simultaneous")
 def test_the_websocket_answers_each_word_as_it_comes(url, translator):
     words, answers = LINES[0].split(), []
     with open_stream(url, "https://app.example") as stream:
@@ -74,6 +75,7 @@ def test_the_websocket_answers_each_word_as_it_comes(url, translator):
     assert ["".join(each["text"] for each in answers)] == translator.translate(LINES[:1], "qaa", "en", wait=2)
 
 
+@pytest.mark.needs_kind("simultaneous")
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
@@ -281,6 +283,7 @@ def test_a_file_comes_back_with_only_its_text_changed(url, translator, name, tem
     assert requests.get(link).content.decode() == template.format(*translator.translate(LINES[:1], "qaa", "en"))
 
 
+@pytest.mark.needs_kind("simultaneous", "speech", "ctc", "domain")
 def test_a_source_only_language_is_offered_no_decoder_that_needs_context(serve, with_packs):
     url = serve(with_packs).url
     for_text, for_speech = (

@@ -1,8 +1,15 @@
 """Decoder packs that write qab, for a model of the generated languages."""
 
+import pytest
+
 from data_tools.toy_languages import write_corpora
 from m2scale.artifacts.run_config import load_extension_config
 from tests.support.runs import SMALL, train_plainly, write_config
+
+
+def with_kind(case, *kinds):
+    """A test's parameter, which is skipped unless these kinds of pack are installed."""
+    return pytest.param(case, marks=pytest.mark.needs_kind(*kinds))
 
 
 def pack_config_file(folder, kind, steps, data=None, **pack):

@@ -1,7 +1,6 @@
 """A recording is decoded to its end, with every speaker in it, and in little memory."""
 
 import io
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ import soxr
 from m2scale import UserError
 from m2scale.media import audio
 from m2scale.media.files import Attached
-from m2scale.packs.speech.recordings import utterances_of
 from tests.support.media import audio_bytes
 
 
@@ -91,15 +89,3 @@ def test_a_faint_speaker_is_kept_and_the_room_noise_is_not():
     samples += np.random.default_rng(0).normal(0, 3e-4, len(samples))
     spans = [(round(span.start / 16000), round(span.stop / 16000)) for span in audio.utterances(samples, 500)]
     assert spans == [(0, 2), (4, 6), (8, 10)]
-
-
-def test_a_long_recording_is_not_held_in_memory():
-    content = audio_bytes(np.tile(np.concatenate([tone(4, 1000, 100), np.zeros(1000)]), 120), 1000, "FLAC")
-    utterances_of(Attached("imports the decoder", audio_bytes(tone(1))), 500)
-    tracemalloc.start()
-    found = utterances_of(Attached("ten minutes", content), 500)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert (len(found), round(found[-1].start.total_seconds())) == (120, 595)
-    assert found[-1].samples.std() == pytest.approx(0.34, abs=0.02)
-    assert peak < 600 * 16000 * 4 / 2  # half of what the samples take

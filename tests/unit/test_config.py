@@ -6,6 +6,7 @@ import pytest
 from m2scale.config import load_config, schema
 from m2scale.config.pack import Pack
 from m2scale.errors import UserError
+from m2scale.pack_kind import find_kind
 from m2scale.parallel.presets import deepspeed_settings
 from tests.support.media import save_vision_transformer
 from tests.support.runs import small_config_file
@@ -141,6 +142,8 @@ def as_toys(recipe, model, folder):
     "recipe", sorted({*ROOT.glob("recipes/**/*.yaml")} - {*ROOT.glob("recipes/sweeps/*")}), ids=str
 )
 def test_every_recipe_can_be_planned(cli, model, recipe, tmp_path):
+    if not all(map(find_kind, re.findall(r"pack: {.*kind: ([\w-]+)", recipe.read_text()))):
+        pytest.skip("its kind of pack is not installed")
     status, out, _ = cli("plan", recipe, *as_toys(recipe, model, tmp_path))
     assert status == 0
     assert "Parameters" in out

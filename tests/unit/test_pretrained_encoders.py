@@ -77,6 +77,7 @@ def speech_pack(model, folder, encoder):
     return load_extension_config(model, file, ["tasks.directions=hub"])
 
 
+@pytest.mark.needs_kind("speech")
 def test_a_changed_encoder_folder_gives_new_features_and_is_refused_by_the_old_pack(model, tmp_path):
     write_speech(tmp_path, "train", 4, seed=3)
     before = speech_pack(model, tmp_path, encoder := save_whisper(tmp_path / "encoder"))
@@ -89,6 +90,7 @@ def test_a_changed_encoder_folder_gives_new_features_and_is_refused_by_the_old_p
         Features(FeatureKind.of(before.model.pack), "cpu")
 
 
+@pytest.mark.needs_kind("speech")
 def test_a_pack_keeps_the_hub_commit_that_it_was_trained_with(model, tmp_path, hub):
     write_speech(tmp_path, "train", 1, seed=3)
     folder, clip = save_whisper(tmp_path / "encoder"), [chords("old dog", 0)]

@@ -38,6 +38,7 @@ def test_no_vocabulary_holds_a_rare_word_however_much_room_it_has(tmp_path, sett
     assert english.decode(english.encode(RARE_WORDS[0])) == RARE_WORDS[0]
 
 
+@pytest.mark.needs_kind("domain")
 def test_a_domain_pack_adds_no_rare_word_and_inherits_no_unfiltered_list(tmp_path):
     stored = copy_of_format_2(tmp_path)
     for code in ("en", "qab"):
@@ -70,6 +71,7 @@ def test_an_export_leaves_out_an_unfiltered_list_and_says_so(cli, tmp_path):
     assert "leaves out the word lists of en, qaa, qab" in err
 
 
+@pytest.mark.needs_kind("domain", "reversed")
 def test_a_model_without_its_lists_translates_as_before_and_takes_its_earlier_packs(cli, tmp_path):
     assert "--no-word-lists" in cli("merge", FORMAT_2 / "run", "--out", tmp_path / "copy")[2]
     assert listed_words(tmp_path / "copy")

@@ -97,6 +97,7 @@ def test_auto_takes_the_recorded_route_of_each_target(routed):
     assert [best.text for best, *_ in both["en"]] == translator.translate(LINES, "qaa", "en", via="none")
 
 
+@pytest.mark.needs_kind("simultaneous")
 def test_a_model_with_no_routes_is_direct_and_waiting_never_pivots(model, routed):
     plain, translator = Translator.load(model), Translator.load(routed)
     assert plain.translate(LINES, "qaa", "qab") == translator.translate(LINES, "qaa", "qab", via="none")

@@ -1,15 +1,12 @@
-"""Readers, sources and representors with random weights; and the context that prepared rows get."""
+"""What holds for every installed context encoder and source, and for representors, with random weights."""
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from data_tools.corpora.readers import read_rows
 from data_tools.corpora.sources import Source
 from m2scale import UserError
-from m2scale.artifacts.run_config import load_extension_config
 from m2scale.config import schema
 from m2scale.data.language_model import LanguageModel
 from m2scale.data.sentences import Frames, Sentences
@@ -21,20 +18,17 @@ from m2scale.model.keys import all_modules
 from m2scale.model.network import Network
 from m2scale.model.specs import build_module, spec_for
 from m2scale.pack_kind import all_kinds
-from m2scale.packs.document import encoders as documents
 from m2scale.search.beam import Search
 from m2scale.tasks.choice import build_tasks
 from m2scale.tasks.loss import total_loss
 from m2scale.tasks.task import Batch
-from m2scale.training.loader import BatchLoader
-from tests.support.packs import pack_config_file
-from tests.support.runs import make_plan
+from tests.support.packs import with_kind
 
 SIZES, DRAW = {"en": 12, "de": 14}, np.random.default_rng(0)
 TEXT, OTHER = Sentences.of([[4, 5, 6, 7], [8], [9, 10, 11, 4, 4]]), Sentences.of([[5, 5, 6], [7, 8], [9, 10, 4, 6]])
 FRAMES = Frames.of([DRAW.normal(size=(n, 6)).astype(np.float16) for n in (23, 9, 30)])
 PICTURES = Frames.of([DRAW.normal(size=(n, 6)).astype(np.float16) for n in (17, 0, 17)])
-SIDES = {
+EXTRAS = {
     "source@-1": OTHER,
     "target@-1": TEXT,
     "source@1": TEXT.emptied(np.array([True, False, False])),
@@ -46,20 +40,24 @@ PACKS = {kind: {"kind": kind} for kind, traits in all_kinds() if traits.has_cont
     "interactive": {"kind": "speech", "layers": 1, "transcript": "en", "interactive": True},
     "pretrained": {"kind": "pretrained", "layers": 1, "encoder": "hf:x"},
 }
-SHAPES = {name: {"pack": {"name": "x", "base_tokens": SIZES, "features": 6} | own} for name, own in PACKS.items()} | {
+MODELS = {name: {"pack": {"name": "x", "base_tokens": SIZES, "features": 6} | own} for name, own in PACKS.items()} | {
     "representor": {"representor": True},
     "group": {"representor": True, "groups": {"g": {"languages": ["en", "de"]}}},
 }
+CASES = [
+    with_kind(name, PACKS[name]["kind"], *["synchronous"] * (name == "interactive")) if name in PACKS else name
+    for name in MODELS
+]
 
 
-def lesson(name, dtype=torch.float32):
+def network_and_batches(name, dtype=torch.float32):
     """A network whose weights have all moved from their start, and a batch of each of its tasks."""
     sizes = {"preset": "tiny", "width": 32, "heads": 2, "feed_forward": 32, "dropout": 0}
     settings = {
         "run_dir": "x",
         "data": {"train": [{"file": "x"}]},
         "loss": {"alignment": 0},
-        "model": sizes | SHAPES[name],
+        "model": sizes | MODELS[name],
     }
     config = schema.Config.model_validate(settings)
     is_source, model_config = config.model.pack and config.model.pack.is_source, config.model
@@ -78,15 +76,15 @@ def lesson(name, dtype=torch.float32):
         module.to(dtype)
     seeds = np.array([4, 1, 8]) if model_config.pack else None
     return Network(model_config, modules), [
-        Batch(task, FRAMES if is_source else TEXT, OTHER, SIDES, seeds=seeds) for task in tasks
+        Batch(task, FRAMES if is_source else TEXT, OTHER, EXTRAS, seeds=seeds) for task in tasks
     ]
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", CASES)
 def test_every_parameter_is_counted_and_learns_in_both_precisions(name):
     losses = []
     for dtype in (torch.float32, torch.bfloat16):
-        network, batches = lesson(name, dtype)
+        network, batches = network_and_batches(name, dtype)
         losses.append(total_loss(network, batches, 0.1, 1.0).total)
         losses[-1].backward()
         learning = [
@@ -99,10 +97,10 @@ def test_every_parameter_is_counted_and_learns_in_both_precisions(name):
     assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.15)
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", CASES)
 @torch.no_grad()
 def test_neither_a_loss_nor_a_translation_depends_on_its_batch(name):
-    network, (*_, batch) = lesson(name)
+    network, (*_, batch) = network_and_batches(name)
 
     def results(own):
         task = own.task
@@ -127,52 +125,6 @@ def test_a_representor_has_under_seven_tenths_of_the_layers():
         )
 
     assert layers(representor=True) < 0.7 * layers()
-
-
-def test_a_pack_reads_a_language_that_came_later():
-    model_config = schema.Model.model_validate(SHAPES["cascaded"])
-    assert spec_for(all_modules(["fr"], model_config)[3], model_config, {"fr": 9}).parameters == 9 * model_config.width
-
-
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(4, 9)), max_size=20))
-def test_the_cache_keeps_the_newest_tokens_once_each(written):
-    owners, tokens = np.array(written, np.int64).reshape(-1, 2).T
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(documents, "CACHE_SLOTS", 3)
-        slots, sizes = documents.slots_of(owners, tokens, 3)
-    kept = {pair: slot for pair, slot in zip(written, slots, strict=True) if slot >= 0}
-    assert sorted(kept.values()) == list(range(sizes.sum()))
-    for owner in range(3):
-        newest = list(dict.fromkeys(token for own, token in reversed(written) if own == owner))[:3]
-        assert {token for own, token in kept if own == owner} == set(newest)
-
-
-def test_context_stays_in_its_document_and_is_never_test_text(model, tmp_path):
-    lines = ["cat sees dog", "fox sees dog", "king sees dog", "cat sees dog", "wolf sees dog", "goat sees dog"]
-    for name, own in (("en", lines), ("qab", lines), ("ids", "aaaaab"), ("test", lines[2:3])):
-        (tmp_path / name).write_text("\n".join(own))
-    data = {
-        "train": [{"files": {"en": "en", "qab": "qab"}, "documents": "ids"}],
-        "test": [{"files": {"en": "test", "qab": "test"}}],
-    }
-    plan = make_plan(
-        load_extension_config(model, pack_config_file(tmp_path, "two-pass", 1, data), ["tasks.denoise=none"])
-    )
-    decode, seen = plan.manifest.vocabulary("en").decode, {}
-    for step in range(6):
-        (batch,), (again,) = (BatchLoader(plan, [0]).batches(step).values() for _ in range(2))
-        assert {name: own.rows() for name, own in batch.extras.items()} == {
-            n: own.rows() for n, own in again.extras.items()
-        }
-        sides = [
-            batch.source,
-            *(Context(None, "en", "qab", batch.source, batch.extras).column(f"source@{n}") for n in (-2, -1, 1)),
-        ]
-        for own, *others in zip(
-            *([decode(row).partition(" ")[0] for row in side.rows()] for side in sides), strict=True
-        ):
-            seen[own] = others
-    assert seen == {"cat": ["", "", "fox"], "fox": ["", "cat", ""], "wolf": ["", "cat", ""], "goat": ["", "", ""]}
 
 
 def test_documents_are_named_by_blank_lines_or_by_ids(tmp_path):

@@ -1,37 +1,14 @@
-"""In the generated domain `old`, qaa and qab each have other words for some things."""
-
-import json
+"""A pack learns the generated domain `old`."""
 
 import pytest
 
-from data_tools.toy_languages import generate, write_corpora
 from m2scale import Translator, UserError
 from m2scale.artifacts.model_folder import ModelFolder
-from m2scale.artifacts.run_config import load_extension_config, load_run_config
-from ray_jobs.workflows.changes import measure_changes
-from tests.support.runs import SMALL, saved_digests, train_plainly, write_config
+from m2scale.artifacts.run_config import load_extension_config
+from tests.support.domains import domain_config, in_the_domain, share_right
+from tests.support.runs import saved_digests, train_plainly
 from tests.unit.test_export import LINES, exported_lines
 from tests.unit.test_text import OLD_MODEL
-
-GENERAL = generate(60, seed=9)
-
-
-def in_the_domain(count, seed):
-    texts = generate(count, seed)
-    for code, ending in (("qaa", "xý"), ("qab", "wö")):
-        texts[code] = [" ".join(word + ending * (word[0] in "kb") for word in line.split()) for line in texts[code]]
-    return texts
-
-
-def domain_config(folder, languages=("qaa", "qab"), **model):
-    data = write_corpora(folder, list(languages), 2000, in_the_domain)
-    train = SMALL["train"] | {"steps": 120, "batch_tokens": 300, "schedule": "linear", "warmup_steps": 10}
-    return write_config(folder, SMALL | {"data": data, "model": model, "train": train, "vocab": {}})
-
-
-def share_right(model, source, target, texts, **options):
-    found = Translator.load(model).translate(texts[source], source, target, **options)
-    return sum(map(str.__eq__, found, texts[target])) / len(found)
 
 
 @pytest.fixture(scope="module")
@@ -119,38 +96,3 @@ def test_a_model_of_format_1_takes_a_pack(kind, tmp_path):
 def test_what_extend_cannot_do_is_refused(cli, extended, tmp_path, languages, model, cause):
     status, _, message = cli("extend", extended, domain_config(tmp_path, languages, **model))
     assert (status, cause in message, (tmp_path / "run").exists()) == (2, True, False)
-
-
-def test_fine_tuning_keeps_the_other_languages_and_reports_what_was_forgotten(fluent_model, tmp_path):
-    general = write_corpora(tmp_path / "general", ["qaa", "qab"], 1)["test"][0]["files"]
-    tests = [
-        {"files": {"en": "test.en", "qaa": "test.qaa"}},
-        {"files": {c: f"general/{f}" for c, f in general.items()}},
-    ]
-    settings = [f"train.init_from={fluent_model}", "train.steps=60", f"data.test={json.dumps(tests)}"]
-    config = load_run_config(domain_config(tmp_path, ["qaa"]), settings)
-    train_plainly(config)
-    tuned, base = ModelFolder(config.run_dir), ModelFolder(fluent_model)
-    assert (tuned.languages, tuned.index.modules["decoder.qab"]) == (base.languages, base.index.modules["decoder.qab"])
-    own, other = (change["directions"] for change in measure_changes(config))
-    assert own["en:qaa"]["after"] > own["en:qaa"]["before"] + 20
-    assert other["en:qaa"]["after"] < other["en:qaa"]["before"] - 20
-    assert other["qab:en"]["after"] > 20
-
-
-def test_a_corpus_tag_chooses_between_two_translations(fluent_model, tmp_path):
-    general = write_corpora(tmp_path / "general", ["qab"], 2000)["train"][0]["files"]
-    own = {"files": {code: f"train.en-qab.{code}" for code in ("en", "qab")}, "domain": "old"}
-    corpora = [own, {"files": {code: f"general/{file}" for code, file in general.items()}}]
-    settings = [
-        f"train.init_from={fluent_model}",
-        f"data.train={json.dumps(corpora)}",
-        "data.valid=[]",
-        "train.steps=450",
-    ]
-    config = load_run_config(
-        domain_config(tmp_path, ["qab"]), [*settings, "tasks={directions: [en:qab], denoise: none}"]
-    )
-    train_plainly(config)
-    assert share_right(config.run_dir, "en", "qab", in_the_domain(60, seed=9), domain="old") > 0.7
-    assert share_right(config.run_dir, "en", "qab", GENERAL) > 0.7

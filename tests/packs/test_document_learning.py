@@ -99,6 +99,7 @@ def test_a_pronoun_follows_the_sentence_before_and_not_a_shuffled_one(extended, 
     assert 0.35 < accuracy(firsts[1:] + firsts[:1]) < 0.65
 
 
+@pytest.mark.needs_kind("causal")
 def test_a_sentence_model_with_the_same_text_guesses(extended):
     lines = [second["en"] for _, second in TEST]
     assert (
@@ -168,7 +169,6 @@ def test_the_commands_take_documents(cli, extended, tmp_path):
 def test_what_documents_cannot_have_is_refused(extended, fluent_model, tmp_path):
     for model, options, cause in [
         (fluent_model, {}, "no decoder that reads documents"),
-        (extended("causal"), {"decoder": "causal"}, "does not read documents"),
         (extended("cascaded"), {"via": "qaa"}, "cannot have a pivot"),
     ]:
         with pytest.raises(UserError, match=cause):
@@ -177,3 +177,9 @@ def test_what_documents_cannot_have_is_refused(extended, fluent_model, tmp_path)
         Translator.load(extended("cascaded")).translate_documents(["cat sees dog"], "en", "qab")
     with pytest.raises(UserError, match="Give the corpora 'documents'"):
         extend(fluent_model, tmp_path, "cache", 1)
+
+
+@pytest.mark.needs_kind("causal")
+def test_a_decoder_of_sentences_is_refused(extended):
+    with pytest.raises(UserError, match="does not read documents"):
+        Translator.load(extended("causal")).translate_documents([["cat"]], "en", "qab", decoder="causal")

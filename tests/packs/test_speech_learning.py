@@ -1,4 +1,4 @@
-"""Generated speech, and a pretrained encoder's text, reach languages that their packs never met."""
+"""Generated speech reaches languages that its pack never met."""
 
 import functools
 import json
@@ -10,14 +10,13 @@ import srt
 from sacrebleu import corpus_bleu
 from starlette.testclient import TestClient
 
-from data_tools.toy_languages import generate, lexicon_of
 from m2scale import Translator, UserError
 from m2scale.artifacts.run_config import load_extension_config
 from m2scale.serving.app import build_app
 from m2scale.serving.service import Settings
 from m2scale.training.loop import train
-from tests.support.media import WORDS, audio_bytes, chords, save_bilingual_bert, save_whisper, write_speech
-from tests.support.packs import extend, pack_config_file
+from tests.support.media import audio_bytes, chords, save_whisper, write_speech
+from tests.support.packs import extend, pack_config_file, with_kind
 from tests.support.runs import Recorder, saved_digests, train_plainly
 
 SPEECH = "en-speech"
@@ -60,7 +59,7 @@ def extended(fluent_model, recorded, tmp_path_factory):
     return with_pack
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", [with_kind(way, "synchronous") if way == "interactive" else way for way in WAYS])
 def test_speech_reaches_every_language(extended, recorded, way):
     texts = recorded[1]
     found = Translator.load(extended(way)).candidates(texts[SPEECH], SPEECH, ["qab", "qaa", "en"])
@@ -148,25 +147,3 @@ def test_speech_trains_on_two_workers_and_resumes_exactly(fluent_model, recorded
     assert saved_digests(cut.run_dir)[0] == 3
     train_plainly(cut, 2)
     assert saved_digests(cut.run_dir) == saved_digests(whole.run_dir)
-
-
-def test_a_pretrained_encoder_brings_a_language_that_the_model_never_saw(fluent_model, tmp_path):
-    texts, test = generate(1000, seed=3), generate(40, seed=9)
-    (tmp_path / "en").write_text("\n".join(texts["en"]))
-    data, encoder = {"train": [{"files": {"mul": "en", "en": "en"}}]}, save_bilingual_bert(tmp_path / "bert")
-    model = extend(
-        fluent_model,
-        tmp_path,
-        "pretrained",
-        150,
-        "tasks.directions=hub",
-        data=data,
-        name="mul",
-        layers=1,
-        encoder=encoder,
-    )
-    foreign = dict(zip(WORDS, (word for own in lexicon_of("qac").values() for word in own), strict=True))
-    lines = [" ".join(map(foreign.get, line.split())) for line in test["en"]]
-    *written, blank, number = Translator.load(model).translate([*lines, "", "12"], "mul", "qab")
-    assert bleu(written, test["qab"]) > 75
-    assert (blank, number) == ("", "12")

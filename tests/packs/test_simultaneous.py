@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from m2scale import Translator, UserError
+from m2scale.packs.simultaneous.policy import Policy, average_lagging
+from m2scale.text.live import ends_sentence, words_of
 from tests.support.packs import simultaneous_states
 from tests.unit.test_decoding import LINES
 
@@ -37,10 +39,10 @@ def test_changing_an_unread_word_never_changes_a_written_one(translator, words, 
     """The lines are translated side by side, where a whole source is at hand and could leak."""
     read = data.draw(st.integers(1, len(words) - 1))
     other = [*words[:read], *data.draw(st.lists(st.sampled_from(WORDS), min_size=1, max_size=4))]
-    speeches = simultaneous_states(translator, [" ".join(words), " ".join(other)], "qaa", "en", wait)
-    first, second = ([w for w, delay in zip(s.words, s.delays, strict=True) if delay <= read] for s in speeches)
+    states = simultaneous_states(translator, [" ".join(words), " ".join(other)], "qaa", "en", wait)
+    first, second = ([w for w, delay in zip(s.words, s.delays, strict=True) if delay <= read] for s in states)
     assert first == second
-    assert all(delay >= min(wait + n, len(words)) for n, delay in enumerate(speeches[0].delays))
+    assert all(delay >= min(wait + n, len(words)) for n, delay in enumerate(states[0].delays))
 
 
 def test_a_stream_writes_before_its_source_is_over_and_as_translate_does(translator):
@@ -95,3 +97,30 @@ def test_the_commands_wait_and_log_each_words_delay(cli, model, translator, tmp_
     assert result["average_lagging"] == pytest.approx(sum(lengths) / len(lengths))
     log = map(json.loads, (tmp_path / "out/qaa.en/instances.log").read_text().splitlines())
     assert [set(entry["delays"]) for entry in log] == [{length} for length in lengths]
+
+
+@pytest.mark.parametrize("given", ["0", "-1", "1001", "three", "3.0", "adaptive:2", "", True, "٣"])
+def test_a_wait_that_means_nothing_is_refused(given):
+    with pytest.raises(UserError, match="Wait for"):
+        Policy.parse(given)
+
+
+@given(st.integers(1, 30), st.integers(1, 30))
+def test_waiting_for_k_words_lags_by_k(k, words):
+    assert average_lagging([min(k + n, words) for n in range(words)], words, words) == pytest.approx(min(k, words))
+
+
+def test_lagging_is_paced_by_the_reference_and_ends_with_the_source():
+    assert average_lagging([2, 2, 5, 6, 6], 6, 3) == pytest.approx((2 + 0 + 1 + 0) / 4)
+
+
+def test_words_and_sentence_ends_need_no_look_ahead():
+    assert words_of(" Ein  Hund\u00ad läuft. ") == ["Ein", " Hund", " läuft."]
+    assert words_of("我买了 iPhone。") == ["我", "买", "了", " iPhone。"]
+    assert [ends_sentence(text, "de") for text in ("Er läuft.", "Er sieht Dr.", "Am 3.", "Er läuft", "Wer?")] == [
+        True,
+        False,
+        False,
+        False,
+        True,
+    ]

@@ -1,0 +1,82 @@
+"""The non-autoregressive decoders, with random or stored weights."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from data_tools.synthetic.backtranslation import recipe_for
+from m2scale import Translator, UserError
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.config.pack import Pack
+from m2scale.config.schema import Generation, SyntheticData
+from m2scale.data.sentences import Sentences
+from m2scale.data.vocabulary import END
+from m2scale.inference.generate import generate as generate_rows
+from m2scale.inference.options import search_for
+from m2scale.languages.direction import Direction
+from m2scale.model.decoder import DecoderBatch
+from m2scale.search.beam import Search
+from tests.support.decoders import SOURCES, network_of, parts
+from tests.support.stored import FORMAT_2, format_2_lines
+
+
+@torch.no_grad()
+def test_blocks_are_searched_as_they_are_teacher_forced():
+    decoder, memory, embeddings = parts(network_of("blocks"), SOURCES[:1])
+    embeddings.projection[END] = 0  # so that it goes on for several blocks
+    (((tokens, score),),) = decoder.generate(memory, np.array([7]), Search(1, length_penalty=0), embeddings)
+    log_probs = embeddings.logits(
+        decoder.loss(DecoderBatch(Sentences.of([tokens]), memory, embeddings, np.ones(1))).states.states
+    )
+    log_probs[0, END] = -torch.inf
+    assert len(tokens) > 4
+    assert score == pytest.approx(float(log_probs[: len(tokens) + 1].log_softmax(1).amax(1).sum()), abs=1e-3)
+
+
+def test_another_kinds_setting_is_refused():
+    with pytest.raises(ValueError, match="'block' is for a pack of kind blocks"):
+        Pack(name="x", kind="ctc", block=4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "cause"),
+    [("ctc", {"beam": 4}, "has no beam"), ("masked", {"beam": 2, "no_repeat": 3}, "cannot avoid repeats")],
+)
+def test_a_search_that_a_decoder_cannot_do_is_refused(kind, options, cause):
+    with pytest.raises(UserError, match=cause):
+        search_for(Pack(name="x", kind=kind), **options)
+
+
+@pytest.mark.needs_kind("simultaneous")
+def test_it_cannot_wait():
+    with pytest.raises(UserError, match="cannot wait"):
+        Translator.load(FORMAT_2 / "packs").translate([], "en", "qab", decoder="ctc", wait=3)
+
+
+def test_every_command_takes_a_decoder(cli, tmp_path):
+    """The stored translations of the two decoders differ, so a command that ignored --decoder would fail."""
+    model, lines, stored = (
+        FORMAT_2 / "packs",
+        format_2_lines("qaa"),
+        json.loads((FORMAT_2 / "translations.json").read_text()),
+    )
+    wanted, *ordinary = (
+        [text for text, _ in stored[name][search]]
+        for name, search in (("ctc", "greedy"), ("default", "greedy"), ("default", "default"))
+    )
+    assert wanted not in ordinary
+    source = FORMAT_2 / "text/valid.qaa"
+    assert cli("translate", model, "--from=qaa", "--to=qab", "--decoder=ctc", "-i", source)[1].splitlines() == wanted
+    files = f"qaa={source}", f"qab={FORMAT_2}/text/valid.qab"
+    options = "--directions=qaa:qab", "--decoder=ctc", "--json", "--out", tmp_path / "scores"
+    assert json.loads(cli("evaluate", model, *files, *options)[1])["beam"] == 1
+    assert (tmp_path / "scores/qaa.qab.txt").read_text().splitlines() == wanted
+
+    settings = SyntheticData(generation=Generation(decoder="ctc"))
+    generation = recipe_for(ModelFolder(str(model)), [Direction("qab", "qaa")], False, settings).generation
+    rows = generate_rows(Translator.load(model).router.model, lines, lines, "qaa", ["qab"], generation)["qab"]
+    assert [each.text for each in rows] == wanted
+    sampling = f"qaa={source}", "--decoder=ctc", "--method=nucleus", "--out", tmp_path / "out"
+    assert "cannot sample" in cli("backtranslate", model, *sampling)[2]
