@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A command that wraps whatever starts Ray, such as one that gives it a network namespace.
 RUN ?=
 
-.PHONY: install demo test lint test-faults test-install bench
+.PHONY: install demo test test-unit lint test-faults test-install bench
 
 install: .venv/installed
 
@@ -19,6 +19,10 @@ demo: install
 
 test: lint
 	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+test-unit: install
+	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest --numprocesses=2 --dist=loadfile -m 'not slow and not integration' \
+		tests/unit tests/packs --ignore-glob='*_learning.py'
 
 lint: install
 	$(BIN)/ruff check .

@@ -101,6 +101,7 @@ def test_a_read_that_failed_once_is_tried_again(model, tmp_path, monkeypatch):
     assert prepared(config)[1]["corpora"][0]["kept"] == 5
 
 
+@pytest.mark.integration
 def test_a_run_that_has_begun_keeps_its_rows_when_a_missing_recording_appears(model, tmp_path):
     late = Path(write_speech(tmp_path, "train", 5, seed=3)["en-speech"][0]).rename(tmp_path / "late")
     config = speech_config(model, tmp_path, {"file": "train.tsv", "languages": [SPEECH, "en"]})
@@ -109,6 +110,7 @@ def test_a_run_that_has_begun_keeps_its_rows_when_a_missing_recording_appears(mo
     assert prepared(config)[1]["corpora"][0]["kept"] == 4
 
 
+@pytest.mark.integration
 def test_ten_times_the_audio_takes_no_more_memory(model, tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "FEATURED_PART_ROWS", 20)
     write_speech(tmp_path, "train", 400, seed=3)
@@ -126,6 +128,7 @@ def test_ten_times_the_audio_takes_no_more_memory(model, tmp_path, monkeypatch):
     assert peak(400) < 1.2 * peak(40)
 
 
+@pytest.mark.integration
 def test_a_pool_of_actors_makes_the_features_and_redoes_only_what_is_missing(cli, model, tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "FEATURED_PART_ROWS", 20)
     write_speech(tmp_path, "train", 100, seed=3)

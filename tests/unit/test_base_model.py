@@ -11,7 +11,7 @@ from m2scale.model.keys import BRIDGE
 from tests.support.runs import run_to_end, train_plainly
 from tests.support.stored import copy_of_format_2
 
-pytestmark = pytest.mark.needs_kind("concatenation")
+pytestmark = [pytest.mark.integration, pytest.mark.needs_kind("concatenation")]
 
 
 def change_bridge(location):

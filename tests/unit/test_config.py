@@ -138,6 +138,7 @@ def as_toys(recipe, model, folder):
     return [f"train.init_from={model}", "tasks.directions=hub", corpus % languages, *encoder]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "recipe", sorted({*ROOT.glob("recipes/**/*.yaml")} - {*ROOT.glob("recipes/sweeps/*")}), ids=str
 )

@@ -181,6 +181,7 @@ def test_a_mistake_leaves_the_output_file_alone(cli, model, tmp_path, arguments,
     assert message in err
 
 
+@pytest.mark.integration
 def test_a_pipe_is_answered_line_by_line_without_the_training_stack(model):
     command = [sys.executable, "-X", "importtime", "-m", "m2scale", "translate", model, "--from", "qaa", "--to", "en"]
     with (

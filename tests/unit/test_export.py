@@ -13,6 +13,8 @@ from m2scale.search.beam import Search
 from m2scale.text.pipeline import Pipeline
 from tests.unit.test_text import OLD_MODEL, TEXTS
 
+pytestmark = pytest.mark.integration
+
 LINES = [
     *TEXTS["qaa"],
     "",

@@ -30,6 +30,8 @@ from tests.support import reference
 from tests.support.runs import make_config, make_plan
 from tests.unit.test_decoding import LINES
 
+pytestmark = pytest.mark.integration
+
 CPU = torch.device("cpu")
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not made for this system")
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from m2scale.config import Config, load_config
 from tests.support.trees import write_files
 
 
+@pytest.mark.integration
 def test_a_folder_of_downloads_gets_a_config_that_prepares(cli, tmp_path):
     files = {
         "opus/Books.de-en.de": "Ein Buch.",

@@ -76,6 +76,7 @@ def test_search_with_a_cache_equals_search_without_one(changed_model):
         assert [hypothesis.score for hypothesis in found] == pytest.approx(scores, abs=1e-4)
 
 
+@pytest.mark.integration
 def test_an_export_translates_and_scores_as_the_model_does(changed_model, tmp_path):
     export_model(changed_model, ["en", "qaa"], "fp32", str(out := tmp_path / "export"))
     assert exported_lines(out, "qaa", "en") == Translator.load(changed_model.location).translate(LINES, "qaa", "en")

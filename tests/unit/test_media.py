@@ -100,6 +100,7 @@ print(pixels[0, 0, 0], pixels[-1, -1, 0], open("/proc/self/status").read().split
 """
 
 
+@pytest.mark.integration
 def test_a_huge_picture_is_shrunk_as_it_is_decoded(tmp_path):
     image = Image.new("1", (8000, 6000), 1)
     image.paste(0, (0, 0, 4000, 3000))
@@ -126,6 +127,7 @@ def test_shrinking_keeps_colours_transparency_and_orientation(mode, monkeypatch)
         features("picture", content[: len(content) // 2])
 
 
+@pytest.mark.integration
 def test_a_pretrained_encoder_reads_pictures_and_nothing_else(tmp_path):
     encoder, draw = save_vision_transformer(tmp_path), np.random.default_rng(0)
     dog, king = (features("picture", saved(picture_of(noun, draw), "PNG"), encoder) for noun in ("dog", "king"))

@@ -27,6 +27,8 @@ from ray_jobs.workflows.run_log import RunLog
 from tests.support.jobs import free_port
 from tests.support.runs import make_config, small_config_file
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def uri(tmp_path_factory):

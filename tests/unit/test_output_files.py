@@ -19,6 +19,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", disk], check=True)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("linked", [False, True], ids=["a plain file", "one with a hard link"])
 def test_a_full_disk_leaves_the_old_file(small_disk, linked):
     (file := small_disk / "a.txt").write_bytes(old := b"old\n" * 2000)
@@ -30,6 +31,7 @@ def test_a_full_disk_leaves_the_old_file(small_disk, linked):
     assert len(list(small_disk.iterdir())) == 1 + linked
 
 
+@pytest.mark.integration
 def test_a_full_disk_leaves_the_input_that_an_export_was_to_replace(cli, small_disk, tmp_path):
     assert cli("export", FORMAT_2 / "run", "--out", tmp_path / "export")[0] == 0
     (file := small_disk / "a.txt").write_text(old := "\n".join(format_2_lines("qaa") * 40))

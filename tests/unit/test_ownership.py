@@ -19,6 +19,8 @@ from tests.support.runs import make_config, small_config_file, train_plainly
 from tests.support.trees import snapshot, write_files
 from tests.unit.test_decoding import LINES
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.mark.parametrize("name", ["metrics/results.csv", "model/modules/attention.py", "data/report.json", "lock.json"])
 def test_a_run_dir_that_holds_the_users_own_files_is_refused(cli, tmp_path, name):

@@ -35,6 +35,7 @@ def test_the_base_preset_has_the_published_size(cli, tmp_path, others, millions)
     assert (status, round(json.loads(out)["parameters"] / 1e6, 1)) == (0, millions)
 
 
+@pytest.mark.integration
 def test_plan_uses_the_prepared_data_only_while_it_fits_the_config(cli, tmp_path):
     config = small_config_file(tmp_path)
     before = json.loads(cli("plan", config, "--json")[1])

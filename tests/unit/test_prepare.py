@@ -193,6 +193,7 @@ def test_the_hard_inputs_give_the_five_pairs(tmp_path, corpus):
     assert stored_pairs(tmp_path, corpus, f"data.root={SHARED}/inputs") == list(zip(*clean, strict=True))
 
 
+@pytest.mark.integration
 @needs_shared
 def test_all_100_ntrex_languages_are_prepared_and_decode_to_their_text(cli, tmp_path):
     from m2scale.config import load_config

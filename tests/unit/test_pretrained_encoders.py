@@ -20,6 +20,8 @@ from tests.support.hub import NAME, local_hub
 from tests.support.media import chords, save_vision_transformer, save_whisper, write_speech
 from tests.support.packs import pack_config_file
 
+pytestmark = pytest.mark.integration
+
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION = SIZES | {"image_size": 32, "patch_size": 8}
 TOWERS = {"text_config": SIZES | {"hidden_size": 8, "vocab_size": 8}, "vision_config": VISION}

@@ -65,6 +65,7 @@ def listed_words(folder):
     return {word for file in Path(folder).rglob("*.model") for word in words_in(file.read_bytes())}
 
 
+@pytest.mark.integration
 def test_an_export_leaves_out_an_unfiltered_list_and_says_so(cli, tmp_path):
     status, _, err = cli("export", FORMAT_2 / "run", "--out", tmp_path)
     assert (status, listed_words(tmp_path)) == (0, set())
@@ -86,6 +87,7 @@ def test_a_model_without_its_lists_translates_as_before_and_takes_its_earlier_pa
         assert before == after
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("lost", [[], ["data"]], ids=["with its prepared data", "without"])
 def test_a_run_that_began_with_unfiltered_lists_resumes_and_publishes_none(tmp_path, lost):
     stored = copy_of_format_2(tmp_path)
@@ -97,6 +99,7 @@ def test_a_run_that_began_with_unfiltered_lists_resumes_and_publishes_none(tmp_p
     assert (started.step, listed_words(stored / "run/model")) == (500, set())
 
 
+@pytest.mark.integration
 def test_mlflow_gets_no_unfiltered_list(tmp_path):
     from m2scale.config import schema
     from ray_jobs.workflows.job import locked_job
@@ -138,6 +141,7 @@ def setting_at_import(library, setting, start, folder=None):
     return subprocess.check_output([sys.executable, "-c", script], cwd=folder, env=environment, text=True).strip()
 
 
+@pytest.mark.integration
 def test_telemetry_is_off_before_a_library_loads(cli, tmp_path):
     assert setting_at_import("mlflow", "MLFLOW_DISABLE_TELEMETRY", "import m2scale.tracking.tracker") == "true"
     assert setting_at_import("onnxruntime", "ORT_DISABLE_TELEMETRY", "import m2scale.export.folder") == "1"

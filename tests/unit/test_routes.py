@@ -144,6 +144,7 @@ def test_choose_routes_records_the_scores_of_evaluate_and_changes_no_weights(cli
     assert (status, "no text for a zero-shot direction" in err) == (2, True)
 
 
+@pytest.mark.integration
 def test_an_export_takes_the_same_routes_while_it_has_the_hub(cli, routed, tmp_path):
     assert cli("export", routed, "--out", tmp_path)[0] == 0
     translator, text = Translator.load(routed), "\n".join(LINES)

@@ -62,6 +62,7 @@ def test_one_named_gpu_is_refused_for_several_workers():
         Session(Cluster(workers=2)).use_device("cuda:1")
 
 
+@pytest.mark.integration
 def test_a_ray_that_is_slow_to_start_gives_advice(monkeypatch):
     ray = Mock(**{"init.side_effect": Exception("The current node timed out during startup.")})
     monkeypatch.setitem(sys.modules, "ray", ray)

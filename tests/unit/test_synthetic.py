@@ -159,6 +159,7 @@ def online_batch(worker):
     return made
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("online", "via"), [("direct", None), ("hub", "en")])
 def test_online_sources_are_the_models_own_greedy_translations(loaded, model, tmp_path, online, via):
     settings = [f"run_dir={tmp_path}", f"train.init_from={model}", f"tasks.online={online}", "train.steps=2"]
@@ -172,6 +173,7 @@ def test_online_sources_are_the_models_own_greedy_translations(loaded, model, tm
     assert "decoder.qab" in set(map(str, batch.task.modules - batch.task.trained))
 
 
+@pytest.mark.integration
 def test_synthetic_rows_train_one_direction_of_a_model_that_goes_on(loaded, model, tmp_path):
     result, _, rows = shard(loaded, tmp_path, LINES)
     storage.write_json(f"{tmp_path}/out/synthetic.json", {"format": 1, "shards": {"qab:qaa": result["files"]}})
@@ -218,6 +220,7 @@ def test_the_time_left_comes_from_the_shards_own_times(caplog, monkeypatch):
     assert caplog.messages == ["10 of 40 shards, 0:01:00 left."]
 
 
+@pytest.mark.integration
 def test_training_on_says_what_it_ignores(cli, model, tmp_path):
     settings = [f"run_dir={tmp_path}", f"train.init_from={model}", "tasks.directions=[en:qaa]", "vocab.size=8000"]
     err = cli("prepare", Path(model).parents[1] / "config.yaml", *settings)[2]

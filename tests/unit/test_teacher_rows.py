@@ -17,6 +17,8 @@ from m2scale.languages.direction import Direction
 from ray_jobs.workflows.backtranslate import Backtranslation, _shards
 from tests.support.teachers import write_teacher, write_trained_teacher
 
+pytestmark = pytest.mark.integration
+
 # A source, what the teacher has learnt to write for it, and the row's fate.
 ROWS = [
     ("Eat. Go.", "Iss. Geh.", "kept"),

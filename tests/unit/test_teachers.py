@@ -14,6 +14,8 @@ from m2scale.inference.teacher import Teacher
 from tests.support.teachers import write_teacher, write_trained_teacher
 from tests.unit.test_text import TEXTS
 
+pytestmark = pytest.mark.integration
+
 LINES = TEXTS["en"][:5]
 # As each family's own documentation asks for English into German: a prefix, the tokenizer's codes, generate()'s key.
 WAYS = {

@@ -3,12 +3,16 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+import pytest
+
 from m2scale.tracking.queries import read_runs
 from m2scale.tracking.tracker import Tracker
 from m2scale.training.events import Record
 from m2scale.training.journal import write_journal
 from ray_jobs.workflows.run_log import RunLog
 from tests.support.runs import make_config, make_plan
+
+pytestmark = pytest.mark.integration
 
 REPORT = {"corpora": [], "directions": {"pt-BR:zh_Hant": {"rows": 5}}, "languages": {}}
 

@@ -56,6 +56,7 @@ def test_each_row_gets_the_tag_of_its_corpus(changed):
     assert sources[:3] == [tag + line for tag, line in zip(["", "\x0e ", "\x0e\x14 "], TEXTS["en"], strict=False)]
 
 
+@pytest.mark.integration
 def test_training_with_every_aid_to_robustness_resumes_exactly(tmp_path):
     aids = ["tasks={typos: 0.2, split_pieces: 0.1, adversarial: 0.2}", "loss.stability=1"]
     whole, resumed = (make_config(tmp_path / name, *aids) for name in ("whole", "resumed"))

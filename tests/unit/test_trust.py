@@ -72,6 +72,7 @@ def test_a_cut_download_is_refused_and_not_kept_and_a_signature_is_never_shown(t
     assert b"s3cret" not in b"".join([str(refusal.value).encode(), *snapshot(tmp_path / "run").values()])
 
 
+@pytest.mark.integration
 def test_a_damaged_prepared_file_is_named_and_made_again(cli, tmp_path):
     config = small_config_file(tmp_path)
     cli("prepare", config)
