@@ -8,6 +8,7 @@ from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, load_config
 from m2scale.config.pack import Pack
+from m2scale.config.presets import ORIGINAL_LAYERS, Tree
 from m2scale.config.schema import flatten
 from m2scale.errors import UserError
 from m2scale.media.features import FeatureKind
@@ -15,15 +16,16 @@ from m2scale.media.features import FeatureKind
 
 def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     config = load_config(location, overrides)
-    method = _method_of_run(config.run_dir)
+    resumed = _defaults_of_run(config.run_dir)
     if not config.train.init_from:
         if config.model.pack:
             raise UserError(f"model.pack is trained against a frozen model. Run: m2scale extend MODEL {location}")
-        return load_config(location, overrides, method=method) if method else config
+        return load_config(location, overrides, defaults=resumed) if resumed else config
     base = starting_model(config)
     if f"{base.location}/".startswith(f"{config.run_dir}/"):
         raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
-    config = load_config(location, overrides, base.model_config, method or base.index.method)
+    inherited = {"method": base.index.method, "model": base.model_config.model_dump(include=set(ORIGINAL_LAYERS))}
+    config = load_config(location, overrides, base.model_config, resumed or inherited)
     ignored = {"preset", "dropout", "pack"}
     theirs, ours = (flatten(each.model_dump(exclude=ignored)) for each in (base.model_config, config.model))
     # A language that the base lacks may bring an adapter.
@@ -69,8 +71,10 @@ def starting_model(config: Config) -> ModelFolder:
     return ModelFolder(config.train.init_from, config.tracking.uri)
 
 
-def _method_of_run(run_dir: str) -> str | None:
+def _defaults_of_run(run_dir: str) -> Tree | None:
+    """The method and the kind of layers that the run began with, if it has a checkpoint."""
     for folder in (run_dir, storage.join(run_dir, "round-0")):
         if checkpoint := Checkpoints(folder).newest():
-            return checkpoint.settings["method"]
+            layers = {key: checkpoint.settings[f"model.{key}"] for key in ORIGINAL_LAYERS}
+            return {"method": checkpoint.settings["method"], "model": layers}
     return None

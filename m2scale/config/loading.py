@@ -9,6 +9,7 @@ from ruamel.yaml.composer import MaxDepthExceededError
 
 import ds_configs
 from m2scale import storage
+from m2scale.config.presets import Tree, with_defaults
 from m2scale.config.schema import Config, Model, Section
 from m2scale.errors import UserError, suggestion
 
@@ -22,9 +23,13 @@ _PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "clust
 
 
 def load_config(
-    location: str, overrides: Sequence[str] = (), model_config: Model | None = None, method: str | None = None
+    location: str, overrides: Sequence[str] = (), model_config: Model | None = None, defaults: Tree | None = None
 ) -> Config:
-    """Read and check a config. `model_config` and `method` give the defaults of the keys `model` and `method`."""
+    """Read and check a config.
+
+    `model_config` gives the defaults of the `model` section, in place of a preset. `defaults` has the form of a config,
+    and fills in the settings that the file and the overrides leave out.
+    """
     location = storage.absolute(location)
     tree = read_tree(location)
     if isinstance(tree.get("data"), dict):
@@ -40,11 +45,9 @@ def load_config(
         _assign(tree, key, _with_absolute_paths(value, key, "."))
     given = tree.get("model") or {}
     if model_config and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
-        defaults = model_config.model_dump()
-        tree["model"] = defaults | given | {"bridge": defaults["bridge"] | given.get("bridge", {})}
-    if method:
-        tree.setdefault("method", method)
-    return checked(Config, tree, location)
+        stored = model_config.model_dump()
+        tree["model"] = stored | given | {"bridge": stored["bridge"] | given.get("bridge", {})}
+    return checked(Config, with_defaults(tree, defaults), location)
 
 
 def checked(schema: type[S], tree: dict[str, Any], location: str) -> S:

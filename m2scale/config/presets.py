@@ -35,8 +35,9 @@ def with_defaults(given: Any, defaults: Any) -> Any:
 
 
 # How each method differs from the schema's defaults. Stored runs name their method, so none may ever change.
+# The layers are the exception, since a run and a model record theirs.
 METHODS: dict[str, Tree] = {
-    "flexible": {},
+    "flexible": {"model": {"rotary": "auto", "qk_norm": True}},
     "fixed": _WITH_A_FIXED_BRIDGE,
     "published": with_defaults({"tasks": {"denoise_hub": False}, "loss": {"alignment": 0.0}}, _WITH_A_FIXED_BRIDGE),
 }

@@ -191,7 +191,7 @@ class Model(Section):
     encoder_layers: Layers
     decoder_layers: Layers
     dropout: Probability = 0.1
-    rotary: bool = False
+    rotary: bool = False  # these two are what a stored model implies; a new run takes them from its method
     qk_norm: bool = False
     tie_output: bool = False
     representor: bool = False
@@ -226,7 +226,12 @@ class Model(Section):
             bridge = {"layers": BRIDGE_LAYERS[preset]} | bridge
             if bridge.get("queries", "fixed" if bridge.get("learned_queries") is False else "") == "fixed":
                 bridge["queries"] = FIXED_QUERIES[preset]
-        return SIZES[preset] | given | {"bridge": bridge}
+        filled = SIZES[preset] | given | {"bridge": bridge}
+        if filled.get("rotary") == "auto":
+            width, heads = filled["width"], filled["heads"]
+            is_odd = isinstance(width, int) and isinstance(heads, int) and heads > 0 and width // heads % 2
+            filled["rotary"] = not is_odd
+        return filled
 
     @model_validator(mode="after")
     def _check_sizes_and_groups(self) -> Self:
@@ -410,7 +415,7 @@ class Config(Section):
             return given
         if isinstance(given.get("model"), dict) and given["model"].get("preset") == "big":
             given = with_defaults(given, BIG_TRAINING)
-        return with_defaults(given, METHODS.get(str(given.get("method")), {}))
+        return with_defaults(given, METHODS.get(str(given.get("method", "flexible")), {}))
 
     @property
     def domain_tags(self) -> list[str]:

@@ -47,9 +47,9 @@ def run_module(name, *arguments, **environment):
         ["model.tie_output=true", "model.adapters={qaa: 8}", "train.freeze=['*.en']", "loss.consistency=1"],
         ["method=fixed", "model.groups={pair: {languages: [qaa, qab], share: [encoder]}}"],
         ["model.groups={pair: {languages: [qaa, qab]}}"],
-        ["model.rotary=true", "model.qk_norm=true"],
+        ["model.rotary=false", "model.qk_norm=false"],
     ],
-    ids=["default", "frozen and adapted", "a shared encoder", "a group", "rotary and QK norm"],
+    ids=["default", "frozen and adapted", "a shared encoder", "a group", "the original layers"],
 )
 def test_the_grouped_path_gives_the_gradients_of_the_plain_one(tmp_path, settings):
     plan = make_plan(make_config(tmp_path, "model.dropout=0", *settings))

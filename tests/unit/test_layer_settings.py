@@ -22,7 +22,7 @@ from m2scale.search.beam import Search
 from m2scale.training.gradients import accumulate_gradients
 from tests.packaging.test_stored_formats import STORED
 from tests.support import reference
-from tests.support.runs import make_config
+from tests.support.runs import make_config, small_config_file
 from tests.unit.test_decoding import plain_beam_search
 from tests.unit.test_export import LINES, exported_lines
 from tests.unit.test_model import gradients, network_of, random_batches, settings, shape_with
@@ -96,3 +96,39 @@ def test_a_run_from_before_the_settings_cannot_resume_in_other_layers(tmp_path, 
 def test_rotary_positions_refuse_heads_of_odd_width(tmp_path):
     with pytest.raises(UserError, match="width / heads to be even"):
         make_config(tmp_path, "model={width: 30, heads: 2, rotary: true}")
+
+
+def layers_of(config):
+    return config.model.rotary, config.model.qk_norm
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ([], (True, True)),
+        (["method=flexible"], (True, True)),
+        (["model=null"], (True, True)),
+        (["model.qk_norm=false"], (True, False)),
+        (["model.width=30"], (False, True)),
+        (["method=fixed"], (False, False)),
+        (["method=published"], (False, False)),
+        (["method=published", "model.rotary=true"], (True, False)),
+    ],
+    ids=str,
+)
+def test_a_new_runs_layers_follow_its_method(tmp_path, overrides, expected):
+    assert layers_of(load_run_config(small_config_file(tmp_path), overrides)) == expected
+
+
+@pytest.mark.parametrize("overrides", [[], ["method=flexible"], ["run_dir=new", "train.init_from=run"]], ids=str)
+def test_a_stored_run_and_its_model_keep_their_layers(tmp_path, monkeypatch, overrides):
+    monkeypatch.chdir(shutil.copytree(STORED.with_name("format-2"), tmp_path / "copy"))
+    config = load_run_config("config.yaml", [*overrides, "model.preset=tiny"])
+    assert (config.method, layers_of(config)) == ("flexible", (False, False))
+
+
+def test_training_on_from_a_model_takes_its_layers(changed_model, tmp_path):
+    config = load_run_config(
+        str(STORED / "config.yaml"), [f"run_dir={tmp_path}/new", f"train.init_from={tmp_path}/model"]
+    )
+    assert layers_of(config) == (changed_model.model_config.rotary, changed_model.model_config.qk_norm)
