@@ -52,6 +52,10 @@ def coverage_of(config: Config, training: list[ListedSource]) -> Coverage:
         coverage = source_coverage(pack, config.tasks, real)
     else:
         coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted(map(Direction._make, synthetic)))
+    if (imported := config.model.imported) and not isinstance(config.tasks.directions, list):
+        # A corpus serves both ways, but a model such as Marian has only one.
+        one_way = [p for p in coverage.directions if imported.translates(*p) or not imported.translates(*p.reverse)]
+        coverage = replace(coverage, directions=one_way)
     if pack and (new := set(coverage.languages) - {*pack.base_tokens, pack.feature_column}):
         raise UserError(f"data.train has {min(new)}, which the model lacks. Add it first, with add-language.")
     if pack and pack.feature_column == PICTURE and not any(listed.source.media for listed in training):

@@ -13,7 +13,7 @@ from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.data.prepared import Manifest, VocabularyEntry, read_hashed
 from m2scale.data.vocabulary import Vocabulary
-from m2scale.errors import DamagedFileError, UserError, listing
+from m2scale.errors import DamagedFileError, UserError, listing, suggestion
 from m2scale.model.keys import key_of
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ def choose_vocabularies(
 ) -> dict[str, VocabularyEntry]:
     """Each language's vocabulary, trained or imported. Languages that share an embedding share one."""
     settings, owners = config.vocab, {code: key_of("embedding", code, config.model).owner for code in languages}
+    if config.model.imported:
+        owners = _owners_in_imported_model(config, languages)
     by_owner = defaultdict(list)
     for text in texts:
         by_owner[owners[text[1]]].append(text)
@@ -69,6 +71,14 @@ def choose_vocabularies(
         if config.domain_tags and not Vocabulary(store.get(entry.file)).has_byte_fallback:
             raise UserError(f"A corpus's 'domain' needs vocabularies with byte fallback, which that of {owner} lacks.")
     return {code: entries[owner] for code, owner in owners.items()}
+
+
+def _owners_in_imported_model(config: Config, languages: list[str]) -> dict[str, str]:
+    """Marian's two sides share an embedding but segment differently, so each file is an owner of its own."""
+    base = starting_model(config)
+    if new := sorted(set(languages) - set(base.languages)):
+        raise UserError(f"The imported model has no language '{new[0]}'. {suggestion(new[0], base.languages)}")
+    return {code: base.index.vocabularies[code].digest for code in languages}
 
 
 def _of_resumed_run(config: Config) -> dict[str, str]:

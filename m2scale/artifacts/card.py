@@ -17,15 +17,26 @@ from m2scale.model.specs import spec_for
 log = logging.getLogger(__name__)
 
 CARD = "README.md"
+_MAX_LISTED_DIRECTIONS = 100
 _HISTORY = "\n## Training"  # where a card's account of its trainings starts
+_OUR_OWN = (
+    "It translates between any two of its languages. A direction that is not listed as supervised was never trained "
+    "on real pairs, and is usually weaker."
+)
+_IMPORTED = (
+    "Its weights come from the model that is named below, under `imported`, and that model's licence applies to them. "
+    "The directions listed as supervised are those that it can be asked for."
+)
 
 
 def describe(folder: ModelFolder) -> dict[str, Any]:
     index, sizes = folder.index, {code: len(folder.vocabulary(code)) for code in folder.languages}
+    imported, directions = index.shape.imported, index.coverage.directions
+    has_many = imported and len(directions) == len(sizes) * (len(sizes) - 1) > _MAX_LISTED_DIRECTIONS
     return {
         "languages": folder.languages,
         "hubs": index.coverage.hubs,
-        "supervised": list(map(str, index.coverage.directions)),
+        "supervised": ["all"] if has_many else list(map(str, directions)),
         "synthetic": list(map(str, index.coverage.synthetic)),
         "routes": {name: route.model_dump() for name, route in index.routes.items()},
         "domains": folder.domains,
@@ -34,10 +45,10 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
         "method": index.method,
         "vocabularies": sizes,
         "parameters": sum(spec_for(key, index.shape, sizes).parameters for key in all_modules(sizes, index.shape)),
-        "shape": index.shape.model_dump(exclude={"preset", "domain_tags", "pack"}),
+        "shape": index.shape.model_dump(exclude={"preset", "domain_tags", "pack", "imported"}),
         "step": index.step,
         "max_tokens": index.max_tokens,
-    }
+    } | ({"imported": imported.model_dump(exclude={"languages"})} if imported else {})
 
 
 def training_section(config: Config, report: Mapping[str, Any], metrics: Mapping[str, float]) -> str:
@@ -61,11 +72,11 @@ def write_card(location: str, sources: Sequence[ModelFolder], section: str = "")
     earlier = [storage.read_bytes(card).decode(errors="replace") for card in cards if storage.exists(card)]
     history = dict.fromkeys(_HISTORY + part for card in earlier for part in card.split(_HISTORY)[1:])
     folder = ModelFolder(location)
-    source, target = folder.languages[0], folder.languages[-1]
+    source = next(filter(folder.can_encode, folder.languages), folder.languages[0])
+    target = next(filter(folder.can_generate, reversed(folder.languages)), folder.languages[-1])
     facts = {name: value for name, value in describe(folder).items() if name != "routes"}
     text = (
-        "# An m2scale translation model\n\nIt translates between any two of its languages. A direction that is not "
-        "listed as supervised was never trained on real pairs, and is usually weaker.\n\n"
+        f"# An m2scale translation model\n\n{_IMPORTED if folder.model_config.imported else _OUR_OWN}\n\n"
         f"    m2scale translate THIS_FOLDER --from {source} --to {target}\n\n## Model\n\n{_block(facts)}"
     )
     if routes := "".join(f"    {name}: {route}\n" for name, route in folder.index.routes.items()):

@@ -156,6 +156,11 @@ def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:
     hubs = shared & {*first.index.coverage.hubs}
     same_hubs = all(_modules(first, code) == _modules(other, code) for code in hubs)
     linked = _shared_modules(first) or any(_modules(first, code) == _modules(other, code) for code in shared)
+    if first.model_config.imported != other.model_config.imported:
+        raise UserError(
+            f"{first.location} and {other.location} do not come from one import, so they cannot be merged. "
+            "Import the model once, with all the languages."
+        )
     if not (_shared_modules(first) == _shared_modules(other) and same_hubs and linked):
         raise UserError(
             f"{other.location} was trained against another bridge or hub than {first.location}, so their languages "

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, Field, ValidationError
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 FORMAT = 3
 INDEX = "model.json"
+
+_shared_vocabulary = lru_cache(maxsize=2)(Vocabulary)  # an imported model has one for up to 200 languages
 
 
 def write_tensors(folder: str, stem: str, tensors: Mapping[str, "Tensor"], vocabulary_digest: str = "") -> StoredFile:
@@ -125,6 +128,13 @@ class ModelFolder:
             key = ".".join(map(str, problem["loc"]))
             raise DamagedFileError(f"{self.location}/{INDEX} is damaged, at {key:.100}: {problem['msg']}.") from None
 
+    @classmethod
+    def unpublished(cls, location: str, index: ModelIndex) -> "ModelFolder":
+        """A folder that holds the index's files, but not yet the index."""
+        folder = cls.__new__(cls)
+        folder.location, folder.domain, folder.index = location, "", index
+        return folder
+
     @property
     def digest(self) -> str:
         """A hash of all the weights and vocabularies."""
@@ -215,29 +225,43 @@ class ModelFolder:
             whose = f"The {pack.title}" if pack and pack.traits.role == "domain" else "The model"
             raise UserError(f"{whose} has no language '{language}'. {suggestion(language, known)}")
 
+    def can_encode(self, language: str) -> bool:
+        imported, known = self.model_config.imported, language in (*self.index.vocabularies, *self.sources)
+        return known and (not imported or imported.languages[language].is_source)
+
+    def require_source(self, language: str) -> None:
+        if language not in self.sources:
+            self.require_language(language)
+        if not self.can_encode(language):
+            raise UserError(f"The model translates only into {language}, and not from it.")
+
     def can_generate(self, language: str) -> bool:
+        imported = self.model_config.imported
+        if imported and language in imported.languages and not imported.languages[language].is_target:
+            return False
         overlays = [key for key in decoding_modules(language, self.model_config) if key.pack]
         return language in self.index.vocabularies and all(str(key) in self.index.modules for key in overlays)
 
     def require_target(self, language: str) -> None:
         self.require_language(language)
+        if self.model_config.imported and not self.can_generate(language):
+            raise UserError(f"The model translates only from {language}, and not into it.")
         if (pack := self.model_config.pack) and not self.can_generate(language):
             known = ", ".join(filter(self.can_generate, self.languages))
             raise UserError(f"The {pack.title} was not trained to write {language}. It writes {known}.")
 
     def has_direction(self, pair: Direction) -> bool:
-        return pair.source in (*self.index.vocabularies, *self.sources) and self.can_generate(pair.target)
+        return self.can_encode(pair.source) and self.can_generate(pair.target)
 
     def require_direction(self, pair: Direction) -> None:
-        if pair.source not in self.sources:
-            self.require_language(pair.source)
+        self.require_source(pair.source)
         self.require_target(pair.target)
 
     def vocabulary(self, language: str) -> Vocabulary:
         self.require_language(language)
         file = self.index.vocabularies[language]
         try:
-            return Vocabulary(file.read(self.location))
+            return (_shared_vocabulary if self.model_config.imported else Vocabulary)(file.read(self.location))
         except ValueError as error:
             raise DamagedFileError(f"{storage.join(self.location, file.name)} is {error}.") from None
 
@@ -286,6 +310,10 @@ class ModelFolder:
 
     def copy_vocabulary(self, language: str, file: StoredFile, folder: str, drop_word_list: bool) -> StoredFile:
         content = file.read(self.location)
+        if self.model_config.imported:  # its languages share the file, which has no word list
+            if not storage.exists(location := storage.join(folder, file.name)):
+                storage.write_bytes(location, content)
+            return file
         return write_vocabulary(folder, language, without_word_list(content) if drop_word_list else content)
 
 
@@ -299,7 +327,10 @@ def holds_step(folder: str, step: int | None, average: int = 1) -> bool:
 def _find_folder(location: str, tracking_uri: str | None) -> str:
     """The folder of a model that is named by its own folder, by its run's folder, or by an MLflow URI."""
     if location.startswith(storage.HUGGING_FACE):
-        raise UserError(f"{location} is a teacher, which only backtranslate, evaluate, score and distil.teachers take.")
+        raise UserError(
+            f"{location} is a teacher, which only backtranslate, evaluate, score and distil.teachers take. "
+            "For other uses, make a model folder of it with m2scale import."
+        )
     if storage.is_mlflow_uri(location):
         from m2scale.tracking.models import download_model  # slow to import, and seldom needed
 

@@ -40,6 +40,7 @@ for command in (
     serve.serve,
 ):
     app.command()(command)
+app.command("import")(models.import_model)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The commands that make and describe model folders: add-language, merge, export and info."""
+"""The commands that make and describe model folders: import, add-language, merge, export and info."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -10,6 +10,28 @@ from m2scale.errors import UserError, require_extra
 
 if TYPE_CHECKING:
     from m2scale.artifacts.model_folder import ModelFolder
+
+
+def import_model(
+    model: Annotated[str, Argument(metavar="hf:NAME|hf:FOLDER", help="An M2M-100, NLLB, mBART or Marian model.")],
+    out: Annotated[str, Option(help="A new folder.")],
+    languages: Annotated[
+        str | None, Option(help="Keep only these, as in en,de, and the pieces of their scripts.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Keep only the pieces that this UTF-8 text needs. Repeatable.")
+    ] = None,
+) -> None:
+    """Make a model folder of a Hugging Face translation model, and compare the two."""
+    from m2scale import storage
+    from m2scale.errors import listing
+    from m2scale.importing import folder
+
+    out, chosen = storage.absolute(out), [code.strip() for code in languages.split(",")] if languages else []
+    index, comparison = folder.import_model(model, out, chosen, list(map(storage.absolute, text or [])))
+    assert index.shape.imported is not None
+    print(f"Model: {out}\nLanguages: {listing(sorted(index.vocabularies), 30)}")
+    print(f"Licence: {index.shape.imported.licence or 'not stated; ask its publisher'}\n{comparison}")
 
 
 def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:

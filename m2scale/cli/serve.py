@@ -58,7 +58,9 @@ def serve(
     folder.verify()  # now, and not at some client's first request for a language
     translator = Translator.load(folder.location, device, precision, max_languages)
     for direction, terms in [(None, None), *glossaries.items()]:  # so that a mistake in the options shows now
-        source, target = direction or [next(filter(view.can_generate, view.languages))] * 2
+        source, target = direction or [
+            next(filter(can, view.languages)) for can in (view.can_encode, view.can_generate)
+        ]
         translator.translate([], source, target, via=via, beam=beam, glossary=terms, domain=domain, decoder=decoder)
     app = build_app(translator, settings)
     try:

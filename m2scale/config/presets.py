@@ -40,5 +40,10 @@ METHODS: dict[str, Tree] = {
     "flexible": {"model": {"rotary": "auto", "qk_norm": True}},
     "fixed": _WITH_A_FIXED_BRIDGE,
     "published": with_defaults({"tasks": {"denoise_hub": False}, "loss": {"alignment": 0.0}}, _WITH_A_FIXED_BRIDGE),
+    # The rate that trains a new model would erase what a pretrained one knows.
+    "imported": {
+        "tasks": {"denoise": "none", "stand_ins": 0.0},
+        "train": {"optimizer": "adamw", "learning_rate": 5e-5, "embedding_rate": 1.0, "start_alike": False},
+    },
 }
 UNRECORDED_METHOD: Final = "fixed"  # that of a run or a model which names none

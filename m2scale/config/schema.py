@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from m2scale.config.imported import Imported
 from m2scale.config.pack import Pack
 from m2scale.config.presets import BIG_TRAINING, BRIDGE_LAYERS, FIXED_QUERIES, METHODS, SIZES, with_defaults
 from m2scale.config.values import (
@@ -200,6 +201,11 @@ class Model(Section):
     adapters: dict[Language, Size] = {}
     domain_tags: Annotated[list[Name], Field(max_length=MAX_DOMAIN_TAGS)] = []
     pack: Pack | None = None
+    imported: Imported | None = None
+
+    @property
+    def pre_norm(self) -> bool:
+        return bool(self.imported and self.imported.pre_norm)
 
     @property
     def pack_kind(self) -> PackKind:
@@ -231,6 +237,9 @@ class Model(Section):
             width, heads = filled["width"], filled["heads"]
             is_odd = isinstance(width, int) and isinstance(heads, int) and heads > 0 and width // heads % 2
             filled["rotary"] = not is_odd
+        pack = filled.get("pack")
+        if filled.get("imported") and isinstance(pack, dict) and pack.get("kind") in (None, "domain"):
+            filled["pack"] = {"pieces": 0} | pack
         return filled
 
     @model_validator(mode="after")
@@ -243,6 +252,18 @@ class Model(Section):
         for (kind, code), count in Counter(shared).items():
             if count > 1 or code in self.adapters:
                 raise ValueError(f"{code} shares its {kind} twice, or has an adapter and shares a module")
+        return self
+
+    @model_validator(mode="after")
+    def _check_imported(self) -> Self:
+        if not self.imported:
+            return self
+        if self.bridge.kind != "none" or self.representor or self.adapters:
+            raise ValueError("an imported model takes no bridge, representor or adapters")
+        if self.pack and self.pack.kind != "domain":
+            raise ValueError(f"an imported model takes only packs of kind domain, and not {self.pack.kind}")
+        if self.pack and self.pack.pieces:
+            raise ValueError("a pack cannot add pieces to an imported model's vocabulary. Leave pack.pieces out")
         return self
 
     @model_validator(mode="after")
@@ -388,7 +409,7 @@ class Tracking(Section):
     tags: dict[Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=250)], str] = {}
 
 
-Method = Literal["flexible", "fixed", "published"]
+Method = Literal["flexible", "fixed", "published", "imported"]
 
 
 class Config(Section):
@@ -429,6 +450,27 @@ class Config(Section):
         if self.model.pack and (self.domain_tags != self.model.domain_tags or self.backtranslate.rounds):
             raise ValueError("model.pack takes neither new 'domain' tags nor backtranslate.rounds")
         self.model.pack_kind.check(self)
+        return self
+
+    @model_validator(mode="after")
+    def _check_imported_tasks(self) -> Self:
+        if not self.model.imported:
+            return self
+        if not self.train.init_from:
+            raise ValueError("model.imported is written by m2scale import. Name the imported model in train.init_from")
+        unsupported = {
+            "tasks.stand_ins": self.tasks.stand_ins,
+            "tasks.split_pieces": self.tasks.split_pieces,
+            "tasks.adversarial": self.tasks.adversarial,
+            "tasks.tag_synthetic": self.tasks.tag_synthetic,
+            "tasks.online": self.tasks.online != "none",
+            "tasks.monolingual": self.tasks.monolingual != "none",
+            "loss.consistency": self.loss.consistency,
+            "loss.stability": self.loss.stability,
+            "a corpus's 'domain'": self.domain_tags,
+        }
+        if used := [key for key, value in unsupported.items() if value]:
+            raise ValueError(f"{used[0]} cannot be used with an imported model. Leave it out")
         return self
 
     def flat(self) -> dict[str, Any]:

@@ -120,4 +120,6 @@ class Vocabulary:
     def banned_ids(self) -> list[int]:
         """The tokens that the search must never generate."""
         special = self._pieces.unk_id(), self._pieces.bos_id(), self._pieces.eos_id(), self._pieces.pad_id()
-        return [PAD, START, MASK, *(piece + SPECIAL_TOKENS for piece in special if piece >= 0)]
+        controls = np.flatnonzero(self._pieces.is_control(list(range(len(self) - SPECIAL_TOKENS))))  # as language codes
+        pieces = dict.fromkeys([*special, *controls.tolist()])
+        return [PAD, START, MASK, *(piece + SPECIAL_TOKENS for piece in pieces if piece >= 0)]

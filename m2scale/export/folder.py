@@ -46,6 +46,8 @@ _LARGEST_FILE = 2**31 - 2**20  # a protocol buffer's
 def export_model(model: ModelFolder, languages: list[str], precision: str, out: str) -> None:
     """Write an export to `out`. Every module is checked first, and the index is written last."""
     storage.require_empty(out)
+    if model.model_config.imported:
+        raise UserError("An imported model cannot be exported to ONNX.")
     if model.model_config.representor:
         raise UserError("A representor cannot be exported.")
     for language in languages:

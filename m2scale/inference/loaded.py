@@ -1,6 +1,8 @@
 """The modules of a model folder, loaded when a language is first used."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -35,9 +37,11 @@ Contexts = Sequence[Mapping[str, np.ndarray]]  # each row's, by the names of dat
 def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
     """One module in fp32, with the overlay of the folder's pack applied to it."""
     weights, model_config = folder.weights(key), folder.model_config
-    module = build_module(key, model_config, folder.vocabulary_sizes(key)).eval().requires_grad_(False)
+    in_place = bool(model_config.imported)  # such a module is too large to fill with random weights first
+    with torch.device("meta") if in_place else nullcontext():
+        module = build_module(key, model_config, folder.vocabulary_sizes(key)).eval().requires_grad_(False)
     try:
-        module.load_state_dict(weights)
+        module.load_state_dict(weights, assign=in_place)
     except RuntimeError:
         raise folder.shape_mismatch(key) from None
     overlays = [] if key.pack else with_overlays([key], model_config)[1:]
@@ -55,6 +59,7 @@ class LoadedModel:
         self.require_language, self.default_pivot = folder.require_language, folder.default_pivot
         self.vocabulary: Callable[[str], Vocabulary] = lru_cache(max_languages)(folder.vocabulary)
         self.generator = lru_cache(max_languages)(self._generator)
+        self._shared_logits: dict[str, Any] = {}  # an imported model's, by vocabulary
         self._module = lru_cache(3 * max_languages + 1)(self._load)
         self._view, self._scorer = lru_cache(_MAX_VIEWS)(self._load_view), self
         self.source_view = lru_cache(_MAX_VIEWS)(lambda name: self._sibling(folder.with_pack(name)))
@@ -149,4 +154,11 @@ class LoadedModel:
 
     def _generator(self, language: str) -> Generator:
         network = self._network(decoding_modules(language, self.folder.model_config))
-        return network.generator(language, self.vocabulary(language), self.precision == "int8")
+        if not self.folder.model_config.imported:
+            return network.generator(language, self.vocabulary(language), self.precision == "int8")
+        # The output layer holds a copy of the whole embedding, so the languages must not have one each.
+        embeddings, digest = network.target_embeddings(language), self.folder.index.vocabularies[language].digest
+        if digest not in self._shared_logits:
+            prepared = embeddings.for_search(self.vocabulary(language), self.precision == "int8")
+            self._shared_logits[digest] = prepared.logits
+        return Generator(network.module("decoder", language), replace(embeddings, logits=self._shared_logits[digest]))

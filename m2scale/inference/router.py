@@ -48,6 +48,8 @@ class Router:
             model = self.model.view(options.domain, kind.choose_decoder(self.folder, options))
             for code in (*targets, *({named_pivot(options.via) or source} - {source})):
                 model.folder.require_target(code)
+            if self.folder.model_config.imported:
+                model.folder.require_source(source)
             if source in self.folder.sources:
                 kind = self.folder.index.packs[source].settings.traits
             elif not options.pack_option:

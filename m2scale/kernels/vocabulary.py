@@ -63,7 +63,10 @@ class _ProjectedLoss(Function):
 
 
 def projected_loss(
-    states: Tensor, projection: Tensor, labels: Tensor, weights: Tensor, smoothing: float
+    states: Tensor, projection: Tensor, labels: Tensor, weights: Tensor, smoothing: float, bias: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Smoothed cross-entropy of states @ projection.T: the weighted sum to learn from, and each row's own loss."""
+    if bias is not None:  # as one more column, which a state of 1 picks out; the others keep the width aligned
+        states = F.pad(states, (0, _GPU_ALIGNMENT), value=1.0)
+        projection = torch.cat([projection, F.pad(bias[:, None], (0, _GPU_ALIGNMENT - 1))], dim=1)
     return _ProjectedLoss.apply(states, projection, labels, weights, smoothing, torch.is_grad_enabled())

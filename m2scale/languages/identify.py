@@ -25,12 +25,12 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
-def _identifiable(language: str) -> bool:
+def is_identifiable(language: str) -> bool:
     return plain_language(language) in map(plain_language, _identifier().nb_classes)
 
 
 def require_identifiable(languages: list[str]) -> None:
-    if unknown := [code for code in languages if not _identifiable(code)]:
+    if unknown := [code for code in languages if not is_identifiable(code)]:
         raise UserError(
             f"data.clean.wrong_language cannot identify {', '.join(unknown)}. It knows languages by codes such as "
             "en, deu and pt-BR. Rename the language, or turn the setting off."
@@ -59,7 +59,7 @@ def likely_languages(
     If the identifier does not know them all, the language is the one whose vocabulary needs the fewest tokens, and
     it is another only if every vocabulary has to spell the text's letters out in bytes.
     """
-    if all(map(_identifiable, languages)):
+    if all(map(is_identifiable, languages)):
         ranked = {plain_language(code): probability for code, probability in reversed(_identifier().rank(text))}
         weights = [float(ranked[plain_language(code)]) + 1e-30 for code in languages]
         total = sum(weights) + _OTHER_PRIOR * max(0.0, 1 - sum(weights))
@@ -77,7 +77,7 @@ def wrong_language_share(outputs: Sequence[str], references: Sequence[str], lang
 
     It is stricter than `is_wrong_language`: text that could be Czech or Slovak is still not German. None if unknown.
     """
-    if not _identifiable(language):
+    if not is_identifiable(language):
         return None
     judged = [
         not _is_plausible(output, language)

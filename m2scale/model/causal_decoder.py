@@ -13,7 +13,7 @@ from m2scale.data.vocabulary import END, START
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.model.decoder import Decoder, DecoderBatch, DecoderLoss, NextLogits, TargetEmbeddings
 from m2scale.model.embedding import token_table
-from m2scale.model.layers import Adapter, DecoderLayer, KVCache, Past
+from m2scale.model.layers import Adapter, DecoderLayer, KVCache, Past, final_norm
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
 from m2scale.search.stepper import NBest, Stepper
@@ -27,6 +27,7 @@ class CausalDecoder(Decoder):
         # With a tied output, a new decoder would otherwise predict its own input with near certainty.
         layers[-1].feed_forward.norm.weight.data[::2] = -1
         self.layers = nn.ModuleList(layers)
+        self.norm = final_norm(model_config)
         self.projection = None if model_config.tie_output else token_table(tokens, model_config.width)
         self.adapter = Adapter(model_config.width, adapter) if adapter else nn.Identity()
 
@@ -44,7 +45,7 @@ class CausalDecoder(Decoder):
         x = target.states
         for layer, past, key_value in zip(self.layers, pasts, key_values, strict=True):
             x = layer(x, target.layout, past, key_value, keys)
-        return Packed(x, target.layout)
+        return Packed(self.norm(x), target.layout)
 
     def decode_seq(self, embedded: Packed, memory: Memory) -> Packed:
         """The last layer's states for whole target sentences, as in teacher forcing."""
@@ -52,8 +53,17 @@ class CausalDecoder(Decoder):
 
     def loss(self, batch: DecoderBatch) -> DecoderLoss:
         """Teacher forcing: each state predicts the target's next token, and the last one its end."""
-        output = self.decode_seq(batch.embeddings.embedded(batch.target.preceded_by(START)), batch.memory)
+        output = self._forced(batch.target, batch.memory, batch.embeddings)
         return batch.cross_entropy(output, batch.target.followed_by(END).tokens)
+
+    def _forced(self, target: Sentences, memory: Memory, embeddings: TargetEmbeddings) -> Packed:
+        """The states at the start of each target and after each of its tokens."""
+        for token in reversed((*embeddings.before_start, START)):
+            target = target.preceded_by(token)
+        output, skipped = self.decode_seq(embeddings.embedded(target), memory), len(embeddings.before_start)
+        if not skipped:
+            return output
+        return output.take(np.flatnonzero(output.layout.positions() >= skipped), target.lengths - skipped)
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
         return search_with(partial(self.stepper, memory, embeddings=embeddings), limits, search, memory.states.device)
@@ -64,7 +74,7 @@ class CausalDecoder(Decoder):
     def next_logits(
         self, prefix: Sentences, unfinished: np.ndarray, memory: Memory, embeddings: TargetEmbeddings
     ) -> NextLogits:
-        states = self.decode_seq(embeddings.embedded(prefix.preceded_by(START)), memory).last_states()
+        states = self._forced(prefix, memory, embeddings).last_states()
         return embeddings.logits(states)[: len(prefix)], None
 
 
@@ -77,9 +87,13 @@ class CausalStepper:
     def __init__(self, decoder: CausalDecoder, memory: Memory, capacity: int, embeddings: TargetEmbeddings) -> None:
         self._decoder, self._embeddings, self._keys = decoder, embeddings, memory.keys
         self._key_values = decoder.cross_key_values(memory)
+        capacity += len(embeddings.before_start) * len(memory.layout)
         self._buffers = [memory.states.new_empty(capacity, 2 * memory.states.shape[1]) for _ in range(decoder.depth)]
         self._ancestry = memory.states.new_empty(len(memory.layout), 0, dtype=torch.int64)  # [hypotheses, steps]
         self._written, self._layouts = 0, (memory.layout, memory.layout)
+        for token in embeddings.before_start:
+            everyone = np.arange(len(memory.layout))
+            self.states(everyone, everyone, np.full(len(everyone), token))
 
     def step(self, sentences: np.ndarray, parents: np.ndarray | Tensor, tokens: np.ndarray | Tensor) -> Tensor:
         return self._embeddings.logits(self.states(sentences, parents, tokens))[: len(tokens)]

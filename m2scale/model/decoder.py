@@ -29,6 +29,8 @@ class TargetEmbeddings:
     embed: Callable[[np.ndarray | Tensor, np.ndarray], Tensor]  # tokens and their positions → [rows, width]
     projection: Tensor  # [vocabulary, width]
     logits: Callable[[Tensor], Tensor]
+    bias: Tensor | None = None  # [vocabulary]
+    before_start: tuple[int, ...] = ()  # tokens that the decoder reads first, and predicts nothing from
 
     def embedded(self, text: Sentences) -> Packed:
         """The input states of whole sentences."""
@@ -37,7 +39,7 @@ class TargetEmbeddings:
 
     def for_search(self, vocabulary: Vocabulary, in_int8: bool = False) -> "TargetEmbeddings":
         """A copy whose logits rule out the vocabulary's banned tokens."""
-        bias = self.projection.new_zeros(len(self.projection))
+        bias = self.projection.new_zeros(len(self.projection)) if self.bias is None else self.bias.detach().clone()
         bias[vocabulary.banned_ids] = IMPOSSIBLE
         return replace(self, logits=(Int8Linear if in_int8 else FixedLinear)(self.projection, bias))
 
@@ -69,7 +71,8 @@ class DecoderBatch(NamedTuple):
         layout, device, filler = output.layout, output.states.device, (0, len(output.states) - output.layout.tokens)
         scales = to_device(np.pad(np.repeat(self.weights, layout.lengths) * mask, filler).astype(np.float32), device)
         padded = to_device(np.pad(labels, filler), device)
-        total, losses = projected_loss(output.states, self.embeddings.projection, padded, scales, self.smoothing)
+        projection, bias = self.embeddings.projection, self.embeddings.bias
+        total, losses = projected_loss(output.states, projection, padded, scales, self.smoothing, bias)
         return DecoderLoss(total, layout.sums(losses), output, losses)
 
 

@@ -98,6 +98,8 @@ class GroupedNetwork(Network):
 
     def _language_groups(self, kind: str, languages: Collection[str]) -> list[list[str]]:
         """The languages whose modules of this kind can run together. Frozen ones have no dropout, so go apart."""
+        if self.model_config.imported:  # all its languages run through the same layers
+            return []
         groups = defaultdict(list)
         for code in languages:
             embedding, module = self.module("embedding", code), self.module(kind, code)

@@ -1,8 +1,10 @@
-"""Post-norm Transformer layers. States are [rows, width], and a Layout says which rows form a sentence."""
+"""Transformer layers. States are [rows, width], and a Layout says which rows form a sentence."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from m2scale.config import schema
@@ -12,6 +14,7 @@ from m2scale.kernels.linear import Linear
 from m2scale.model.rotary import rotations_between, token_rotations
 
 QK_NORM_GAIN = 1.3  # the root mean square of a normalised head; stored models depend on it
+_SMOOTH_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "swish": F.silu}
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
@@ -25,7 +28,7 @@ class Sublayer(nn.Module):
 
     def __init__(self, model_config: schema.Model, inner_width: int) -> None:
         super().__init__()
-        self.heads, self.rate = model_config.heads, model_config.dropout
+        self.heads, self.rate, self.pre_norm = model_config.heads, model_config.dropout, model_config.pre_norm
         self.output = Linear(inner_width, model_config.width)
         self.norm = nn.LayerNorm(model_config.width)
 
@@ -33,8 +36,14 @@ class Sublayer(nn.Module):
     def dropout(self) -> float:
         return self.rate if self.training else 0.0
 
+    def start(self, x: Tensor) -> Tensor:
+        """What the block's first projection reads."""
+        return self.norm(x) if self.pre_norm else x
+
     def finish(self, x: Tensor, inner: Tensor) -> Tensor:
-        """norm(x + dropout(output(inner))), where x is the block's input."""
+        """x + dropout(output(inner)), where x is the block's input. Post-norm layers normalise the sum."""
+        if self.pre_norm:
+            return x + kernels_for(x).dropout(self.output(inner), self.dropout)
         return kernels_for(x).add_norm(self.output(inner), x, self.norm.weight, self.norm.bias, self.dropout)
 
 
@@ -42,10 +51,13 @@ class FeedForward(Sublayer):
     def __init__(self, model_config: schema.Model) -> None:
         super().__init__(model_config, model_config.feed_forward)
         self.expand = Linear(model_config.width, model_config.feed_forward)
+        self.activation = model_config.imported.activation if model_config.imported else "relu"
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.expand(x)
-        return self.finish(x, kernels_for(hidden).relu_dropout(hidden, self.dropout))
+        hidden = self.expand(self.start(x))
+        if self.activation == "relu":
+            return self.finish(x, kernels_for(hidden).relu_dropout(hidden, self.dropout))
+        return self.finish(x, kernels_for(hidden).dropout(_SMOOTH_ACTIVATIONS[self.activation](hidden), self.dropout))
 
 
 class KVCache(NamedTuple):
@@ -80,7 +92,7 @@ class SelfAttention(Sublayer):
 
     def project(self, x: Tensor, past: Past) -> Tensor:
         """[rows, 3 × width]: the queries, keys and values, ready for attention."""
-        return self.norm_rotate(self.query_key_value(x), past)
+        return self.norm_rotate(self.query_key_value(self.start(x)), past)
 
     def norm_rotate(self, projected: Tensor, past: Past) -> Tensor:
         """Normalises and rotates the queries and keys in the output of `query_key_value`, as the settings ask."""
@@ -124,9 +136,14 @@ class CrossAttention(Sublayer):
 
     def forward(self, x: Tensor, layout: Layout, key_value: Tensor, keys: Layout) -> Tensor:
         """`key_value` is self.key_value(memory), which decoding computes once for all its steps."""
-        k, v = key_value.chunk(2, dim=1)
-        mixed = kernels_for(x, self.heads).attend(self.query(x), k, v, layout, keys, self.heads, False, self.dropout)
+        q, (k, v) = self.query(self.start(x)), key_value.chunk(2, dim=1)
+        mixed = kernels_for(x, self.heads).attend(q, k, v, layout, keys, self.heads, False, self.dropout)
         return self.finish(x, mixed)
+
+
+def final_norm(model_config: schema.Model) -> nn.Module:
+    """What follows the last layer of a stack. Post-norm layers need nothing."""
+    return nn.LayerNorm(model_config.width) if model_config.pre_norm else nn.Identity()
 
 
 class Adapter(nn.Module):

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, Vocabulary
+from m2scale.errors import UserError
 from m2scale.kernels.layout import Layout
 from m2scale.model.decoder import DecoderBatch, DecoderLoss, Generator, TargetEmbeddings
 from m2scale.model.keys import BRIDGE, ModuleKey, key_of
@@ -62,7 +63,7 @@ class Network:
         """A memory for each text. Each language runs through its encoder once, and all through the bridge together."""
         groups = by_language(languages)
         joined = {code: Sentences.join([texts[index] for index in indices]) for code, indices in groups.items()}
-        encoded = self._run_encoders({code: text.followed_by(END) for code, text in joined.items()})
+        encoded = self._run_encoders({code: self._with_special_tokens(code, text) for code, text in joined.items()})
         memories: dict[int, Memory] = {}
         for learns in (True, False):  # apart, so that a frozen encoder's rows cost a frozen bridge no backward pass
             if together := [language for language in groups if encoded[language].states.requires_grad == learns]:
@@ -93,7 +94,15 @@ class Network:
     def target_embeddings(self, language: str) -> TargetEmbeddings:
         embedding, untied = self.module("embedding", language), self.module("decoder", language).projection
         projection = embedding.weight if untied is None else untied
-        return TargetEmbeddings(partial(embedding, language=language), projection, partial(F.linear, weight=projection))
+        if not self.model_config.imported:
+            return TargetEmbeddings(
+                partial(embedding, language=language), projection, partial(F.linear, weight=projection)
+            )
+        if not (tokens := self.model_config.imported.languages[language]).is_target:
+            raise UserError(f"The model translates only from {language}, and not into it.")
+        embed, bias = partial(embedding, language=language, is_target=True), embedding.output_bias
+        logits = partial(F.linear, weight=projection, bias=bias)
+        return TargetEmbeddings(embed, projection, logits, bias, tuple(tokens.before_target[:-1]))
 
     def generator(self, language: str, vocabulary: Vocabulary, in_int8: bool = False) -> Generator:
         embeddings = self.target_embeddings(language).for_search(vocabulary, in_int8)
@@ -109,6 +118,13 @@ class Network:
             yield
         for module in training:
             module.train()
+
+    def _with_special_tokens(self, language: str, source: Sentences) -> Sentences:
+        if not self.model_config.imported:
+            return source.followed_by(END)
+        if not (tokens := self.model_config.imported.languages[language]).is_source:
+            raise UserError(f"The model translates only into {language}, and not from it.")
+        return Sentences.of([[*tokens.before_source, *row, *tokens.after_source] for row in source.rows()])
 
     def _overlaid(self, key: ModuleKey) -> Any:
         """The module with the pack's overlay applied. For inference that is done as it loads, and not here."""

@@ -41,11 +41,15 @@ def spec_for(key: ModuleKey, model_config: schema.Model, vocabulary_sizes: Mappi
     tokens = table_size(key, model_config, frozen_sizes) or table_size(key, model_config, vocabulary_sizes)
     width, bridge, layer = model_config.width, model_config.bridge, layer_parameters(model_config, attentions=1)
     match key.kind:
+        case "embedding" if imported := model_config.imported:
+            stack_rows = imported.max_positions * (imported.positions == "learned") + 2 * imported.embedding_norm
+            size = (tokens + 2 * stack_rows) * width + tokens * imported.output_bias
+            return ModuleSpec("model.embedding:Embedding", (model_config, tokens, languages), size)
         case "embedding":
             rows = tokens + (len(languages) if len(languages) > 1 else 0)
             return ModuleSpec("model.embedding:Embedding", (model_config, tokens, languages), rows * width)
         case "encoder":
-            size = model_config.encoder_layers * layer + _adapter_parameters(width, adapter)
+            size = model_config.encoder_layers * layer + _adapter_parameters(width, adapter) + _final_norm(model_config)
             return ModuleSpec("model.encoder:Encoder", (model_config, model_config.encoder_layers, adapter), size)
         case "bridge" if bridge.kind == "sel":
             return ModuleSpec("model.encoder:Encoder", (model_config, bridge.layers), bridge.layers * layer)
@@ -84,12 +88,16 @@ def build_module(
 def decoder_parameters(model_config: schema.Model, tokens: int, adapter: int) -> int:
     layers = model_config.decoder_layers * layer_parameters(model_config, attentions=2)
     projection = 0 if model_config.tie_output else tokens * model_config.width
-    return layers + projection + _adapter_parameters(model_config.width, adapter)
+    return layers + projection + _adapter_parameters(model_config.width, adapter) + _final_norm(model_config)
 
 
 def layer_parameters(model_config: schema.Model, attentions: int) -> int:
     width = model_config.width
     return attentions * _attention_parameters(width) + (2 * width + 1) * model_config.feed_forward + 3 * width
+
+
+def _final_norm(model_config: schema.Model) -> int:
+    return 2 * model_config.width * model_config.pre_norm
 
 
 def _attention_parameters(width: int) -> int:

@@ -19,6 +19,7 @@ from m2scale.inference.options import DecodeOptions
 from m2scale.inference.translator import Translator
 from m2scale.languages.codes import is_language, nearest_code
 from m2scale.languages.direction import Direction
+from m2scale.languages.identify import is_identifiable
 from m2scale.search.beam import Search
 from m2scale.serving.batcher import TURN_TOKENS, Batcher, Candidates, split_into_turns
 from m2scale.serving.bodies import R, format_size, is_multipart, read_body
@@ -130,7 +131,10 @@ class Service:
         return results
 
     def detect(self, sample: str) -> Detection:
-        return detect(sample, self.translator.languages, self.translator.router.count_tokens)
+        languages, router = self.translator.languages, self.translator.router
+        if router.folder.model_config.imported:  # its one vocabulary cannot tell the other languages apart
+            languages = list(filter(is_identifiable, languages)) or languages
+        return detect(sample, languages, router.count_tokens)
 
     def glossary(self, source: str, target: str) -> Glossary | None:
         """The server's own glossary for a direction."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from m2scale.config import Config, schema
+from m2scale.config.imported import Imported
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
@@ -30,6 +31,8 @@ def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
         replace(task, transforms=_transforms(task, coverage, config), terms=_terms(task, coverage, config))
         for task in _bare_tasks(coverage, config)
     ]
+    if imported := config.model.imported:
+        _require_directions(tasks, imported)
     tasks = config.model.pack_kind.tasks(tasks, coverage, config)
     modules = all_modules([*coverage.languages, *(task.target for task in tasks)], config.model)
     frozen = _frozen_modules(config.train.freeze, modules) | {k for k in modules if config.model.pack and not k.pack}
@@ -37,6 +40,15 @@ def build_tasks(coverage: Coverage, config: Config) -> list[Task]:
     if not (tasks := [task for task in tasks if any(key.kind != CLASSIFIER for key in task.trained)]):
         raise UserError("train.freeze leaves nothing to train.")
     return tasks
+
+
+def _require_directions(tasks: list[Task], imported: Imported) -> None:
+    for task in tasks:
+        if not imported.translates(task.source, task.target):
+            raise UserError(
+                f"The imported model does not translate {task.source}:{task.target}. "
+                "List the directions to train in tasks.directions, and leave tasks.denoise out."
+            )
 
 
 def _bare_tasks(coverage: Coverage, config: Config) -> list[Task]:

@@ -96,6 +96,8 @@ def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
     """Greedy BLEU and samples by direction. All sources are encoded first, so the workers search in parallel."""
     manifest, translator, count = worker.manifest, worker.translator, worker.config.train.bleu_sentences
     directions = manifest.coverage.directions + manifest.coverage.zero_shot_directions()
+    if imported := worker.config.model.imported:
+        directions = [pair for pair in directions if imported.translates(*pair)]
     received = {pair: _encode_and_send(worker, pair, turn) for turn, pair in enumerate(directions)}
     scores, samples = {}, {}
     for pair, encoded in received.items():

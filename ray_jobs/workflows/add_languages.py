@@ -13,7 +13,7 @@ from m2scale.artifacts.merge import merge_models
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
-from m2scale.errors import RunError
+from m2scale.errors import RunError, UserError
 from m2scale.evaluation.scoring import Scoring
 from m2scale.languages.direction import Direction, directions_among
 from ray_jobs.runtime.children import run_children, write_child_config
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 def add_languages_job(config: Config) -> dict[str, Any]:
     """Train each new language as a Ray job, merge them into RUN_DIR/model, and score the new directions."""
     base, out = starting_model(config), storage.join(config.run_dir, "model")
+    if base.model_config.imported:
+        raise UserError("add-language cannot add a language to an imported model.")
     configs = addition_configs(config, base)
     require_no_training_in(config.run_dir)
     with run_dir_job(config, "model", "languages", "report.json") as job:

@@ -132,7 +132,8 @@ def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], direct
     texts = read_test_sets(sources, named)
     source_only = model.sources if isinstance(model, ModelFolder) else []
     texts = {pair: text for pair, text in texts.items() if pair.target not in source_only or pair in directions}
-    wanted = directions or [p for p in texts if isinstance(model, Pretrained) and model.has_direction(p)] or list(texts)
+    may_be_one_way = isinstance(model, Pretrained) or model.model_config.imported
+    wanted = directions or [pair for pair in texts if may_be_one_way and model.has_direction(pair)] or list(texts)
     if missing := [str(pair) for pair in wanted if pair not in texts]:
         raise UserError(f"There is no test text for {', '.join(missing)}. The files have: {', '.join(named)}.")
     if not wanted:

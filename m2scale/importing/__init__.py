@@ -1,0 +1,1 @@
+"""Turns a Hugging Face translation model into a model folder."""
