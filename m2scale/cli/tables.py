@@ -67,7 +67,7 @@ def print_plan(plan: dict[str, Any]) -> None:
     if stage := plan.get("complete_pairs"):
         _print_completion(stage)
     if reason := plan.get("ctranslate2_obstacle"):
-        print(f"The model will export to ONNX but not to CTranslate2: {reason}")
+        print(f"The model cannot be exported to CTranslate2: {reason}")
     for warning in plan["warnings"]:
         print(f"Warning: {warning}")
     if not plan["prepared"]:

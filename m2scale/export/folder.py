@@ -47,7 +47,7 @@ def export_model(model: ModelFolder, languages: list[str], precision: str, out: 
     """Write an export to `out`. Every module is checked first, and the index is written last."""
     storage.require_empty(out)
     if model.model_config.imported:
-        raise UserError("An imported model cannot be exported to ONNX.")
+        raise UserError("An imported model cannot be exported to ONNX. Use --format ctranslate2.")
     if model.model_config.representor:
         raise UserError("A representor cannot be exported.")
     for language in languages:

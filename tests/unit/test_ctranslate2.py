@@ -25,6 +25,7 @@ from m2scale.languages.direction import Direction
 from m2scale.model.keys import all_modules
 from m2scale.model.specs import build_module
 from m2scale.search.beam import Search
+from tests.support.ct2 import assert_runs_as_ours, load_pieces, manual_blocks
 from tests.support.runs import small_config_file
 from tests.support.stored import FORMAT_2, format_2_lines
 
@@ -47,24 +48,6 @@ def random_model(folder, vocabulary=None, **settings):
     vocabularies = {code: write_vocabulary(folder, code, vocabulary.model) for code in stored.languages}
     stored.index.model_copy(update={"shape": config, "modules": modules, "vocabularies": vocabularies}).publish(folder)
     return ModelFolder(folder)
-
-
-def load_pieces(file):
-    return sentencepiece.SentencePieceProcessor(model_file=str(file))
-
-
-def assert_runs_as_ours(model, folder, lines=LINES, pair=("qaa", "qab")):
-    """Greedy search gives the same pieces with the same log-probability."""
-    ours, translator = LoadedModel(model, "cpu", "fp32", 4), ctranslate2.Translator(str(folder), intra_threads=1)
-    rows = [model.vocabulary(pair[0]).encode(line) for line in lines]
-    (expected,) = ours.search(rows, pair[0], [pair[1]], Search(1, length_penalty=0))
-    sources = load_pieces(folder / "source.spm").encode(lines, out_type=str)
-    found = translator.translate_batch(sources, beam_size=1, max_decoding_length=12)
-    spellings = model.vocabulary(pair[1]).spellings
-    targets = [[spellings[token] for token in best.tokens] for (best,) in expected]
-    assert [each.hypotheses[0] for each in found] == [pieces[:12] for pieces in targets]
-    scores = [sum(each.log_probs) for each in translator.score_batch(sources, targets)]
-    assert scores == pytest.approx([best.score for (best,) in expected], rel=2e-5, abs=1e-4)
 
 
 def exported(model, tmp_path, precision="fp32"):
@@ -90,19 +73,19 @@ def exported(model, tmp_path, precision="fp32"):
 )
 def test_each_architecture_runs_as_ours(tmp_path, settings):
     model = random_model(tmp_path / "model", **settings)
-    assert_runs_as_ours(model, exported(model, tmp_path))
+    assert_runs_as_ours(model, exported(model, tmp_path), LINES)
 
 
 @pytest.mark.parametrize("view", [{}, {"domain": "domain"}, {"decoder": "causal"}, {"decoder": "agreement"}], ids=str)
 def test_a_trained_model_and_its_packs_run_as_ours(cli, tmp_path, view):
     options = [f"--{key}={name}" for key, name in view.items()]
     assert cli("export", PACKS, "--format=ctranslate2", "--directions=qaa:qab", "--out", tmp_path, *options)[0] == 0
-    assert_runs_as_ours(ModelFolder(str(PACKS)).view(**view), tmp_path / "qaa-qab")
+    assert_runs_as_ours(ModelFolder(str(PACKS)).view(**view), tmp_path / "qaa-qab", LINES)
 
 
 def test_a_domains_tag_is_added_by_the_export_unless_it_has_two_tokens(cli, tmp_path):
     model = random_model(tmp_path / "model", domain_tags=[f"d{n}" for n in range(15)], groups=GROUP)
-    assert_runs_as_ours(model.view("d13"), exported(model.view("d13"), tmp_path))
+    assert_runs_as_ours(model.view("d13"), exported(model.view("d13"), tmp_path), LINES)
     options = "--format=ctranslate2", "--directions=qaa:qab", "--domain=d14", "--out", tmp_path / "out"
     status, _, error = cli("export", model.location, *options)
     assert (status, "model.domain_tags" in error) == (2, True)
@@ -163,8 +146,7 @@ def test_pieces_are_decoded_to_one_normalized_line(segmenters, pieces):
 
 
 def test_the_manuals_example(cli, tmp_path, monkeypatch, capsysbinary):
-    page = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
-    command, program = (re.search(rf"(?s)```{kind}\n(.*?)```", page)[1] for kind in ("bash", "python"))
+    command, program = manual_blocks("bash")[0], manual_blocks("python")[0]
     command, program = (re.sub(r"\bde\b", "qaa", text) for text in (command, program))
     monkeypatch.chdir(tmp_path)
     Path("general").symlink_to(STORED)

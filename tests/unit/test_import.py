@@ -18,16 +18,19 @@ from m2scale.cli import main
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import SPECIAL_TOKENS
 from m2scale.errors import RunError, UserError
+from m2scale.export.ct2.folder import export_directions
 from m2scale.importing import weights
 from m2scale.importing.folder import import_model
 from m2scale.importing.pieces import Segmenters
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.direction import Direction
 from m2scale.model.grouped import GroupedNetwork
+from m2scale.model.keys import key_of
 from m2scale.model.network import LanguageBatch
 from m2scale.search.beam import Search
 from m2scale.serving.app import build_app
 from m2scale.serving.service import Settings
+from tests.support.ct2 import assert_runs_as_ours, manual_blocks
 from tests.support.runs import make_plan, train_plainly, write_config
 from tests.support.teachers import _pieces, write_teacher
 
@@ -180,10 +183,33 @@ def test_marian_segments_each_side_with_its_own_model(imported, tmp_path):
     assert [target.decode(source.encode(line)) for line in LINES] == [source.decode(source.encode(s)) for s in LINES]
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ctranslate2_runs_an_import_as_we_do(imported, family, tmp_path, monkeypatch, capsys):
+    export_directions(model := ModelFolder(imported(family)[1]), [PAIR], "fp32", str(tmp_path / "ct2"))
+    vocabulary, folder = model.vocabulary("de"), tmp_path / "ct2/en-de"
+    prefix = json.loads((folder / "prompt.json").read_text())["target_prefix"]
+    assert bool(prefix) == (family in ("m2m-100", "nllb", "mbart-50"))
+    banned = [token for token in vocabulary.banned_ids if vocabulary.spellings[token] not in prefix]
+    monkeypatch.setattr(vocabulary, "banned_ids", banned)
+    assert_runs_as_ours(model, folder, [*LINES[:4], "two 日本 dogs"], PAIR)
+    embedding = model.weights(key_of("embedding", "en", model.model_config))["weight"]
+    assert (folder / "model.bin").read_bytes().count(embedding.numpy().tobytes()) == 1
+
+    monkeypatch.chdir(tmp_path)
+    capsys.readouterr()
+    program = "".join(manual_blocks("python")).replace("batch(pieces,", "batch(pieces, max_decoding_length=20,")
+    exec(program, {})
+    translation = capsys.readouterr().out.splitlines()[1]
+    assert translation
+    assert not any(code in translation for code in prefix)
+
+
 def test_a_one_way_model_refuses_the_other_way(imported):
     folder = imported("marian")[1]
     assert ModelFolder(folder).has_direction(PAIR)
     assert not ModelFolder(folder).has_direction(PAIR.reverse)
+    with pytest.raises(UserError, match="only into de"):
+        export_directions(ModelFolder(folder), [PAIR.reverse], "fp32", f"{folder}-ct2")
     translator = Translator.load(folder)
     with pytest.raises(UserError, match="only from en"):
         translator.translate(["Hallo"], "de", "en")

@@ -13,7 +13,7 @@ from ctranslate2.specs.transformer_spec import TransformerDecoderLayerSpec, Tran
 from torch import Tensor, nn
 
 from m2scale.data.vocabulary import END, START, Vocabulary
-from m2scale.export.ct2.vocabulary import SpecialNames, token_names
+from m2scale.export.ct2.prompt import Prompt
 from m2scale.kernels.portable import QK_NORM_EPSILON
 from m2scale.languages.direction import Direction
 from m2scale.model.bridge import TokenBridge
@@ -27,39 +27,52 @@ from m2scale.search.stepper import IMPOSSIBLE
 _NARROW = 8  # the width of a head or a hidden layer whose output is not used
 
 
-def transformer_spec(
-    network: Network, direction: Direction, source: Vocabulary, target: Vocabulary, tag: list[int], positions: int
-) -> Any:
-    """A model that adds the source's end token, and its domain `tag` of at most one token, by itself."""
-    config = network.model_config
-    encoder = specs.TransformerEncoderSpec(0, config.heads, pre_norm=False)
-    decoder = specs.TransformerDecoderSpec(0, config.heads, pre_norm=False)
-    table = sinusoids(torch.arange(positions), config.width).numpy()
-    encoder.position_encodings.encodings = decoder.position_encodings.encodings = table
-
+def transformer_spec(network: Network, direction: Direction, target: Vocabulary, prompt: Prompt, positions: int) -> Any:
+    """The spec shares memory with the network's weights, and quantizing it overwrites them."""
+    config, decoder_module = network.model_config, _decoder(network, direction.target)
+    encoder, decoder = _empty_stacks(network, direction, positions)
     encoder.embeddings[0].weight = _token_vectors(network, direction.source)
-    if tag:  # no source has a start token, so that row is free
-        encoder.embeddings[0].weight[START] = encoder.embeddings[0].weight[tag[0]]
-    encoder.layer = _encoder_layers(network, direction)
-
     decoder.embeddings.weight = _token_vectors(network, direction.target)
-    decoder.layer = [_decoder_layer(layer) for layer in _decoder(network, direction.target).layers]
-    bias = torch.zeros(len(target))
-    bias[target.banned_ids] = IMPOSSIBLE
-    _set_linear(decoder.projection, network.target_embeddings(direction.target).projection, bias)
-
+    encoder.layer = _encoder_layers(network, direction)
+    decoder.layer = list(map(_decoder_layer, decoder_module.layers))
     if config.rotary:  # CTranslate2 adds no position vectors to a stack whose first layer is rotary
         encoder.layer.insert(0, _identity_layer(config.width, config.heads, in_decoder=False))
         decoder.layer.insert(0, _identity_layer(config.width, config.heads, in_decoder=True))
+    if config.pre_norm:
+        _set_norm(encoder.layer_norm, network.module("encoder", direction.source).norm)
+        _set_norm(decoder.layer_norm, decoder_module.norm)
 
-    spec, names = specs.TransformerSpec(encoder, decoder), SpecialNames.unused_by(source, target)
-    spec.register_source_vocabulary(token_names(source, names))
-    spec.register_target_vocabulary(token_names(target, names))
-    spec.config.bos_token = spec.config.decoder_start_token = names.start
-    spec.config.eos_token, spec.config.unk_token = names.end, names.unknown
-    spec.config.add_source_bos, spec.config.add_source_eos = bool(tag), True
+    output = network.target_embeddings(direction.target)
+    bias = torch.zeros(len(target)) if output.bias is None else output.bias.clone()
+    bias[[token for token in target.banned_ids if token not in prompt.target_prefix]] = IMPOSSIBLE
+    _set_linear(decoder.projection, output.projection, bias)
+
+    spec = specs.TransformerSpec(encoder, decoder)
     spec.config.layer_norm_epsilon = QK_NORM_EPSILON
     return spec
+
+
+def _empty_stacks(network: Network, direction: Direction, positions: int) -> tuple[Any, Any]:
+    """An encoder and a decoder that have their settings and their position vectors, but no layers yet."""
+    config, imported = network.model_config, network.model_config.imported
+    settings = {
+        "pre_norm": config.pre_norm,
+        "activation": specs.Activation[imported.activation.upper() if imported else "RELU"],
+        "layernorm_embedding": bool(imported and imported.embedding_norm),
+    }
+    encoder = specs.TransformerEncoderSpec(0, config.heads, **settings)
+    decoder = specs.TransformerDecoderSpec(0, config.heads, **settings)
+    if not imported:
+        table = sinusoids(torch.arange(positions), config.width).numpy()
+        encoder.position_encodings.encodings = decoder.position_encodings.encodings = table
+        return encoder, decoder
+    source, target = (network.module("embedding", language) for language in direction)
+    for stack, stack_input in ((encoder, source.source_input), (decoder, target.target_input)):
+        stack.scale_embeddings = imported.scale_embedding
+        stack.position_encodings.encodings = stack_input.position_table(positions).numpy()
+        if imported.embedding_norm:
+            _set_norm(stack.layernorm_embedding, stack_input.norm)
+    return encoder, decoder
 
 
 def _decoder(network: Network, language: str) -> Any:
@@ -70,11 +83,10 @@ def _decoder(network: Network, language: str) -> Any:
 def _token_vectors(network: Network, language: str) -> np.ndarray:
     """The embedding, with the language's own vector added where a group shares it."""
     embedding = network.module("embedding", language)
-    vectors = embedding.weight.clone()
-    if embedding.tags is not None:
-        vectors[slice(None) if embedding.tags_every_token else [START, END]] += embedding.tags[
-            embedding.languages.index(language)
-        ]
+    if embedding.tags is None:
+        return embedding.weight.numpy()
+    vectors, tagged = embedding.weight.clone(), slice(None) if embedding.tags_every_token else [START, END]
+    vectors[tagged] += embedding.tags[embedding.languages.index(language)]
     return vectors.numpy()
 
 
@@ -193,7 +205,7 @@ def _set_sublayer(spec: Any, linears: list[Any], block: Any, *inputs: Any) -> No
 
 
 def _set_linear(spec: Any, weight: Tensor, bias: Tensor | None = None) -> None:
-    spec.weight = weight.numpy().copy()  # quantizing scales it in place
+    spec.weight = weight.numpy()
     if bias is not None:
         spec.bias = bias.numpy()
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import unicodedata
+from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ class SpecialNames(NamedTuple):
         return cls(*(f"{name} token" if any(_can_yield(v, name) for v in vocabularies) else name for name in cls()))
 
 
-def token_names(vocabulary: Vocabulary, special: SpecialNames) -> list[str]:
-    """The name of each token, in order: its piece, unless no text can spell it."""
-    names = _text_pieces(vocabulary) | {START: special.start, END: special.end, vocabulary.unknown_id: special.unknown}
+def token_names(vocabulary: Vocabulary, special: SpecialNames, in_prompt: Collection[int]) -> list[str]:
+    """The name of each token, in order. It is its piece, if text can spell that or the prompt has it."""
+    names = _text_pieces(vocabulary) | {token: vocabulary.spellings[token] for token in in_prompt}
+    names |= {START: special.start, END: special.end, vocabulary.unknown_id: special.unknown}
     return [names.get(token, f"<unused {token}>") for token in range(len(vocabulary))]
 
 
