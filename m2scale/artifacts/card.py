@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config
 from m2scale.errors import listing
+from m2scale.languages.direction import Direction
 from m2scale.model.keys import all_modules
 from m2scale.model.specs import spec_for
 
@@ -89,6 +91,19 @@ def write_card(location: str, sources: Sequence[ModelFolder], section: str = "")
             listing(languages),
             folder.location,
         )
+
+
+def validation_bleu(location: str) -> dict[Direction, float]:
+    """The latest validation BLEU that a model's card records for each direction. Those of packs are left out."""
+    if not storage.exists(card := storage.join(location, CARD)):
+        return {}
+    trainings = storage.read_bytes(card).decode(errors="replace").split(_HISTORY)[1:]
+    return {
+        Direction(source, target): float(score)
+        for training in trainings
+        if not training.startswith(" of the ")
+        for source, target, score in re.findall(r"valid_bleu/([\w-]+):([\w-]+)'?:\s+(\d+\.\d+)", training)
+    }
 
 
 def _block(value: Any) -> str:

@@ -85,6 +85,8 @@ def backtranslate(
         dropped = {pair: drop_reasons(counts) for pair, counts in result["dropped"].items()}
         rows = ((pair, kept, dropped[pair]) for pair, kept in result["directions"].items())
         print_table("Synthetic rows", ["", "kept", "dropped"], rows)
+        if result["warnings"]:
+            print("Read a sample before you train on these rows: the model is probably too weak to help.")
         print(f"To train on them, add to data.train: {{file: {job.out}}}")
 
 

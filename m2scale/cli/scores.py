@@ -12,7 +12,8 @@ _TITLES = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
 
 
 def _bootstrap_row(name: str, score: dict[str, Any]) -> list[str]:
-    other = [f"{score['other_bleu']:.1f}", f"{score['p_value']:.3f}"] if "p_value" in score else ["", ""]
+    formats = {"other_bleu": ".1f", "bleu_difference": "+.2f", "p_value": ".3f"}
+    other = [format(score[key], spec) for key, spec in formats.items() if key in score]
     return [name, f"{score['bleu']:.1f}", "{:.1f} to {:.1f}".format(*score["bleu_interval"]), *other]
 
 
@@ -41,7 +42,8 @@ def print_scores(result: dict[str, Any]) -> None:
         print_table("BLEU by route", ["", "direct", "through the hub", "scored above"], routes, None)
     if any("bleu_interval" in score for score in directions.values()):
         intervals = (_bootstrap_row(name, score) for name, score in directions.items())
-        print_table("Bootstrap", ["", "BLEU", "95% interval", "other model", "p"], intervals, None)
+        headers = ["", "BLEU", "95% interval", *(["other model", "difference", "p"] if "comparison" in result else [])]
+        print_table("Bootstrap", headers, intervals, None)
     _print_lengths(list(directions.values()))
     means = {"supervised": "supervised_bleu", "zero-shot": "zero_shot_bleu", "through the hub": "pivot_bleu"}
     if any(score["via"] for score in directions.values()):
@@ -60,6 +62,8 @@ def print_scores(result: dict[str, Any]) -> None:
     for metric, title in titles.items():
         for signature in sorted({score[f"{metric}_signature"] for score in directions.values()}):
             print(f"{title} signature: {signature}")
+    if "comparison" in result:
+        print(f"\n{result['comparison']['verdict']}")
 
 
 def print_addition(result: dict[str, Any]) -> None:

@@ -88,6 +88,8 @@ def _print_completion(stage: dict[str, Any]) -> None:
 
 def print_ranking(runs: Sequence["Ranked"]) -> None:
     """Print one table for each test set, since scores on different text cannot be compared."""
+    from m2scale.evaluation.ranking import leaders_overlap
+
     titles = {"validation": "Not tested: these are validation scores, greedy and on a sample", None: "Not scored"}
     if not runs:
         print("There are no runs.")
@@ -97,10 +99,14 @@ def print_ranking(runs: Sequence["Ranked"]) -> None:
         rows = (
             [
                 f"{run.name:.30}" + ("" if run.status == "FINISHED" else f" ({run.status.lower()})"),
-                *("" if run.scores[name] is None else f"{run.scores[name]:.2f}" for name in columns),
+                *map(run.figure, columns),
                 run.summary,
             ]
             for run in ranked
         )
         title = titles.get(scored_on, f"Runs tested on {scored_on}, best first")
         print_table(title, ["run", *columns, "settings that differ (--json has all)"], rows, limit=None)
+        if any(run.intervals for run in ranked):
+            print("± gives the 95% confidence interval over the test sentences.")
+        if leaders_overlap(ranked):
+            print("The first two runs' intervals overlap. To test their difference, use evaluate --against.")

@@ -1,8 +1,10 @@
 """Runs, ranked, with the settings in which they differ."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 from statistics import fmean
 from typing import Any
 
@@ -18,7 +20,7 @@ COLUMNS = {
 _NOT_A_SETTING = re.compile(
     r"run_dir|model_digest|variant|data\.prepared|test_set.*|(mlflow|tracking|synthetic|ray|m2scale)\..*"
 )
-_SUMMARY_CHARACTERS = 60
+_SUMMARY_CHARACTERS, _VALUE_CHARACTERS = 60, 28
 
 Run = dict[str, Any]
 
@@ -34,20 +36,23 @@ class Ranked:
     summary: str  # the differences that most set it apart, on one short line
     minutes: float | None
     bleu: dict[str, float]  # by direction
+    intervals: dict[str, tuple[float, float]]  # 95% confidence intervals, for the scores that have one
+
+    def figure(self, column: str) -> str:
+        """A score as text, with half the width of its interval."""
+        if (score := self.scores[column]) is None:
+            return ""
+        interval = self.intervals.get(column)
+        return f"{score:.2f}" + (f" ±{(interval[1] - interval[0]) / 2:.2f}" if interval else "")
 
 
 def rank(runs: list[Run], test_set: str | None = None) -> list[Ranked]:
     """Tested runs first, grouped by test set, and by zero-shot BLEU. Then the others, by their validation scores."""
-    runs = [run for run in runs if run["settings"].get("job") != "backtranslate"]
-    values = Counter((k, v) for run in runs for k, v in run["settings"].items() if not _NOT_A_SETTING.fullmatch(k))
-    variants = Counter(key for key, _ in values)
-    ranked = []
+    tables = defaultdict(list)
     for run in runs:
-        differences = {key: run["settings"][key] for key in sorted(run["settings"]) if variants[key] > 1}
-        scores, scored_on, bleu = _scores(run, test_set)
-        summary = _summary(differences, values, variants, len(runs))
-        identity = run["id"], run["name"], run["status"]
-        ranked.append(Ranked(*identity, scores, scored_on, differences, summary, run["minutes"], bleu))
+        if run["settings"].get("job") != "backtranslate":
+            tables[_scores(run, test_set)[1]].append(run)
+    ranked = [run for table in tables.values() for run in _describe(table, test_set)]
     sizes = Counter(run.scored_on for run in ranked)
 
     def order(run: Ranked) -> tuple[Any, ...]:
@@ -58,9 +63,40 @@ def rank(runs: list[Run], test_set: str | None = None) -> list[Ranked]:
     return sorted(ranked, key=order)
 
 
+def leaders_overlap(table: Sequence[Ranked]) -> bool:
+    """Whether the intervals of the first two runs overlap, in the score that ranks them."""
+    column = "supervised" if table[0].scores["zero-shot"] is None else "zero-shot"
+    intervals = [run.intervals[column] for run in table[:2] if column in run.intervals]
+    return len(intervals) == 2 and intervals[0][0] <= intervals[1][1]
+
+
+def _describe(table: list[Run], test_set: str | None) -> Iterator[Ranked]:
+    """Runs that were scored on the same text, each with the settings that differ among these runs alone."""
+    values = defaultdict[str, Counter[str]](Counter)
+    for run in table:
+        for key, value in run["settings"].items():
+            if not _NOT_A_SETTING.fullmatch(key):
+                values[key][value] += 1
+    for run in table:
+        differences = {key: value for key, value in sorted(run["settings"].items()) if len(values[key]) > 1}
+        scores, scored_on, bleu = _scores(run, test_set)
+        summary, tested = _summary(differences, values, len(table)), _test_metrics(run, test_set)
+        intervals = {
+            title: (tested[f"{key}_low"], tested[f"{key}_high"])
+            for title, key in COLUMNS.items()
+            if f"{key}_low" in tested and f"{key}_high" in tested
+        }
+        identity = run["id"], run["name"], run["status"]
+        yield Ranked(*identity, scores, scored_on, differences, summary, run["minutes"], bleu, intervals)
+
+
+def _test_metrics(run: Run, test_set: str | None) -> dict[str, float]:
+    prefix = f"test/{test_set}/" if test_set else "test/"
+    return {key.removeprefix(prefix): value for key, value in run["metrics"].items() if key.startswith(prefix)}
+
+
 def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], str | None, dict[str, float]]:
-    metrics, prefix = run["metrics"], f"test/{test_set}/" if test_set else "test/"
-    tested = {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
+    metrics, tested = run["metrics"], _test_metrics(run, test_set)
     scores = {title: tested.get(key) for title, key in COLUMNS.items()} | {"validation loss": metrics.get("valid_loss")}
     bleu = {  # of direct translation, as the means are
         key.removeprefix("bleu/").replace(".", ":"): tested.get(f"direct_{key}", score)
@@ -78,14 +114,23 @@ def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], st
     return scores, "validation" if "valid_loss" in metrics else None, bleu
 
 
-def _summary(differences: dict[str, str], values: Counter[tuple[str, str]], variants: Counter[str], runs: int) -> str:
+def _summary(differences: dict[str, str], values: Mapping[str, Counter[str]], runs: int) -> str:
     """The settings that most set a run apart. Keys with many values come first, as the likeliest to be swept."""
-    unusual = [item for item in differences.items() if 2 * values[item] <= runs]
-    unusual.sort(key=lambda item: (item[0].startswith("data."), -variants[item[0]], item[0]))
+    unusual = [(key, value) for key, value in differences.items() if 2 * values[key][value] <= runs]
+    unusual.sort(key=lambda item: (item[0].startswith("data."), -len(values[item[0]]), item[0]))
     shown: list[str] = []
     for key, value in unusual:
-        text = f"{key}={' '.join(value.split()):.24}"
+        text = f"{key}={_distinctive_part(value, list(values[key]))}"
         if shown and len(" ".join([*shown, text])) > _SUMMARY_CHARACTERS:
             return f"{' '.join(shown)} +{len(unusual) - len(shown)}"
         shown.append(text)
     return " ".join(shown)
+
+
+def _distinctive_part(value: str, values: list[str]) -> str:
+    """A long value, such as a list of corpora, is shown from the word in which the runs' values start to differ."""
+    if len(value) > _VALUE_CHARACTERS:
+        shared = commonprefix(values)  # noqa: RUF071
+        if start := max(map(shared.rfind, " /}")) + 1:
+            value = f"…{value[start:]}"
+    return " ".join(value.split())[:_VALUE_CHARACTERS]

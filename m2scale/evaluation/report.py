@@ -55,7 +55,8 @@ def _row(title: str, cells: Iterable[str]) -> str:
 def _ranking(runs: list[Ranked]) -> str:
     rows = [_row("run", (f"<th>{title}</th>" for title in (*COLUMNS, "minutes", "scored on", "settings that differ")))]
     for run in runs:
-        figures = ["<td></td>" if x is None else f"<td>{x:.2f}</td>" for x in (*run.scores.values(), run.minutes)]
+        figures = [f"<td>{run.figure(column)}</td>" for column in COLUMNS]
+        figures.append("<td></td>" if run.minutes is None else f"<td>{run.minutes:.2f}</td>")
         settings = escape(", ".join(f"{key}={value:.60}" for key, value in run.differences.items()))
         cells = [*figures, f"<td>{escape(run.scored_on or '')}</td>", f'<td class="settings">{settings}</td>']
         rows.append(_row(run.name, cells))

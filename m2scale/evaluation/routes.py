@@ -5,10 +5,8 @@ from typing import cast
 from m2scale.artifacts.model_folder import ModelFolder, Route
 from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.scoring import Scoring, Tests, hub_pivots, translate_tests
+from m2scale.evaluation.significance import FEWEST_SENTENCES, SIGNIFICANCE
 from m2scale.inference.system import load_system
-
-SIGNIFICANCE = 0.05
-_FEWEST_SENTENCES = 20  # a bootstrap of fewer finds any difference significant
 
 
 def compare_routes(scoring: Scoring, tests: Tests) -> dict[str, Route]:
@@ -27,7 +25,7 @@ def choose_route(direct: list[str], pivoted: list[str], references: tuple[str, .
     bleu = bleu_for(target)
     direct_bleu, pivot_bleu = (bleu.corpus_score(lines, [references]).score for lines in (direct, pivoted))
     p_value = None
-    if pivot_bleu > direct_bleu and len(references) >= _FEWEST_SENTENCES:
+    if pivot_bleu > direct_bleu and len(references) >= FEWEST_SENTENCES:
         p_value = float(cast(float, bootstrap(direct, pivoted, references, bleu)["p_value"]))
     return Route(
         via=hub if p_value is not None and p_value < SIGNIFICANCE else None,

@@ -20,6 +20,7 @@ from m2scale.errors import UserError
 from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.kept import kept_shares
 from m2scale.evaluation.noise import NOISES
+from m2scale.evaluation.significance import mean_interval, paired_test, resampled_bleu
 from m2scale.evaluation.terms import term_consistency
 from m2scale.inference.options import DecodeOptions
 from m2scale.inference.system import ModularSystem, System, load_system
@@ -161,6 +162,11 @@ def score_model(scoring: Scoring, tests: Tests) -> Scored:
             scores["pivot_bleu"] = bleu.corpus_score(pivoted[pair], references).score
         if scoring.intervals or scoring.against:
             scores |= bootstrap(lines, baseline.get(pair), test.references, bleu)
+        scores["resamples"] = resamples = {"direct": resampled_bleu(direct[pair], test.references, bleu)}
+        if pair in baseline:
+            ours = resampled_bleu(lines, test.references, bleu) if pair in chosen else resamples["direct"]
+            resamples["difference"] = ours - resampled_bleu(baseline[pair], test.references, bleu)
+            scores["bleu_difference"] = scores["bleu"] - scores["other_bleu"]
         scores |= kind_for_option(options.pack_option).metrics(lines, test.sources, test.references)
         if noisy:
             uncased = bleu_for(pair.target, scoring.tokenizer, lowercase=True)
@@ -197,6 +203,19 @@ def _by_length(lines: list[str], test: TestSet, bleu: BLEU) -> dict[str, dict[st
         outputs, references = [lines[row] for row in members], [test.references[row] for row in members]
         bands[_BANDS[band]] = {"rows": len(members), "bleu": bleu.corpus_score(outputs, [references]).score}
     return bands
+
+
+def pool_resamples(scores: list[dict[str, Any]], sentences: int) -> dict[str, Any]:
+    """Take each direction's `resamples` out of its scores, and return the means' intervals and the overall test."""
+    resamples = [score.pop("resamples") for score in scores]
+    result: dict[str, Any] = {}
+    for name, is_zero_shot in (("supervised_bleu", False), ("zero_shot_bleu", True)):
+        own = [each["direct"] for each, s in zip(resamples, scores, strict=True) if s["zero_shot"] == is_zero_shot]
+        result[f"{name}_interval"] = mean_interval(own) if own else None
+    if differences := [score["bleu_difference"] for score in scores if "bleu_difference" in score]:
+        paired = [each["difference"] for each in resamples if "difference" in each]
+        result["comparison"] = paired_test(differences, paired, sentences)
+    return result
 
 
 def means(scores: list[dict[str, Any]]) -> dict[str, Any]:

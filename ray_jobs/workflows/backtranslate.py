@@ -20,7 +20,9 @@ from data_tools.prepare.parts import split_source
 from data_tools.prepare.store import Store, run_in_threads
 from data_tools.synthetic.backtranslation import Recipe, translate_shard
 from data_tools.synthetic.training_text import write_training_text
+from data_tools.synthetic.weakness import weakness_warnings
 from m2scale import storage
+from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import open_model
 from m2scale.config import schema
 from m2scale.config.schema import flatten
@@ -77,7 +79,7 @@ def backtranslate_job(
             require_local_gpus(cluster)
             if work.recipe.precision == "int8":
                 require_int8(work.device)
-        shards = _shards(work, sources)
+        shards, warnings = _shards(work, sources), _warn_if_weak(work)
         tracker = _open_run(job, work, tracking) if tracking else None
         finished = set(storage.names_in(storage.join(work.out, "finished")))
         if pending := [shard for shard in shards if shard["name"] not in finished]:
@@ -98,7 +100,15 @@ def backtranslate_job(
         if tracker:
             figures = flatten({"rows": summary["rows"], "kept": kept, "dropped": dict(counts)})
             tracker.log_metrics({key.replace(".", "/", 1): count for key, count in figures.items()}, 0, time.time())
-    return summary | {"out": work.out, "mlflow_run_id": tracker and tracker.run_id}
+    return summary | {"out": work.out, "mlflow_run_id": tracker and tracker.run_id, "warnings": warnings}
+
+
+def _warn_if_weak(work: Backtranslation) -> list[str]:
+    model = open_model(work.model)
+    warnings = weakness_warnings(model.location, work.recipe) if isinstance(model, ModelFolder) else []
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings
 
 
 def _entries(work: Backtranslation) -> list[str]:
@@ -124,6 +134,7 @@ def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tr
 def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict[str, Any]:
     """Estimate the rows and the time, from line counts and a timed sample of each language on one device."""
     torch.set_num_threads(1)
+    warnings = _warn_if_weak(work)
     model = load_for_generation(work.model, work.device, work.recipe.precision)
     rows, seconds = Counter[str](), 0.0
     with tempfile.TemporaryDirectory() as scratch:
@@ -140,7 +151,7 @@ def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict
                 result = translate_shard(store, model, work.recipe, part, language, "")
                 seconds += (time.perf_counter() - started) * scale / workers
                 rows.update({name: round(found["kept"] * scale) for name, found in result["counts"].items()})
-    return {"rows": rows.total(), "directions": rows, "seconds": round(seconds, 1)}
+    return {"rows": rows.total(), "directions": rows, "seconds": round(seconds, 1), "warnings": warnings}
 
 
 def _training_text(work: Backtranslation) -> list[Source]:

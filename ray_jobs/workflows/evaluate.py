@@ -16,7 +16,7 @@ from m2scale.config import schema
 from m2scale.config.pack import PICTURE
 from m2scale.errors import UserError
 from m2scale.evaluation.publish import Destination
-from m2scale.evaluation.scoring import Scoring, Tests, TestSet, means, score_model
+from m2scale.evaluation.scoring import Scoring, Tests, TestSet, means, pool_resamples, score_model
 from m2scale.inference.options import search_for
 from m2scale.languages.direction import Direction
 from m2scale.pack_kind import kind_for_option
@@ -71,6 +71,8 @@ def evaluate_job(
         for file, text in scores.pop("files", {}).items():
             files[f"{direction.replace(':', '.')}/{file}"] = text.encode()
     result = {"directions": scored, **means(list(scored.values())), "beam": beam if options.wait is None else 1}
+    compared = [test for pair, test in tests.items() if "other_bleu" in scored[str(pair)]]
+    result |= pool_resamples(list(scored.values()), max((len(test.sources) for test in compared), default=0))
     for _, hypotheses in parts:
         for pair, lines in hypotheses.items():
             files[f"{pair.source}.{pair.target}.txt"] = "".join(f"{line}\n" for line in lines).encode()
@@ -97,6 +99,9 @@ def _metrics(result: dict[str, Any], with_means: bool) -> dict[str, float]:
         metrics[f"chrf_plus_plus/{direction}"] = scores["chrf++"]
     if with_means:
         metrics |= {name: value for name, value in result.items() if name.endswith(_MEANS) and value is not None}
+        for mean in ("supervised_bleu", "zero_shot_bleu"):
+            if interval := result[f"{mean}_interval"]:
+                metrics[f"{mean}_low"], metrics[f"{mean}_high"] = interval
         metrics |= {f"{group}/{name}": share for group in ("kept", "noise") for name, share in result[group].items()}
     return metrics
 

@@ -110,11 +110,20 @@ def test_the_report_shows_names_as_text():
 
 def test_intervals_and_a_paired_bootstrap(cli, model, files):
     arguments = [f"{code}={files[code]}" for code in ("qaa", "en")]
-    score = json.loads(cli("evaluate", model, *arguments, "--against", model, "--json")[1])["directions"]["qaa:en"]
+    result = json.loads(cli("evaluate", model, *arguments, "--against", model, "--json")[1])
+    score, comparison = result["directions"]["qaa:en"], result["comparison"]
+    assert (score["bleu_difference"], comparison["p_value"], comparison["outcome"]) == (0, 1, "inconclusive")
     assert score["bleu_interval"][0] < score["bleu"] < score["bleu_interval"][1]
     assert (score["other_bleu"], score["p_value"]) == (score["bleu"], 1)
     lines = files["en"].read_text().splitlines()
     assert bootstrap(lines, lines[::-1], lines, bleu_for("en"))["p_value"] < 0.02
+
+
+def test_a_comparison_ends_in_a_verdict(cli, model, fluent_model, files):
+    arguments = [f"qaa={files['qaa']}", f"en={files['en']}", "--directions=qaa:en", "--beam=1", "--no-ter"]
+    out = cli("evaluate", fluent_model, *arguments, "--against", model)[1]
+    assert re.search(r"(?s)other model +difference +p.*qaa:en .* \+\d+\.\d\d +0\.001", out)
+    assert out.splitlines()[-1].startswith("This model is significantly better than the other")
 
 
 def test_analyze_tells_a_shared_space_from_a_collapsed_one(cli, model, files, tmp_path):

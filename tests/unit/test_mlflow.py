@@ -52,11 +52,15 @@ def test_each_test_set_keeps_its_own_scores(cli, model, tracker_for, uri, tmp_pa
 
     first, second, third = bleu("valid"), bleu("test"), bleu("train.en-qaa", "--name=valid")
     metrics = mlflow.MlflowClient(uri).get_run(run_id).data.metrics
-    logged = {key.removesuffix("supervised_bleu")[:11]: x for key, x in metrics.items() if "supervised" in key}
+    logged = {
+        key.removesuffix("supervised_bleu")[:11]: x for key, x in metrics.items() if key.endswith("supervised_bleu")
+    }
     assert logged == pytest.approx({"test/": first, "test/valid/": first, "test/test/": second, "test/valid-": third})
     for options, expected in (([], first), (["--test-set=test"], second)):
         (run,) = json.loads(cli("compare", "--tracking-uri", uri, "--experiment=sets", "--json", *options)[1])["runs"]
         assert run["scores"]["supervised"] == pytest.approx(expected)
+        low, high = run["intervals"]["supervised"]
+        assert low < expected < high
 
 
 def test_a_model_is_registered_once_with_pinned_requirements_that_suffice(model, tracker_for, uri, tmp_path):
