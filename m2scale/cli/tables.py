@@ -68,10 +68,12 @@ def print_plan(plan: dict[str, Any]) -> None:
         _print_completion(stage)
     if reason := plan.get("ctranslate2_obstacle"):
         print(f"The model cannot be exported to CTranslate2: {reason}")
+    print(plan["estimate"])
     for warning in plan["warnings"]:
         print(f"Warning: {warning}")
     if not plan["prepared"]:
         print("The data is not prepared yet, so this assumes full vocabularies and corpora of equal size.")
+        print("Run m2scale prepare first to see the epochs, and a better estimate of the time.")
 
 
 def _print_completion(stage: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ def plan(
     add_to: Annotated[str | None, Option(metavar="MODEL", help="Plan add-language on this model.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show which worker would hold what, with memory, traffic and epochs."""
+    """Show which worker would hold what, with memory, traffic, epochs and the estimated time."""
     from m2scale.artifacts.model_folder import ModelFolder
     from m2scale.artifacts.run_config import load_run_config
     from m2scale.cli.tables import print_plan
@@ -45,7 +45,8 @@ def plan(
     plans = {language: _plan_summary(each) for language, each in additions.items()}
     if as_json:
         trained = sum(summary["trained_parameters"] for summary in plans.values())
-        print(json.dumps({"trained_parameters": trained, "languages": plans}))
+        seconds = sum(summary["estimated_seconds"] for summary in plans.values())  # one after another
+        print(json.dumps({"trained_parameters": trained, "estimated_seconds": seconds, "languages": plans}))
         return
     for language, summary in plans.items():
         print(f"Adding {language}")
@@ -53,27 +54,26 @@ def plan(
 
 
 def _plan_summary(config: "Config") -> dict[str, Any]:
-    import torch
-
     from data_tools.corpora.listing import coverage_of, list_sources
     from m2scale.data.prepared import Manifest
     from m2scale.export.ct2.limits import obstacle
-    from m2scale.kernels.hardware import choose_device, has_fast_bf16
     from m2scale.parallel.plan import Plan
-    from m2scale.parallel.presets import choose_precision, deepspeed_settings
     from ray_jobs.workflows.completion_stage import CompletionStage
+    from ray_jobs.workflows.forecast import Forecast, expected_hardware
 
     coverage = coverage_of(config, list_sources(config, "train", must_exist=False))
     manifest = Manifest.load(config.run_dir)
     planned = Plan(config, coverage, manifest if manifest and manifest.was_made_for(config, coverage) else None)
-    here = torch.device("cpu") if config.cluster.device == "cpu" else choose_device("auto")
-    fast_bf16 = config.cluster.device == "cuda" or has_fast_bf16(here)
-    precision = choose_precision(config, deepspeed_settings(config), fast_bf16)
-    summary = planned.summary(planned.place([""] * config.cluster.workers), precision)
-    stage = CompletionStage.of(config, coverage)
+    hardware, stage = expected_hardware(config), CompletionStage.of(config, coverage)
+    summary = planned.summary(planned.place([""] * config.cluster.workers), hardware.precision)
+    completion = stage.summary(planned.manifest, hardware.precision) if stage else None
+    forecast = Forecast.of(planned, stage, hardware)
     return summary | {
-        "complete_pairs": stage.summary(planned.manifest, precision) if stage else None,
+        "complete_pairs": completion and completion | {"estimated_seconds": round(forecast.completion_seconds, 1)},
         "ctranslate2_obstacle": obstacle(config.model),
+        "estimated_seconds": round(forecast.seconds, 1),
+        "estimate": str(forecast),
+        "warnings": summary["warnings"] + forecast.warnings,
     }
 
 

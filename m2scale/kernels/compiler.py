@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from m2scale import storage
-from m2scale.kernels.hardware import cpu_flags
+from m2scale.cpu_info import cpu_flags
 
 log = logging.getLogger(__name__)
 

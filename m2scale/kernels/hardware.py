@@ -5,30 +5,17 @@ import os
 import platform
 import re
 from functools import cache
-from pathlib import Path
 
 import torch
 
+from m2scale.cpu_info import cpu_has_fast_bf16, cpu_info
 from m2scale.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def _cpu_info(field: str) -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(rf"^(?:{field})\s*: (.*)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    return found[1] if found else ""
-
-
-@cache
-def cpu_flags() -> frozenset[str]:
-    return frozenset(_cpu_info("flags|Features").split())
-
-
 def device_name(device: torch.device) -> str:
-    return (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else _cpu_info("model name") or platform.machine()
-    )
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_info("model name") or platform.machine()
 
 
 def device_memory(gpu: torch.device) -> int:
@@ -39,7 +26,7 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Without instructions for it, bf16 is emulated, and many times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return bool(cpu_flags() & {"avx512_bf16", "amx_bf16"})
+    return cpu_has_fast_bf16()
 
 
 def choose_device(name: str) -> torch.device:

@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd import Function
 
-from m2scale.kernels.hardware import cpu_flags, has_fast_bf16
+from m2scale.cpu_info import cpu_flags
+from m2scale.kernels.hardware import has_fast_bf16
 
 _USUAL_ROWS = 512
 

@@ -26,6 +26,8 @@ _ASSUMED_GPU_BYTES = 80 << 30  # unless cluster.memory_gb says otherwise
 _CHECKPOINT_BYTES = 12  # for a trained parameter: its value and two moments
 _WORTH_A_WARNING = 2  # times the traffic of the modules that must be replicated
 _SAMPLED_STEPS = 120
+ASSUMED_ROW_TOKENS = 20  # without a manifest
+_ASSUMED_BATCH_FILL = 0.9
 _SEARCH_COST = 0.7  # of greedy search, against training on the same batch
 # A forward pass is a third of the work.
 _TARGET_ENCODING_COST = {TargetEncoding.NONE: 0, TargetEncoding.FIXED: 1 / 3, TargetEncoding.LEARNING: 1}
@@ -66,6 +68,25 @@ class Plan:
             return self.config.train.steps * sum(self._slot_work)
         batches = sum(self._batch_share(task) * self.schedule.batches_per_step(task) for task in self.schedule.tasks)
         return self.config.train.steps * batches
+
+    def epochs(self, task: Task) -> float:
+        """How often the whole training reads the task's rows. It needs a manifest."""
+        return self.schedule.batches_per_step(task) * self.config.train.steps / self._epoch_batches[task]
+
+    @cached_property
+    def slot_multiply_adds(self) -> list[float]:
+        """For each slot, the multiply-adds in the forward pass of its mean batch."""
+        return self._by_slot({task: self._batch_work(task) for task in self.schedule.tasks})
+
+    def sentence_multiply_adds(self, beam: int) -> float:
+        """Those of translating a mean sentence of the parallel text, with this many hypotheses."""
+        costs = []
+        for task in self.schedule.tasks:
+            if task.kind == "translation":
+                (rows, source, target), _ = self._size(task)
+                encoding, decoding = self._forward_work(task, rows, source, target)
+                costs.append((encoding + beam * decoding) / rows)
+        return sum(costs) / max(1, len(costs))
 
     def bundles(self, placement: Placement) -> list[Bundle]:
         trained = {key: workers for key, workers in placement.holders.items() if key in self.trained}
@@ -151,7 +172,7 @@ class Plan:
 
     def _task_summary(self, task: Task) -> dict[str, float | None]:
         rate = self.schedule.batches_per_step(task)
-        epochs = round(rate * self.config.train.steps / self._epoch_batches[task], 2) if self.manifest else None
+        epochs = round(self.epochs(task), 2) if self.manifest else None
         return {"batches_per_step": round(rate, 4), "epochs": epochs}
 
     def _weights(self, tasks: list[Task]) -> dict[Task, float]:
@@ -180,22 +201,35 @@ class Plan:
 
     @cached_property
     def _slot_work(self) -> list[float]:
-        work = {task: self._batch_work(task) for task in self.schedule.tasks}
+        """What placement balances. Without a manifest, all batches count the same."""
+        return self.slot_multiply_adds if self.manifest else self._by_slot(dict.fromkeys(self.schedule.tasks, 1.0))
+
+    def _by_slot(self, work: Mapping[Task, float]) -> list[float]:
         slots = self.schedule.slots
         return [sum(work[task] * slot.sampler.share(i) for i, task in enumerate(slot.tasks)) for slot in slots]
 
     def _batch_work(self, task: Task) -> float:
         """Multiply-adds in the forward pass of a mean batch."""
-        if self.manifest is None:
-            return 1.0
-        shards, model, needs = self.manifest.train[task.view], self.config.model, task.needs
-        rows = sum(shard.rows for shard in shards)
-        source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in task.columns)
-        kept = math.prod(transform.source_share for transform in task.transforms)
+        needs, (size, batches) = task.needs, self._size(task)
+        encoding, decoding = self._forward_work(task, *size)
+        learning = encoding * (1 + _TARGET_ENCODING_COST[needs.target_encoding]) + decoding * (1 + needs.decodings)
+        return learning * (1 + _SEARCH_COST * needs.searches) / batches
+
+    def _forward_work(self, task: Task, rows: float, source: float, target: float) -> tuple[float, float]:
+        """The multiply-adds of encoding and of decoding so many rows, source tokens and target tokens."""
+        model, kept = self.config.model, math.prod(transform.source_share for transform in task.transforms)
         bridge_rows = rows * model.bridge.fixed_length or source * kept
         encoding = source * kept * self.parameters[key_of("encoder", task.source, model)]
         encoding += bridge_rows * self.parameters.get(BRIDGE, 0)
         projection = self.parameters[key_of("embedding", task.target, model)] if model.tie_output else 0
-        decoding = target * (self.parameters[key_of("decoder", task.target, model)] + projection)
-        learning = encoding * (1 + _TARGET_ENCODING_COST[needs.target_encoding]) + decoding * (1 + needs.decodings)
-        return learning * (1 + _SEARCH_COST * needs.searches) / self._epoch_batches[task]
+        return encoding, target * (self.parameters[key_of("decoder", task.target, model)] + projection)
+
+    def _size(self, task: Task) -> tuple[tuple[float, float, float], int]:
+        """The rows, source tokens and target tokens of an epoch, and its batches. Without a manifest, of one batch."""
+        if self.manifest is None:
+            tokens = _ASSUMED_BATCH_FILL * self._batch_share(task) * self.config.train.batch_tokens
+            return (tokens / ASSUMED_ROW_TOKENS, tokens, tokens), 1
+        shards = self.manifest.train[task.view]
+        rows = sum(shard.rows for shard in shards)
+        source, target = (sum(shard.tokens[code] for shard in shards) + rows for code in task.columns)
+        return (rows, source, target), self._epoch_batches[task]

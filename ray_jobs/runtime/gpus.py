@@ -14,8 +14,13 @@ log = logging.getLogger(__name__)
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
+def may_have_gpus() -> bool:
+    """Whether this machine has a GPU driver whose devices are not hidden. It spares loading PyTorch."""
+    return os.environ.get(VISIBLE) not in ("", "-1") and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+
+
 def local_gpus() -> list[str]:
-    if not os.path.exists("/dev/nvidiactl") and not os.path.exists("/dev/dxg"):  # spares loading PyTorch
+    if not may_have_gpus():
         return []
     import torch
 

@@ -12,7 +12,7 @@ from m2scale.errors import UserError
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction, directions_among
 from m2scale.model.keys import all_modules
-from m2scale.parallel.plan import Plan
+from m2scale.parallel.plan import ASSUMED_ROW_TOKENS, Plan
 from m2scale.training.rates import learning_rate
 
 _STEP_SHARE = 1 / 3  # of the first stage's steps
@@ -82,11 +82,22 @@ class CompletionStage:
         batches = round(translating * (1 + self._synthetic_ratio)) + denoising * self._denoises
         return max(batches, len(Plan(self.first, self.coverage).schedule.slots))
 
+    @property
+    def _synthetic_tokens(self) -> float:
+        """Those that one round trains on."""
+        share = self._synthetic_ratio / (1 + self._synthetic_ratio)
+        return self.steps * self.batches_per_step * share * self.first.train.batch_tokens
+
     def rows(self, manifest: Manifest) -> dict[tuple[str, str], int]:
         """How many rows of each (language, hub) pair are translated in one round."""
-        share = self._synthetic_ratio / (1 + self._synthetic_ratio)
-        tokens = self.steps * self.batches_per_step * share * self.first.train.batch_tokens
-        return rows_to_translate(manifest, self.completions, tokens)
+        return rows_to_translate(manifest, self.completions, self._synthetic_tokens)
+
+    def sentences(self, manifest: Manifest | None) -> int:
+        """How many one round generates. Without a manifest, as many as it could read, each in two directions."""
+        if manifest is None:
+            return round(self._synthetic_tokens / 2 / ASSUMED_ROW_TOKENS)
+        rows = self.rows(manifest)
+        return sum(rows[each[:2]] for each in self.completions)
 
     def config(self, run_dir: str, model: str | None, pairs: str) -> Config:
         """The training of one round: from `model`, on the run's corpora and the synthetic folder `pairs`."""
@@ -147,13 +158,12 @@ class CompletionStage:
             placed = plan.summary(plan.place([""] * self.first.cluster.workers), precision)
         except UserError as error:
             raise UserError(f"In the stage that completes the pairs: {error}") from None
-        rows = self.rows(manifest) if manifest else {}
         return {
             "rounds": rounds,
             "steps": self.steps,
             "directions": list(map(str, self.directions)),
             "batches_per_step": self.batches_per_step,
-            "generated_sentences": rounds * sum(rows[each[:2]] for each in self.completions) if rows else None,
+            "generated_sentences": rounds * self.sentences(manifest) if manifest else None,
             "training_cost": round(rounds * plan.work / Plan(self.first, self.coverage, manifest).work, 3),
             **{key: placed[key] for key in ("sync_bytes_per_step", "replicated", "workers")},
         }

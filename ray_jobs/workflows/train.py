@@ -27,6 +27,7 @@ from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
 from ray_jobs.workflows.completion_stage import CompletionStage, why_no_stage
 from ray_jobs.workflows.first_stage import COMPLETION, first_stage_folder, restore_first_stage
+from ray_jobs.workflows.forecast import Forecast, worker_hardware
 from ray_jobs.workflows.job import Job, run_dir_job
 from ray_jobs.workflows.outcome import Outcome
 from ray_jobs.workflows.prepare import run_preparation
@@ -41,10 +42,11 @@ log = logging.getLogger(__name__)
 _SAME_ERRORS = 3
 
 
-def train_job(config: Config, show: Callable[[Event], None], compare: bool = False) -> Outcome:
+def train_job(config: Config, show: Callable[[Event], None], compare: bool = False, announce: bool = True) -> Outcome:
     """Train, complete the pairs if the config asks for it, and record the best routes. Exits if a signal stops it.
 
-    With `compare`, the result is scored beside the model that it started from.
+    With `compare`, the result is scored beside the model that it started from. With `announce`, the estimated time and
+    any warnings about the config are logged first.
     """
     preparation, settings = Preparation(config), deepspeed_settings(config)
     Plan(config, preparation.coverage).place([""] * config.cluster.workers)  # refuses an impossible one at once
@@ -74,6 +76,8 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
         is_in_second_stage = stage and _is_complete(progress, config, first_stage_folder(config.run_dir))
         if not is_in_second_stage:
             restore_first_stage(config.run_dir)  # the config may now ask for more steps, or for no second stage
+            if announce and not progress.is_finished(config):
+                _announce(Plan(config, manifest.coverage, manifest), stage, job.session, progress.step)
             progress = _first_stage(config, manifest, settings, job, run_log, progress)
             records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
             section = training_section(config, report, records[0].metrics if records else {})
@@ -81,13 +85,21 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
         if stage := CompletionStage.of(config, manifest.coverage, progress.step):
             from ray_jobs.workflows.complete_pairs import complete_pairs  # it loads PyTorch
 
-            rounds = complete_pairs(stage, manifest, job, tracker.run_id, lambda child: train_job(child, show))
+            rounds = complete_pairs(
+                stage, manifest, job, tracker.run_id, lambda child: train_job(child, show, announce=False)
+            )
         elif config.complete_pairs.rounds:
             log.info("The pairs are not completed: %s.", why_no_stage(config))
         _choose_routes(config, job)
         job.log_model(tracker, model)
         changes = _compare_with_start(config, job, run_log, progress.step) if compare else []
         return Outcome(model, progress, tracker.run_id, tracker.uri, changes, rounds)
+
+
+def _announce(plan: Plan, stage: CompletionStage | None, session: Session, steps_done: int) -> None:
+    resources = worker_resources(session)
+    hardware = worker_hardware(plan.config, "GPU" in resources, int(resources["CPU"]))
+    Forecast.of(plan, stage, hardware, steps_done).announce()
 
 
 def _first_stage(

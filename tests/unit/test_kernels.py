@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from m2scale.cpu_info import cpu_flags
 from m2scale.kernels import compiler, int8, native, portable
-from m2scale.kernels.hardware import cpu_flags
 from m2scale.kernels.layout import Layout, filled
 from m2scale.kernels.vocabulary import lookup, projected_loss
 from m2scale.model.rotary import rotations_between
