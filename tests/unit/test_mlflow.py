@@ -119,7 +119,7 @@ def test_an_entry_that_the_server_will_never_take_blocks_nothing(status, monkeyp
     queue, arrived = delivery.Delivery(probe=(lambda: None) if status == 413 else refused), []
     queue.add("plan.json", refused)
     queue.add("some metrics", lambda: arrived.append("loss"))
-    assert (queue.drain(patience=0.5), arrived) == (True, ["loss"])
+    assert (queue.drain(timeout=0.5), arrived) == (True, ["loss"])
 
 
 def test_artifacts_that_cannot_be_written_are_named_and_block_nothing(model, tracker_for, uri, tmp_path, monkeypatch):
