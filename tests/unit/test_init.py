@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools.corpora.sizing import sizes_for
+from data_tools.corpora.sizing import CorpusSize, Sizing
+from data_tools.toy_languages import generate
 from m2scale.config import Config, load_config
+from m2scale.data.prepared import Manifest
 from tests.support.trees import write_files
 
 
@@ -75,7 +77,32 @@ def test_more_text_gets_a_larger_vocabulary_and_more_steps(cli, tmp_path):
     assert large.train.steps > 10_000
 
 
-@given(tokens=st.integers(0, 10**11))
-def test_any_size_gives_settings_that_are_valid(tokens):
-    config = Config.model_validate({"run_dir": "x", "data": {"train": [{"file": "x"}]}} | sizes_for(tokens))
+@given(tokens=st.lists(st.integers(0, 10**11), min_size=1, max_size=4))
+def test_any_sizes_give_settings_that_are_valid(tokens):
+    sizing = Sizing([CorpusSize(("en", f"x{n}"), count // 20, count) for n, count in enumerate(tokens)])
+    config = Config.model_validate({"run_dir": "x", "data": {"train": [{"file": "x"}]}} | sizing.settings())
     assert config.train.warmup_steps < config.train.steps / 10
+
+
+def test_corpora_that_differ_a_hundredfold_get_sound_epochs_and_validation_text(cli, tmp_path):
+    texts, files = generate(22_000, seed=3), {}
+    for code, rows in (("qaa", slice(0, 21_780)), ("qab", slice(21_780, None))):
+        files |= {f"train.en-{code}.{side}": "\n".join(texts[side][rows]) for side in ("en", code)}
+    config, err = found_in(cli, tmp_path, files)
+    assert ("held out" in err, config.tasks.temperature is not None) == (True, True)
+    report = json.loads(cli("prepare", tmp_path / "config.yaml", "--json")[1])
+    plan = json.loads(cli("plan", tmp_path / "config.yaml", "--json")[1])
+    assert all(1 <= plan["tasks"][name]["epochs"] <= 60 for name in ("en:qaa", "qaa:en", "en:qab", "qab:en"))
+    assert plan["warnings"] == []
+    valid = Manifest.load(config.run_dir).valid
+    large, small = (sum(shard.rows for shard in valid[view]) for view in ("en:qaa", "en:qab"))
+    assert (450 < large < 600, small) == (True, 11)
+    left_out = [corpus["dropped"]["overlap"] for corpus in report["corpora"]]
+    assert min(left_out[0] - large, left_out[1] - small) >= 0
+
+
+def test_only_a_pair_without_validation_files_gives_up_rows(cli, tmp_path):
+    names = ("a.en", "a.de", "b.en", "b.fr", "dev.en", "dev.de")
+    config, _ = found_in(cli, tmp_path, dict.fromkeys(names, "Text.\n" * 400))
+    assert [(each.files["en"], each.lines) for each in config.data.valid] == [("dev.en", ":"), ("b.en", "10::20")]
+    assert config.tasks.temperature is None
