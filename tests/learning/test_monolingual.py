@@ -1,6 +1,7 @@
 """A generated language, qad, is learnt from its own text, with few pairs or none. A representor learns from pairs."""
 
 import random
+from statistics import fmean
 
 import pytest
 from sacrebleu import corpus_bleu
@@ -103,9 +104,17 @@ def test_a_run_needs_no_parallel_text_at_all(tmp_path):
     assert not any("classifier" in name for name in ModelFolder(config.run_dir).index.modules)
 
 
+@pytest.fixture(scope="module")
+def control(fluent_model, tmp_path_factory):
+    """The mean score from the same pairs, text and number of steps, with no round trips."""
+    return fmean(scores(added(fluent_model, tmp_path_factory.mktemp("control"), "none", 120, pairs=40)[0]))
+
+
 @pytest.mark.parametrize("method", ["dual", "autoencoder", "backtranslation"])
-def test_round_trips_teach_what_a_few_pairs_leave_out(fluent_model, tmp_path, method):
-    assert min(scores(added(fluent_model, tmp_path, method, 120, pairs=40)[0])) > 60
+def test_round_trips_teach_what_a_few_pairs_leave_out(fluent_model, control, tmp_path, method):
+    found = scores(added(fluent_model, tmp_path, method, 120, pairs=40)[0])
+    assert min(found) > 60
+    assert fmean(found) > control + 5
 
 
 @pytest.mark.parametrize("groups", ["{}", "{all: {languages: [en, qaa]}}"])

@@ -283,7 +283,7 @@ def test_a_file_comes_back_with_only_its_text_changed(url, translator, name, tem
     assert requests.get(link).content.decode() == template.format(*translator.translate(LINES[:1], "qaa", "en"))
 
 
-@pytest.mark.needs_kind("simultaneous", "speech", "ctc", "domain")
+@pytest.mark.needs_kind("speech", "ctc", "cache", "latent")
 def test_a_source_only_language_is_offered_no_decoder_that_needs_context(serve, with_packs):
     url = serve(with_packs).url
     for_text, for_speech = (
