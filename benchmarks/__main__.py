@@ -35,13 +35,16 @@ def main(
     names: Annotated[
         list[str] | None, typer.Argument(help=f"Of {', '.join(BENCHMARKS)}. By default the first five.")
     ] = None,
-    data: Annotated[str, typer.Option(help="The folder that holds multi30k/ and ntrex/.")] = "../shared/data",
+    data: Annotated[str, typer.Option(help="The folder that holds multi30k/ and ntrex/.")] = "corpora",
     device: str = "cpu",
     rounds: int = 3,
 ) -> None:
     multi30k, chosen = storage.join(storage.absolute(data), "multi30k"), choose_device(device)
     if not storage.exists(f"{multi30k}/train.en.gz"):
-        raise typer.BadParameter(f"{multi30k} does not hold Multi30k's train.en.gz.", param_hint="--data")
+        raise typer.BadParameter(
+            f"{multi30k} does not hold Multi30k's train.en.gz. Run: python -m data_tools.examples multi30k",
+            param_hint="--data",
+        )
     if unknown := set(names or []) - set(BENCHMARKS):
         raise typer.BadParameter(f"There is no benchmark called {', '.join(unknown)}.")
     file = ROOT / "benchmarks" / ("results.json" if device == "cpu" else f"results-{device}.json")

@@ -1,8 +1,9 @@
 # T5 writes German and French for Tatoeba's English, and a modular model learns from that alone.
 # It needs the extra `teachers`. docs/distilling.md has the lines to change for OPUS-MT and NLLB.
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../runs/distil
 data:
-  root: ../../shared/data/tatoeba
+  root: ../corpora/tatoeba
   train:
     - {file: "train.en-*.tsv.gz", languages: [en], columns: [1], lines: ":20000"}
   valid:

@@ -1,5 +1,6 @@
 # 100 languages and 297 tasks on 4 workers. NTREX-128 (github.com/MicrosoftTranslator/NTREX, CC BY-SA 4.0) is too
-# small to learn translation from: this shows placement and scale. data.root holds one CODE.txt.gz per language.
+# small to learn translation from: this shows placement and scale.
+# To get the data: python -m data_tools.examples ntrex
 run_dir: ../runs/ntrex100
 data:
   root: ../corpora/ntrex

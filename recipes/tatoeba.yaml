@@ -1,7 +1,8 @@
 # Everyday sentences (tatoeba.org), with the default method. It trains on the English pairs, and then completes the pairs.
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../runs/tatoeba
 data:
-  root: ../../shared/data/tatoeba
+  root: ../corpora/tatoeba
   train:
     - {for: [de, fr, es], file: "train.{pair}.tsv.gz", languages: [en, "{lang}"]}
   valid:

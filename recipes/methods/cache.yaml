@@ -1,8 +1,9 @@
 # Adds a cache of the words that the sentences before were translated with.
 #   m2scale extend runs/short/help recipes/methods/cache.yaml
+# To get the data: python -m data_tools.examples help
 run_dir: ../../runs/methods/cache
 data:
-  root: ../../../shared/data/help  # its rows name their documents
+  root: ../../corpora/help  # its rows name their documents
   train:
     - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
   valid:

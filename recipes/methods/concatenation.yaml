@@ -1,8 +1,9 @@
 # Adds a decoder that also reads the sentence before, and its translation.
 #   m2scale extend runs/short/help recipes/methods/concatenation.yaml
+# To get the data: python -m data_tools.examples help
 run_dir: ../../runs/methods/concatenation
 data:
-  root: ../../../shared/data/help  # its rows name their documents
+  root: ../../corpora/help  # its rows name their documents
   train:
     - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
   valid:

@@ -1,8 +1,9 @@
 # Adds a decoder that writes a sentence in one pass.
 #   m2scale extend runs/short/multi30k recipes/methods/ctc.yaml
+# To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/methods/ctc
 data:
-  root: ../../../shared/data/multi30k
+  root: ../../corpora/multi30k
   train:
     - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
     - {files: {en: train.en.gz, fr: train.fr.gz}, lines: "1::3"}

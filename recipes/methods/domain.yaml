@@ -1,8 +1,9 @@
 # Adds the domain `help` (LibreOffice's help pages) to the model of recipes/short/multi30k.yaml:
 #   m2scale extend runs/short/multi30k recipes/methods/domain.yaml
+# To get the data: python -m data_tools.examples help
 run_dir: ../../runs/methods/domain
 data:
-  root: ../../../shared/data/help
+  root: ../../corpora/help
   train:
     - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
   valid:

@@ -1,5 +1,6 @@
 # Adds attention to a picture's patches to each decoder. The pictures are generated.
-#   python -m data_tools.stamps ../shared/data/multi30k runs/stamps
+#   python -m data_tools.examples multi30k
+#   python -m data_tools.stamps corpora/multi30k runs/stamps
 #   m2scale extend runs/short/multi30k recipes/methods/double-attention.yaml
 run_dir: ../../runs/methods/double-attention
 data:

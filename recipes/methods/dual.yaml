@@ -1,8 +1,9 @@
 # Adds Spanish from 500 pairs, and from round trips of monolingual text, which a language model also rates.
 #   m2scale add-language runs/short/tatoeba-without-es recipes/methods/dual.yaml
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../../runs/methods/dual
 data:
-  root: ../../../shared/data/tatoeba
+  root: ../../corpora/tatoeba
   train:
     - {file: train.en-es.tsv.gz, languages: [en, es], lines: ":500"}
     - files: {es: mono.es.gz}

@@ -1,8 +1,9 @@
 # Adds a one-pass decoder that starts from copies of the source. copies: translations looks them up first.
 #   m2scale extend runs/short/multi30k recipes/methods/fertility.yaml
+# To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/methods/fertility
 data:
-  root: ../../../shared/data/multi30k
+  root: ../../corpora/multi30k
   train:
     - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
     - {files: {en: train.en.gz, fr: train.fr.gz}, lines: "1::3"}

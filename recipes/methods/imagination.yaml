@@ -1,5 +1,6 @@
 # Teaches the memory to predict its picture. Translation then needs none. The pictures are generated.
-#   python -m data_tools.stamps ../shared/data/multi30k runs/stamps
+#   python -m data_tools.examples multi30k
+#   python -m data_tools.stamps corpora/multi30k runs/stamps
 #   m2scale extend runs/short/multi30k recipes/methods/imagination.yaml
 run_dir: ../../runs/methods/imagination
 data:

@@ -1,8 +1,9 @@
 # Adds a decoder that writes all places at once, and the least certain again in each pass.
 #   m2scale extend runs/short/multi30k recipes/methods/masked.yaml
+# To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/methods/masked
 data:
-  root: ../../../shared/data/multi30k
+  root: ../../corpora/multi30k
   train:
     - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
     - {files: {en: train.en.gz, fr: train.fr.gz}, lines: "1::3"}

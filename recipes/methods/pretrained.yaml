@@ -1,8 +1,9 @@
 # Adds the source `mul`: any language that a multilingual encoder reads. It learns from English, German and French.
 #   m2scale extend runs/short/tatoeba-without-es recipes/methods/pretrained.yaml
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../../runs/methods/pretrained
 data:
-  root: ../../../shared/data/tatoeba
+  root: ../../corpora/tatoeba
   train:
     - {for: [de, fr], file: "train.en-{lang}.tsv.gz", languages: [en, mul], lines: "::3"}
     - {for: [de, fr], file: "train.en-{lang}.tsv.gz", languages: [mul, "{lang}"], lines: "1::8"}

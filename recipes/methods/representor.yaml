@@ -1,8 +1,9 @@
 # One set of layers for each language, which both encodes and decodes. It is a model of its own, and no pack.
 #   m2scale train recipes/methods/representor.yaml
+# To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/methods/representor
 data:
-  root: ../../../shared/data/multi30k
+  root: ../../corpora/multi30k
   train:
     - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
     - {files: {en: train.en.gz, fr: train.fr.gz}, lines: "1::3"}

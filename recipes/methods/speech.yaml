@@ -1,8 +1,9 @@
 # Adds English speech, learnt from transcripts alone. The audio is synthetic: espeak-ng speaks the captions.
 #   m2scale extend runs/short/multi30k recipes/methods/speech.yaml
+# To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/methods/speech
 data:
-  root: ../../../shared/data/multi30k
+  root: ../../corpora/multi30k
   train:
     - files: {en-speech: train.en.gz, en: train.en.gz}
       lines: ":9000"

@@ -1,8 +1,9 @@
 # Adds a second decoder, which reads drafts of a sentence and of its neighbours.
 #   m2scale extend runs/short/help recipes/methods/two-pass.yaml
+# To get the data: python -m data_tools.examples help
 run_dir: ../../runs/methods/two-pass
 data:
-  root: ../../../shared/data/help  # its rows name their documents
+  root: ../../corpora/help  # its rows name their documents
   train:
     - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
   valid:

@@ -1,8 +1,9 @@
 # Adds Spanish with no pair at all. The validation text is read in each language by itself.
 #   m2scale add-language runs/short/tatoeba-without-es recipes/methods/unsupervised.yaml
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../../runs/methods/unsupervised
 data:
-  root: ../../../shared/data/tatoeba
+  root: ../../corpora/tatoeba
   train:
     - {for: [es, fr], files: {"{lang}": "mono.{lang}.gz"}}
     - {file: train.en-de.tsv.gz, languages: [en], columns: [1]}

@@ -1,7 +1,8 @@
 # The European Parliament's proceedings (Koehn 2005), from English to French, in a quarter of an hour on one core.
+# To get the data: python -m data_tools.examples europarl
 run_dir: ../../runs/short/europarl
 data:
-  root: ../../../shared/data/europarl
+  root: ../../corpora/europarl
   train:
     - {file: train.jsonl.gz, languages: [en, fr]}
   valid:

@@ -1,7 +1,8 @@
 # LibreOffice's help pages, with the default method, in about a quarter of an hour on one core.
+# To get the data: python -m data_tools.examples help
 run_dir: ../../runs/short/help
 data:
-  root: ../../../shared/data/help
+  root: ../../corpora/help
   train:
     - {for: [de, fr, cs], file: "train.{pair}.jsonl.gz", languages: [en, "{lang}"]}
   valid:

@@ -1,8 +1,9 @@
 # Image captions (github.com/multi30k/dataset), with the default method, in about a quarter of an hour on one core.
 # Each third of the training lines serves one English pair, so no two other languages ever share a sentence.
+# To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/short/multi30k
 data:
-  root: ../../../shared/data/multi30k
+  root: ../../corpora/multi30k
   train:
     - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
     - {files: {en: train.en.gz, fr: train.fr.gz}, lines: "1::3"}

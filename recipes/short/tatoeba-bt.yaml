@@ -1,8 +1,9 @@
 # m2scale train recipes/short/tatoeba-bt.yaml train.init_from=runs/short/tatoeba
 # One round of back-translation, with the monolingual text as well.
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../../runs/short/tatoeba-bt
 data:
-  root: ../../../shared/data/tatoeba
+  root: ../../corpora/tatoeba
   train:
     - {for: [de, fr, es], file: "train.{pair}.tsv.gz", languages: [en, "{lang}"]}
     - {for: [de, fr, es], files: {"{lang}": "mono.{lang}.gz"}}

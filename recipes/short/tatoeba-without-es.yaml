@@ -1,7 +1,8 @@
 # As tatoeba.yaml, with no Spanish: the model that the recipes for a language with few pairs, or none, start from.
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../../runs/short/tatoeba-without-es
 data:
-  root: ../../../shared/data/tatoeba
+  root: ../../corpora/tatoeba
   train:
     - {for: [de, fr], file: "train.{pair}.tsv.gz", languages: [en, "{lang}"]}
   valid:

@@ -1,7 +1,8 @@
 # Everyday sentences (tatoeba.org), with the default method, in about a quarter of an hour on one core.
+# To get the data: python -m data_tools.examples tatoeba
 run_dir: ../../runs/short/tatoeba
 data:
-  root: ../../../shared/data/tatoeba
+  root: ../../corpora/tatoeba
   train:
     - {for: [de, fr, es], file: "train.{pair}.tsv.gz", languages: [en, "{lang}"]}
   valid:

@@ -1,0 +1,163 @@
+"""The example corpora, built from a local server with generated text in the sources' layouts, and the recipes."""
+
+import gzip
+import io
+import json
+import tarfile
+import threading
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from data_tools.corpora.listing import coverage_of, list_sources
+from data_tools.corpora.readers import read_rows
+from data_tools.examples import europarl, help_pages, published, tatoeba
+from data_tools.examples.__main__ import CORPORA, build
+from m2scale.config import load_config
+from m2scale.errors import UserError
+from m2scale.parallel.plan import Plan
+from ray_jobs.workflows.sweep import sweep_configs
+
+ROOT = Path(__file__).parents[2]
+RECIPES = sorted({*ROOT.glob("recipes/**/*.yaml")} - {*ROOT.glob("recipes/sweeps/*")})
+SENTENCES = [f"This is sentence number {number} of many." for number in range(300)]
+
+
+def text_in(code):
+    return "".join(f"{'' if code == 'en' else code + ' '}{sentence}\n" for sentence in SENTENCES).encode()
+
+
+def tar_of(files, compression):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode=f"w:{compression}") as tar:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+def help_package(code):
+    def page(number):
+        return (
+            f'<p id="par_id1">{code} {number}: <span class="emph">Save</span> &amp; <span class="switchinline">'
+            '<span hidden="true" id="MAC1">Command</span><span hidden="true" id="default1">Ctrl</span></span></p>'
+            f'<h2 id="hd_id2">Untranslated {number}</h2><p id="par_id3">{code} repeated</p><p>{code} {number} debug</p>'
+        ).encode()
+
+    pages = {f"./usr/share/libreoffice/help/{code}/text/shared/{number}.html": page(number) for number in range(200)}
+    members = {"debian-binary": b"2.0\n", "control.tar.xz": b"odd", "data.tar.xz": tar_of(pages, "xz")}
+    return b"!<arch>\n" + b"".join(
+        f"{name:48}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2) for name, data in members.items()
+    )
+
+
+def write_sources(folder):
+    for code in ("en", "de", "fr", "cs"):
+        for split in ("train", "val", "test_2016_flickr"):
+            (folder / f"{split}.{code}.gz").write_bytes(gzip.compress(text_in(code)))
+        package = f"libreoffice-help-{help_pages.PACKAGES[code]}_{help_pages.VERSION}_all.deb"
+        (folder / package).write_bytes(help_package(code))
+    for name in ("src.eng", *(f"ref.{code}" for code in published.NTREX_LANGUAGES.split())):
+        (folder / f"newstest2019-{name}.txt").write_bytes(b"One.\r\nTwo.\r\n")
+    for code, name in tatoeba.LANGUAGES.items():
+        with zipfile.ZipFile(folder / f"{name}-eng.zip", "w") as archive:
+            rows = (f"{text}\t{start} {text}\tCC-BY 2.0\n" for text in SENTENCES for start in (code, "second"))
+            archive.writestr(f"{name}.txt", "".join(rows))
+            archive.writestr("_about.txt", "About.")
+    for code in europarl.LANGUAGES:
+        sides = {f"europarl-v7.{code}-en.{side}": text_in(side) for side in ("en", code)}
+        (folder / f"{code}-en.tgz").write_bytes(tar_of(sides, "gz"))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    write_sources(folder := tmp_path_factory.mktemp("sources"))
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as http,
+    ):
+        patch.setenv("M2SCALE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(tatoeba, "HELD_OUT", 10)
+        for name, value in {"PAIRS": 50, "HELD_OUT": 10, "RESERVED": 5}.items():
+            patch.setattr(europarl, name, value)
+        threading.Thread(target=http.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{http.server_port}"
+        http.shutdown()
+
+
+@pytest.fixture(scope="module")
+def corpora(server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpora")
+    for name in CORPORA:
+        build(name, folder, server)
+    return folder
+
+
+def lines(file):
+    return gzip.decompress(file.read_bytes()).decode().splitlines()
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: str(recipe.relative_to(ROOT)))
+def test_every_recipe_names_its_source_and_finds_its_files_there(recipe, corpora):
+    root, text = YAML(typ="safe").load(recipe)["data"]["root"], recipe.read_text()
+    if root == CORPORA["multi30k"][1]:
+        name = "multi30k"
+    elif (folder := (recipe.parent / root).resolve()) == ROOT.resolve() / "runs/stamps":
+        assert "python -m data_tools.stamps corpora/multi30k runs/stamps" in text
+        return
+    else:
+        name = folder.name
+        assert folder.parent == ROOT.resolve() / "corpora"
+        assert f"python -m data_tools.examples {name}\n" in text
+    config = load_config(str(recipe), [f"data.root={corpora / name}", "train.init_from=null"])
+    sources = [listed.source for split in ("train", "valid", "test") for listed in list_sources(config, split)]
+    assert sources
+    assert all(next(read_rows(source)).malformed is None for source in sources if source.lines == ":")
+
+
+@pytest.mark.parametrize(("name", "codes"), [("tatoeba", tatoeba.LANGUAGES), ("europarl", europarl.LANGUAGES)])
+def test_no_sentence_is_in_two_parts_and_all_stay_aligned(corpora, name, codes):
+    folder = corpora / name
+    parts = [lines(folder / f"{split}.en.gz") for split in ("valid", "test")]
+    for code in codes:
+        assert lines(folder / f"test.{code}.gz") == [f"{code} {english}" for english in parts[1]]
+        pairs = [line.split("\t") for line in lines(folder / f"train.en-{code}.tsv.gz")]
+        assert all(translation == f"{code} {english}" for english, translation in pairs)
+        parts.append([english for english, _ in pairs])
+        parts += [[line.removeprefix(f"{code} ") for line in lines(file)] for file in folder.glob(f"mono.{code}.gz")]
+    assert all(set(first).isdisjoint(second) for first, second in combinations(parts, 2))
+    assert sum(map(len, parts)) == {"tatoeba": 300, "europarl": 20 + 3 * 50}[name]
+
+
+def test_help_keeps_new_translated_paragraphs_with_their_markup(corpora):
+    records = [json.loads(line) for file in corpora.glob("help/*") for line in lines(file)]
+    assert sum("repeated" in record["translation"]["en"] for record in records) == 1
+    assert not any(word in str(records) for word in ("Untranslated", "debug", "Command"))
+    record = json.loads(lines(corpora / "help/valid.jsonl.gz")[-1])
+    number = record["document"].removeprefix("shared/")
+    assert record["translation"]["cs"] == f"cs {number}: Save & Ctrl"
+    assert record["markup"]["cs"] == f"cs {number}: <b>Save</b> &amp; Ctrl"
+
+
+def test_a_failed_build_leaves_nothing_and_a_finished_one_is_kept(server, corpora, tmp_path):
+    for name in CORPORA:
+        with pytest.raises(UserError, match="--source"):
+            build(name, tmp_path / "out", f"{server}/moved")
+    (tmp_path / "libreoffice-help-en-us_1_all.deb").write_text("<html>Not a package.</html>")
+    with pytest.raises(UserError, match="not a Debian package"):
+        build("help", tmp_path / "out", str(tmp_path))
+    assert not list((tmp_path / "out").iterdir())
+    with pytest.raises(UserError, match="exists already"):
+        build("tatoeba", corpora, server)
+
+
+def test_every_variant_of_the_europarl_sweep_fits_four_workers(tmp_path):
+    _, configs = sweep_configs(str(ROOT / "recipes/sweeps/europarl.yaml"), [f"run_dir={tmp_path}"])
+    for config in configs.values():
+        plan = Plan(config, coverage_of(config, list_sources(config, "train", must_exist=False)))
+        assert all(plan.place([""] * 4).slots)
