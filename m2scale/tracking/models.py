@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 # MLflow would check an input example by loading the model, which the driver never does.
 warnings.filterwarnings("ignore", ".*An input example was not provided")
 
-_REQUIREMENTS = "langcodes numpy pyarrow pydantic regex ruamel.yaml safetensors sentencepiece sentencex torch"
+_REQUIREMENTS = (
+    "babel langcodes numpy pyarrow pydantic regex ruamel.yaml safetensors sentencepiece sentencex torch unicode-rbnf"
+)
 
 
 class ModelUpload:

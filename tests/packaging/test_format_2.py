@@ -16,7 +16,7 @@ from m2scale.text.pipeline import Pipeline
 from m2scale.training.events import Record
 from tests.support.packs import with_kind
 from tests.support.runs import train_plainly
-from tests.support.stored import FORMAT_2, copy_of_format_2, format_2_lines
+from tests.support.stored import FORMAT_2, copy_of_format_2, early_stopping, format_2_lines
 
 EXPECTED = json.loads((FORMAT_2 / "translations.json").read_text())
 PACKS = json.loads((FORMAT_2 / "packs/model.json").read_text())["packs"]
@@ -41,11 +41,14 @@ def test_each_model_and_pack_gives_the_same_translations(stored, name):
     lines = format_2_lines(source)
     if case["pictures"]:
         options = options | {"pictures": [str(stored / f"text/pictures/{n % 4}.png") for n in range(len(lines))]}
-    greedy, usual = (translator.candidates(lines, source, ["qab"], beam=beam, **options)["qab"] for beam in (1, None))
-    assert [tuple(best) for best, *_ in greedy] == [(text, pytest.approx(x, abs=2e-3)) for text, x in case["greedy"]]
-    for (best, *_), (text, score) in zip(usual, case["default"], strict=True):
-        # The stored translations come from a beam search that could stop before its best hypothesis had ended.
-        assert best.score == pytest.approx(score, abs=2e-3) if best.text == text else best.score > score
+
+    def best(beam):
+        return [tuple(best) for best, *_ in translator.candidates(lines, source, ["qab"], beam=beam, **options)["qab"]]
+
+    assert best(1) == [(text, pytest.approx(score, abs=2e-3)) for text, score in case["greedy"]]
+    with early_stopping():
+        assert best(None) == [(text, pytest.approx(score, abs=2e-3)) for text, score in case["default"]]
+    assert all(now > then - 2e-3 for (_, now), (_, then) in zip(best(None), case["default"], strict=True))
     if "document" in case:
         assert translator.translate_documents([lines], source, "qab", beam=1, **options) == [case["document"]]
 

@@ -12,6 +12,7 @@ from m2scale.parallel.plan import Plan
 from m2scale.training.events import Record
 from tests.support.corpora import stored_texts
 from tests.support.runs import train_plainly
+from tests.support.stored import early_stopping
 
 STORED = Path(__file__).with_name("format-1")
 
@@ -23,7 +24,12 @@ def config(tmp_path):
 
 def test_the_model_gives_the_same_translations():
     sources, expected = ((STORED / name).read_text().splitlines() for name in ("valid.qaa", "translations.en"))
-    assert Translator.load(STORED / "run/model", "cpu").translate(sources, "qaa", "en") == expected
+    translator = Translator.load(STORED / "run/model", "cpu")
+    with early_stopping():
+        stored = translator.candidates(sources, "qaa", ["en"])["en"]
+    assert [best.text for best, *_ in stored] == expected
+    today = translator.candidates(sources, "qaa", ["en"])["en"]
+    assert all(now[0].score >= then[0].score - 1e-4 for now, then in zip(today, stored, strict=True))
 
 
 def test_the_prepared_data_gives_the_same_rows(config):

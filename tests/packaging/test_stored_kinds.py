@@ -15,6 +15,7 @@ from m2scale.artifacts.run_config import load_run_config
 from m2scale.training.events import Record
 from tests.support.corpora import stored_texts
 from tests.support.runs import SMALL, make_plan, train_plainly, write_config
+from tests.support.stored import early_stopping
 
 STORED = Path(__file__).with_name("format-1-kinds")
 EXPECTED = json.loads((STORED / "translations.json").read_text())
@@ -23,7 +24,8 @@ EXPECTED = json.loads((STORED / "translations.json").read_text())
 def assert_translates_as_before(folder, name):
     source, target, translations = EXPECTED[name].values()
     lines = (STORED / f"text/valid.{source}").read_text().splitlines()
-    assert Translator.load(folder, "cpu").translate(lines, source, target) == translations
+    with early_stopping():
+        assert Translator.load(folder, "cpu").translate(lines, source, target) == translations
 
 
 @pytest.mark.parametrize("name", EXPECTED, ids=["TAB", "SEL with an adapter", "no bridge and a group", "pack"])

@@ -1,7 +1,12 @@
 """The files that earlier releases stored."""
 
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
+
+from m2scale.search.beam import FinishedHypotheses
 
 FORMAT_2 = Path(__file__).parents[1] / "packaging/format-2"
 
@@ -18,3 +23,15 @@ def format_2_lines(source):
     if source.startswith("en-"):
         return sorted(map(str, (FORMAT_2 / "text/speech").iterdir()))
     return (FORMAT_2 / f"text/valid.{'en' if source == 'mul' else source}").read_text().splitlines()
+
+
+@contextmanager
+def early_stopping():
+    """The stored translations of formats 1 and 2 come from a search that ended once its n-best list was full."""
+
+    def should_continue(self, sentences, length, best_live):
+        return (self._counts[sentences] < self._search.beam) & (length <= self._limits[sentences])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FinishedHypotheses, "should_continue", should_continue)
+        yield

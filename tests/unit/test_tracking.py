@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -11,6 +13,7 @@ from m2scale.training.events import Record
 from m2scale.training.journal import write_journal
 from ray_jobs.workflows.run_log import RunLog
 from tests.support.runs import make_config, make_plan
+from tests.support.stored import FORMAT_2
 
 pytestmark = pytest.mark.integration
 
@@ -57,3 +60,27 @@ def test_jobs_that_start_together_share_one_new_sqlite_store(tmp_path):
         ids = set(pool.map(open_run, configs))
     assert {run["id"] for run in read_runs(f"sqlite:///{tmp_path}/mlflow.db", None)} == ids
     assert len(ids) == 3
+
+
+_LIBRARIES_USED = """
+import builtins, sys
+used, real_import = set(), builtins.__import__
+
+def noting(name, scope=None, *rest, **named):
+    if (scope or {}).get("__name__", "").startswith("m2scale"):
+        used.add(name.partition(".")[0])
+    return real_import(name, scope, *rest, **named)
+
+builtins.__import__ = noting
+from m2scale.pyfunc import _load_pyfunc
+_load_pyfunc(sys.argv[1])._translator.translate(["Twelve, 1,500 and $3. On <b>2024-01-15</b>!"], "en", "qaa")
+print(*used - set(sys.stdlib_module_names) - {"m2scale", "ds_configs"})
+"""
+
+
+def test_a_logged_model_requires_every_library_that_translating_imports():
+    from m2scale.tracking.models import _REQUIREMENTS
+
+    used = subprocess.check_output([sys.executable, "-c", _LIBRARIES_USED, FORMAT_2 / "run"], text=True).split()
+    assert {"torch", "babel"} < set(used)
+    assert set(used) <= {name.partition(".")[0].replace("-", "_") for name in _REQUIREMENTS.split()}
