@@ -1,6 +1,7 @@
 """The estimated time and the warnings that `plan` and `train` give before a run."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
+from m2scale.errors import UserError
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.timing import Hardware
 from ray_jobs.workflows.forecast import Forecast, duration
@@ -57,6 +59,16 @@ def test_extreme_epochs_and_missing_validation_are_warned_of(cli, plan, tmp_path
     manifest = Manifest.load(settings.run_dir)
     prepared, core = Plan(settings, manifest.coverage, manifest), Hardware(False, 1, "fp32")
     assert Forecast.of(prepared, None, core, 75).seconds == pytest.approx(Forecast.of(prepared, None, core).seconds / 4)
+
+
+def test_train_announces_the_time_before_it_starts_its_workers(cli, tmp_path, monkeypatch):
+    def stop(*_):
+        raise UserError("No workers are needed here.")
+
+    monkeypatch.setattr("ray_jobs.workflows.train._run_attempts", stop)
+    status, _, err = cli("train", small_config_file(tmp_path), *ONE_CORE, "data.valid=[]", "complete_pairs.rounds=1")
+    assert status == 2
+    assert re.search(r"(?s)Estimated time: .* to complete the pairs.*1 idle CPU core.*no validation.*No workers", err)
 
 
 def test_plan_loads_neither_pytorch_nor_ray(tmp_path):

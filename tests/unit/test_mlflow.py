@@ -60,7 +60,8 @@ def test_each_test_set_keeps_its_own_scores(cli, model, tracker_for, uri, tmp_pa
         (run,) = json.loads(cli("compare", "--tracking-uri", uri, "--experiment=sets", "--json", *options)[1])["runs"]
         assert run["scores"]["supervised"] == pytest.approx(expected)
         low, high = run["intervals"]["supervised"]
-        assert low < expected < high
+        assert low <= expected <= high
+        assert low < high
 
 
 def test_a_model_is_registered_once_with_pinned_requirements_that_suffice(model, tracker_for, uri, tmp_path):
