@@ -49,7 +49,9 @@ class Segmenters:
         if plain := [each.content for token, each in added.items() if not each.special and token not in special]:
             raise UserError(f"{model.location} has added tokens, which cannot be imported: {listing(plain, 3):.100}.")
         special |= added.keys()
-        self.text_pieces = [p for p in sorted(self._ids, key=self._ids.__getitem__) if self._ids[p] not in special]
+        self.text_pieces = [
+            p for p in sorted(self._ids, key=self._ids.__getitem__) if p and self._ids[p] not in special
+        ]
         if getattr(tokenizer, "separate_vocabs", False):
             raise UserError(f"{model.location} has a vocabulary for each side. Only a joint one can be imported.")
         if hasattr(tokenizer, "spm_source"):
@@ -65,6 +67,7 @@ class Segmenters:
         used: set[str] = set()
         for line in map(normalize, lines):
             used.update(piece for processor in processors for piece in processor.encode(line, out_type=str))
+        used |= {p.piece for each in self._models for p in each.pieces if p.type == _Piece.BYTE}
         return used | {piece for piece in self.text_pieces if len(piece) == 1}
 
     def in_scripts_of(self, languages: Iterable[str]) -> set[str]:

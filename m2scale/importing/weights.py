@@ -8,12 +8,11 @@ from torch import Tensor
 
 from m2scale.errors import UserError
 from m2scale.importing.pieces import NO_ROW
-from m2scale.model.embedding import FAIRSEQ_FIRST_POSITION
+from m2scale.model.layers import sinusoids
 
 Tensors = dict[str, Tensor]
 
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
-_POSITIONS = {"marian": "sinusoidal", "m2m_100": "fairseq"}  # the others learn theirs
 # Each of our layer's parts, and those of transformers that are stacked to make it.
 _ENCODER_LAYER = {
     "self_attention.query_key_value": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
@@ -56,12 +55,23 @@ def architecture_of(config: Any, state: Tensors, name: str) -> dict[str, Any]:
     return {
         "pre_norm": "model.encoder.layer_norm.weight" in state,
         "activation": _ACTIVATIONS[config.activation_function],
-        "positions": _POSITIONS.get(config.model_type, "learned"),
+        "positions": _kind_of_positions(state),
         "max_positions": config.max_position_embeddings,
         "scale_embedding": config.scale_embedding,
         "embedding_norm": "model.encoder.layernorm_embedding.weight" in state,
         "output_bias": "final_logits_bias" in state and bool(state["final_logits_bias"].any()),
     }
+
+
+def _kind_of_positions(state: Tensors) -> str:
+    """A Marian checkpoint may hold its own table, rounded or trained, in place of the exact sinusoids."""
+    tables = [state.get(f"model.{stack}.embed_positions.weight") for stack in ("encoder", "decoder")]
+    if tables[0] is None or tables[1] is None:
+        return "fairseq"
+    exact = sinusoids(torch.arange(len(tables[0]), dtype=torch.float64), tables[0].shape[1])
+    return (
+        "sinusoidal" if max((table - exact).abs().max() for table in tables if table is not None) < 5e-5 else "learned"
+    )
 
 
 def is_tied(state: Tensors) -> bool:
@@ -84,7 +94,8 @@ def _embedding(state: Tensors, architecture: dict[str, Any], rows: list[int]) ->
         weights["output_bias"] = _select(state["final_logits_bias"][0], rows)
     for ours, theirs in (("source_input", "model.encoder"), ("target_input", "model.decoder")):
         if architecture["positions"] == "learned":
-            weights[f"{ours}.positions"] = state[f"{theirs}.embed_positions.weight"][FAIRSEQ_FIRST_POSITION:].clone()
+            table = state[f"{theirs}.embed_positions.weight"]  # mBART's starts with two unused rows
+            weights[f"{ours}.positions"] = table[-architecture["max_positions"] :].clone()
         for part in ("weight", "bias") if architecture["embedding_norm"] else ():
             weights[f"{ours}.norm.{part}"] = state[f"{theirs}.layernorm_embedding.{part}"]
     return weights

@@ -17,7 +17,7 @@ from m2scale.kernels.layout import filled, to_device
 from m2scale.kernels.vocabulary import lookup
 from m2scale.model.layers import sinusoids
 
-FAIRSEQ_FIRST_POSITION = 2
+_FAIRSEQ_FIRST_POSITION = 2
 
 
 def token_table(tokens: int, width: int) -> nn.Parameter:
@@ -106,5 +106,5 @@ def _position_table(count: int, width: int, device: torch.device, dtype: torch.d
 @lru_cache(maxsize=64)
 def _fairseq_table(count: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     rates = (torch.arange(width // 2, device=device) * -(math.log(10000) / (width // 2 - 1))).exp()
-    angles = torch.arange(FAIRSEQ_FIRST_POSITION, FAIRSEQ_FIRST_POSITION + count, device=device)[:, None] * rates
+    angles = torch.arange(_FAIRSEQ_FIRST_POSITION, _FAIRSEQ_FIRST_POSITION + count, device=device)[:, None] * rates
     return torch.cat([angles.sin(), angles.cos()], dim=1).to(dtype)

@@ -114,13 +114,18 @@ def _add_information_routes(app: FastAPI, service: Service) -> None:
 
     @app.api_route("/languages", methods=["GET", "POST"])
     def languages() -> list[dict[str, Any]]:
-        targets = translator.languages
-        sources = targets + translator.sources
-        return [describe(code) | {"targets": [other for other in targets if other != code]} for code in sources]
+        folder = translator.router.folder
+        targets = list(filter(folder.can_generate, translator.languages))
+        return [
+            describe(code) | {"targets": [other for other in targets if other != code and folder.can_encode(code)]}
+            for code in translator.languages + translator.sources
+        ]
 
     @app.get("/frontend/settings")
     def frontend_settings() -> dict[str, Any]:
-        source, *_, target = translator.languages * 2
+        folder = translator.router.folder
+        source = next(filter(folder.can_encode, translator.languages), translator.languages[0])
+        target = next(filter(folder.can_generate, reversed(translator.languages)), source)
         return {
             "apiKeys": bool(settings.api_key),
             "keyRequired": bool(settings.api_key),

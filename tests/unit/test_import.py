@@ -15,6 +15,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained
 from m2scale.artifacts.run_config import load_extension_config, load_run_config
 from m2scale.cli import main
+from m2scale.config.schema import Generation
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import SPECIAL_TOKENS
 from m2scale.errors import RunError, UserError
@@ -22,6 +23,8 @@ from m2scale.export.ct2.folder import export_directions
 from m2scale.importing import weights
 from m2scale.importing.folder import import_model
 from m2scale.importing.pieces import Segmenters
+from m2scale.inference.generate import generate as generate_text
+from m2scale.inference.generate import load_for_generation
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.direction import Direction
 from m2scale.model.grouped import GroupedNetwork
@@ -204,6 +207,19 @@ def test_ctranslate2_runs_an_import_as_we_do(imported, family, tmp_path, monkeyp
     assert not any(code in translation for code in prefix)
 
 
+def test_marian_keeps_a_stored_table_of_positions(imported, tmp_path):
+    original = Pretrained(imported("marian")[0])
+    state = original.load_weights(torch.float32).state_dict()
+    assert ModelFolder(imported("marian")[1]).model_config.imported.positions == "sinusoidal"
+    state["model.decoder.embed_positions.weight"] *= 0.5
+    original.config.save_pretrained(tmp_path)
+    original.tokenizer.save_pretrained(tmp_path)
+    torch.save(state, tmp_path / "pytorch_model.bin")
+    index, comparison = import_model(f"hf:{tmp_path}", str(tmp_path / "model"))
+    assert index.shape.imported.positions == "learned"
+    assert comparison.largest_difference < 1e-4
+
+
 def test_a_one_way_model_refuses_the_other_way(imported):
     folder = imported("marian")[1]
     assert ModelFolder(folder).has_direction(PAIR)
@@ -215,6 +231,28 @@ def test_a_one_way_model_refuses_the_other_way(imported):
         translator.translate(["Hallo"], "de", "en")
     with pytest.raises(UserError, match="only into de"):
         translator.score(["Hallo"], ["Hello"], "de", "en")
+    with TestClient(build_app(translator, Settings(None, None, 10**6, 8))) as client:
+        assert {each["code"]: each["targets"] for each in client.get("/languages").json()} == {"de": [], "en": ["de"]}
+        assert client.post("/translate", json={"q": "Hallo", "source": "de", "target": "en"}).status_code == 400
+        assert client.post("/translate", json={"q": LINES[0], "source": "en", "target": "de"}).status_code == 200
+
+
+def test_evaluate_scores_only_the_direction_of_a_one_way_model(imported, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for code in PAIR:
+        (tmp_path / code).write_text("\n".join(LINES[:2]))
+    _, out, error = cli("evaluate", imported("marian")[1], "en=en", "de=de", "--beam=1", "--no-ter", "--json")
+    assert list(json.loads(out)["directions"]) == ["en:de"], error
+
+
+def test_sampling_from_the_likeliest_token_equals_greedy_search(imported):
+    model, lines = load_for_generation(imported("m2m-100")[1], "cpu", "fp32"), LINES[:3]
+    greedy, sampled = (
+        generate_text(model, lines, lines, "en", ["de", "fr"], Generation(method=method, top_k=1))
+        for method in ("greedy", "top-k")
+    )
+    assert [each.text for each in greedy["de"] + greedy["fr"]] == [each.text for each in sampled["de"] + sampled["fr"]]
+    assert greedy["de"] != greedy["fr"]
 
 
 def test_an_import_that_differs_fails_and_leaves_nothing(imported, tmp_path, monkeypatch):
