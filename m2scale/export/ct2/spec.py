@@ -96,7 +96,7 @@ def _encoder_layers(network: Network, direction: Direction) -> list[Any]:
     layers = [_encoder_layer(layer) for layer in encoder.layers[: config.encoder_layers]]
     if isinstance(encoder, Representor) and len(layers) == len(encoder.layers):
         norm = layers[-1].ffn.layer_norm
-        signs = np.resize(np.float32([-1, 1]), config.width)  # see Representor.encode
+        signs = np.resize(np.array([-1, 1], np.float32), config.width)  # see Representor.encode
         norm.gamma, norm.beta = norm.gamma * signs, norm.beta * signs
     if isinstance(bridge := network.modules.get(BRIDGE), TokenBridge):
         layers.append(_bridge_layer(bridge))
