@@ -46,7 +46,7 @@ class Router:
         def choose() -> LineTranslator:
             kind = kind_for_option(options.pack_option)
             model = self.model.view(options.domain, kind.choose_decoder(self.folder, options))
-            for code in (*targets, *({named_pivot(options.via) or source} - {source})):
+            for code in targets:
                 model.folder.require_target(code)
             if self.folder.model_config.imported:
                 model.folder.require_source(source)
@@ -55,7 +55,10 @@ class Router:
             elif not options.pack_option:
                 kind = model.folder.model_config.pack_kind
             compiled = replace(options, glossary=self._compiled(options.glossary))
-            return kind.translator(model, source, compiled) or Pipeline(*pipeline_arguments(model, source, compiled))
+            translator = kind.translator(model, source, compiled)  # first, since a pack may take no pivot at all
+            if (pivot := named_pivot(options.via)) and pivot != source:
+                model.folder.require_target(pivot)
+            return translator or Pipeline(*pipeline_arguments(model, source, compiled))
 
         return self._retrying(choose)
 

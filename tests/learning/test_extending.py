@@ -18,7 +18,7 @@ from m2scale.training.events import Record
 from tests.support.packs import extend
 from tests.support.runs import make_config, train_plainly
 
-quick = ["train={steps: 30, batch_tokens: 400}", "model.dropout=0", "tasks.denoise=none"]
+quick = ["train={steps: 50, batch_tokens: 400}", "model.dropout=0", "tasks.denoise=none"]
 config = make_config(Path("work"), "loss.quiet=0.5", *quick, languages=["qaa"])
 quiet = [event.metrics["loss/quiet"] for event in train_plainly(config)[0] if isinstance(event, Record)]
 text, written = generate(50, seed=9), []

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from m2scale import Translator, UserError
 from m2scale.artifacts.run_config import load_extension_config
 from m2scale.config import schema
 from m2scale.model.context import Context
@@ -14,6 +15,7 @@ from m2scale.packs.document import encoders as documents
 from m2scale.training.loader import BatchLoader
 from tests.support.packs import pack_config_file
 from tests.support.runs import make_plan
+from tests.support.stored import FORMAT_2
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(4, 9)), max_size=20))
@@ -55,6 +57,11 @@ def test_context_stays_in_its_document_and_is_never_test_text(model, tmp_path):
         ):
             seen[own] = others
     assert seen == {"cat": ["", "", "fox"], "fox": ["", "cat", ""], "wolf": ["", "cat", ""], "goat": ["", "", ""]}
+
+
+def test_a_pivot_is_refused_as_such_and_not_for_its_language():
+    with pytest.raises(UserError, match="cannot have a pivot"):
+        Translator.load(FORMAT_2 / "packs").translate_documents([["cat"]], "en", "qab", decoder="cache", via="qaa")
 
 
 def test_a_pack_reads_a_language_that_came_later():

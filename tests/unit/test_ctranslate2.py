@@ -76,7 +76,16 @@ def test_each_architecture_runs_as_ours(tmp_path, settings):
     assert_runs_as_ours(model, exported(model, tmp_path), LINES)
 
 
-@pytest.mark.parametrize("view", [{}, {"domain": "domain"}, {"decoder": "causal"}, {"decoder": "agreement"}], ids=str)
+@pytest.mark.parametrize(
+    "view",
+    [
+        {},
+        pytest.param({"domain": "domain"}, marks=pytest.mark.needs_kind("domain")),
+        pytest.param({"decoder": "causal"}, marks=pytest.mark.needs_kind("causal")),
+        pytest.param({"decoder": "agreement"}, marks=pytest.mark.needs_kind("agreement")),
+    ],
+    ids=str,
+)
 def test_a_trained_model_and_its_packs_run_as_ours(cli, tmp_path, view):
     options = [f"--{key}={name}" for key, name in view.items()]
     assert cli("export", PACKS, "--format=ctranslate2", "--directions=qaa:qab", "--out", tmp_path, *options)[0] == 0
@@ -207,11 +216,17 @@ def test_plan_foretells_a_refusal_and_the_named_setting_lifts_it(cli, tmp_path, 
         (["--directions=en:qaa", "--languages=en,qaa"], "either"),
         (["--directions=en:qaa,en:fr"], "no language 'fr'"),
         (["--directions=en-qaa"], "not a direction"),
-        (["--directions=en-speech:qab"], "no text of its own"),
-        (["--directions=en:qaa", "--decoder=causal"], "not trained to write qaa"),
+        pytest.param(["--directions=en-speech:qab"], "no text of its own", marks=pytest.mark.needs_kind("speech")),
+        pytest.param(
+            ["--directions=en:qaa", "--decoder=causal"],
+            "not trained to write qaa",
+            marks=pytest.mark.needs_kind("causal"),
+        ),
         (["--directions=en:qaa", "--format=onnx"], "need --format ctranslate2"),
         *(
-            (["--directions=en:qab", f"--decoder={name}"], "left-to-right")
+            pytest.param(
+                ["--directions=en:qab", f"--decoder={name}"], "left-to-right", marks=pytest.mark.needs_kind(name)
+            )
             for name in ("ctc", "blocks", "reversed", "reranked", "simultaneous", "concatenation", "cache", "latent")
         ),
     ],
