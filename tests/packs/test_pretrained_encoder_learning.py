@@ -28,3 +28,5 @@ def test_a_pretrained_encoder_brings_a_language_that_the_model_never_saw(fluent_
     *written, blank, number = Translator.load(model).translate([*lines, "", "12"], "mul", "qab")
     assert corpus_bleu(written, [test["qab"]]).score > 75
     assert (blank, number) == ("", "12")
+    ((best,),) = Translator.load(model).candidates([f"{lines[0]} %s"], "mul", ["qab"])["qab"]
+    assert best.warnings == ("'%s' was not kept.",)

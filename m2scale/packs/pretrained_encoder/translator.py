@@ -1,19 +1,15 @@
 """Translates text of any language that the pretrained encoder knows."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from m2scale.errors import listing
 from m2scale.packs.common.source_translator import SourceTranslator
 from m2scale.text.items import clean
 from m2scale.text.numbers import lost_spans
 from m2scale.text.output import Found
 from m2scale.text.sentences import sentence_cuts
 from m2scale.text.spans import has_letters
-
-log = logging.getLogger(__name__)
 
 
 class PretrainedTranslator(SourceTranslator):
@@ -33,7 +29,7 @@ class PretrainedTranslator(SourceTranslator):
 
     def translate(self, lines: Sequence[str], targets: Sequence[str]) -> Found:
         found = super().translate(lines, targets)
-        pairs = (pair for translations in found.values() for pair in zip(map(clean, lines), translations, strict=True))
-        if lost := [text for line, (best, *_) in pairs for _, text in lost_spans(line, best.text)]:
-            log.warning("A pretrained encoder cannot protect spans, so these were not kept: %s.", listing(lost))
+        for n_best, line in (pair for lists in found.values() for pair in zip(lists, map(clean, lines), strict=True)):
+            for each in n_best:  # a pretrained encoder takes no stand-ins, so a span cannot be protected
+                each.warnings += tuple(f"'{text:.60}' was not kept." for _, text in lost_spans(line, each.text))
         return found
