@@ -21,7 +21,7 @@ from m2scale.data.word_list import has_unfiltered_list, without_word_list
 from m2scale.errors import DamagedFileError, UserError, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
-from m2scale.model.keys import ModuleKey, decoding_modules
+from m2scale.model.keys import ModuleKey, decoding_modules, key_of
 from m2scale.model.specs import spec_for
 from m2scale.pack_kind import find_kind
 from m2scale.storage.stored_file import StoredFile, remove_stored
@@ -251,7 +251,12 @@ class ModelFolder:
             raise UserError(f"The {pack.title} was not trained to write {language}. It writes {known}.")
 
     def has_direction(self, pair: Direction) -> bool:
-        return self.can_encode(pair.source) and self.can_generate(pair.target)
+        return self.can_encode(pair.source) and self.can_generate(pair.target) and not self.lacks_modules(pair)
+
+    def lacks_modules(self, pair: Direction) -> bool:
+        """Whether it has both languages, but never trained the source's encoder or the target's decoder."""
+        keys = key_of("encoder", pair.source, self.model_config), key_of("decoder", pair.target, self.model_config)
+        return set(pair) <= set(self.languages) and not set(map(str, keys)) <= set(self.index.modules)
 
     def require_direction(self, pair: Direction) -> None:
         self.require_source(pair.source)

@@ -132,11 +132,13 @@ def run_on_workers(
 
 
 def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], directions: Sequence[Direction]) -> Tests:
-    """The test set of each direction to score: those named, or else all that the files and a teacher have."""
+    """The test set of each direction to score: those named, or else all that both the files and the model have."""
     named = sorted({code for source in sources for code in source.natural_languages})
     texts = read_test_sets(sources, named)
     source_only = model.sources if isinstance(model, ModelFolder) else []
     texts = {pair: text for pair, text in texts.items() if pair.target not in source_only or pair in directions}
+    if isinstance(model, ModelFolder) and not directions:
+        texts = {pair: text for pair, text in texts.items() if not model.lacks_modules(pair)}
     may_be_one_way = isinstance(model, Pretrained) or model.model_config.imported
     wanted = directions or [pair for pair in texts if may_be_one_way and model.has_direction(pair)] or list(texts)
     if missing := [str(pair) for pair in wanted if pair not in texts]:

@@ -66,6 +66,16 @@ def test_a_configs_test_sets_can_be_scored_by_direction(cli, model):
     assert (list(result["directions"]), result["zero_shot_bleu"]) == (["en:qab"], None)
 
 
+def test_a_model_trained_in_one_direction_is_scored_in_that_one(cli, model, files, tmp_path):
+    ModelFolder(model).copy_to(copy := str(tmp_path / "one-way"))
+    index = ModelFolder(copy).index
+    index.modules = {name: file for name, file in index.modules.items() if name not in ("encoder.qaa", "decoder.en")}
+    index.publish(copy)
+    pair = [f"{code}={files[code]}" for code in ("en", "qaa")]
+    assert list(json.loads(cli("evaluate", copy, *pair, "--no-ter", "--json")[1])["directions"]) == ["en:qaa"]
+    assert "never trained" in cli("evaluate", copy, *pair, "--directions=qaa:en")[2]
+
+
 def test_mistakes_exit_2(cli, model, files):
     english = f"en={files['en']}"
     for arguments, message in [
