@@ -70,9 +70,9 @@ def extended(fluent_model, tmp_path_factory):
         ]
         data = {"train": corpora[:1], "valid": corpora[1:], "clean": {"duplicates": False}}
         settings = {} if kind == "causal" else {"context": 1}
-        return extend(
-            fluent_model, folder, kind, 40 if kind == "causal" else 150, "tasks.denoise=none", data=data, **settings
-        )
+        # The base model has no dropout, and without any a pack overfits the one source language that it sees.
+        overrides = "tasks.denoise=none", "model.dropout=0.1"
+        return extend(fluent_model, folder, kind, 40 if kind == "causal" else 150, *overrides, data=data, **settings)
 
     return with_pack
 

@@ -53,7 +53,8 @@ def test_common_voice_and_parquet_give_the_same_rows_and_count_the_damaged(model
         manifest, report = prepared(speech_config(model, tmp_path, corpus | {"languages": [SPEECH, "en"]}))
         assert (report["corpora"][0]["kept"], report["corpora"][0]["dropped"]) == (2, {"damaged": 2, "too_long": 1})
         batches = Epochs(manifest.store, manifest.train[f"en:{SPEECH}"], 30, seed=0)
-        found.append([{code: own.rows() for code, own in batches.batch(n).items()} for n in range(len(batches))])
+        columns = [batches.batch(n).items() for n in range(len(batches))]
+        found.append([{code: (c.values.tolist(), c.lengths.tolist()) for code, c in batch} for batch in columns])
     assert found[0] == found[1]
     assert len(found[0]) == 2  # 30 tokens would hold both transcripts, but 30 frames only one clip
     with pytest.raises(UserError, match="should have the columns path, text, but has: client_id"):

@@ -141,8 +141,13 @@ def test_only_the_named_origin_may_call(url, origin, allowed):
 
 def test_lines_and_lists_keep_their_shape(url, translator):
     expected = translator.translate(HARD_LINES, "qaa", "en")
-    assert post(url, q=HARD_LINES) == (200, {"translatedText": expected})
-    assert post(url, q="\n".join(HARD_LINES)) == (200, {"translatedText": "\n".join(expected)})
+    status, reply = post(url, q=HARD_LINES)
+    found = translator.candidates(HARD_LINES, "qaa", ["en"])["en"]
+    assert [bool(warnings) for warnings in reply.pop("warnings")] == [bool(best.warnings) for best, *_ in found]
+    assert (status, reply) == (200, {"translatedText": expected})
+    status, reply = post(url, q="\n".join(HARD_LINES))
+    assert len(reply.pop("warnings")) == sum(len(best.warnings) for best, *_ in found)
+    assert (status, reply) == (200, {"translatedText": "\n".join(expected)})
 
 
 @pytest.mark.parametrize(

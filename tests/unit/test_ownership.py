@@ -74,7 +74,7 @@ def test_a_refused_resume_changes_nothing(cli, tmp_path, command):
 
 
 def test_the_best_model_survives_averaging(tmp_path):
-    settings = ["data.train.0.lines=:4", "data.train.1.lines=:4", "train.steps=40", "train.checkpoint_every=5"]
+    settings = ["data.train.0.lines=:4", "data.train.1.lines=:4", "train.steps=80", "train.checkpoint_every=10"]
     models = []
     for average in (1, 2, 1):
         train_plainly(config := make_config(tmp_path, *settings, f"train.average={average}"))
