@@ -190,13 +190,12 @@ class ModelFolder:
     def with_pack(self, name: str | None) -> "ModelFolder":
         view, index = copy.copy(self), self.index
         if pack := index.packs.get(name or ""):
-            update = {key: getattr(pack, key) for key in ("max_tokens", "stand_ins", "vocabularies")}
-            if pack.settings.traits.role != "domain":  # it reads whatever the model's encoders do, later ones too
-                update = {"stand_ins": pack.stand_ins and index.stand_ins}
+            if pack.settings.traits.role == "domain":
+                update = {key: getattr(pack, key) for key in ("max_tokens", "stand_ins", "vocabularies")}
+                update["routes"] = {name: r for name, r in index.routes.items() if r.hub in pack.vocabularies}
+            else:  # it reads whatever the model's encoders do, and the routes were not measured for its decoder
+                update = {"stand_ins": pack.stand_ins and index.stand_ins, "routes": {}}
             model_config = index.shape.model_copy(update={"pack": pack.settings})
-            # A domain takes the model's routes. They were not measured for another decoder, so it is direct.
-            is_domain = pack.settings.traits.role == "domain"
-            update["routes"] = {name: r for name, r in index.routes.items() if is_domain and r.hub in pack.vocabularies}
             update |= {"shape": model_config, "modules": index.modules | pack.modules}
             view.index = index.model_copy(update=update)
         return view
