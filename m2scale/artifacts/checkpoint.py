@@ -23,7 +23,7 @@ _CHANGEABLE_KEYS = re.compile(
     r"|micro_batch_tokens|precision|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every"
     r"|patience|average|max_skipped_steps|profile|route_sentences)|complete_pairs\..*"
 )
-_NAMED_BY_USERS = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|vocab\.models\.")
+_PRESENT_ONLY_IF_SET = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|vocab\.models\.|data\.clean\.")
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,
@@ -102,9 +102,9 @@ class Checkpoint(BaseModel):
             self._refuse(config, [f"{', '.join(causes or content)} (the prepared data differs)"])
 
     def changed_settings(self, config: Config) -> list[str]:
-        """The keys whose values differ. A key that only one side has is ignored, unless the user chose its name."""
+        """The keys whose values differ. A key that only one side has is ignored, unless the user set it there."""
         before, now = self.settings, settings_of(config)
-        keys = [key for key in now | before if (key in now and key in before) or _NAMED_BY_USERS.match(key)]
+        keys = [key for key in now | before if (key in now and key in before) or _PRESENT_ONLY_IF_SET.match(key)]
         return [key for key in keys if before.get(key) != now.get(key)]
 
     def _refuse(self, config: Config, details: list[str]) -> None:

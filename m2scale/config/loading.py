@@ -20,6 +20,7 @@ MAX_CONFIG_VALUES = 1_000_000  # counted with YAML aliases expanded
 S = TypeVar("S", bound=Section)
 
 _PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "cluster.deepspeed")
+_MODEL_KEYS = ("train.init_from", "backtranslate.teacher", "model.pack.encoder", "data.clean.encoder")
 
 
 def load_config(
@@ -96,7 +97,7 @@ def _with_absolute_paths(value: Any, key: str, start: str) -> Any:
         return {name: _with_absolute_paths(item, f"{key}.{name}".lstrip("."), start) for name, item in value.items()}
     if not isinstance(value, str | int) or value == "" or (key == "cluster.deepspeed" and value in ds_configs.PRESETS):
         return value
-    if key in ("train.init_from", "backtranslate.teacher", "model.pack.encoder") or key.startswith("distil.teachers."):
+    if key in _MODEL_KEYS or key.startswith("distil.teachers."):
         return storage.model_name(str(value), start)
     if key in _PATH_KEYS or key.startswith("vocab.models."):
         return storage.absolute(str(value), start)

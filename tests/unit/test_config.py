@@ -156,6 +156,7 @@ def test_the_reference_lists_every_setting_with_its_default():
     corpus = {(field.alias or name): field.default for name, field in schema.Corpus.model_fields.items()}
     defaults = config.flat() | corpus | {"vocab.models": None, "tracking.tags": None}
     defaults |= dict.fromkeys(["model.groups", "model.adapters", "addition.related", "distil.teachers"])
+    defaults |= dict.fromkeys(["data.clean.min_similarity", "data.clean.encoder"])
     defaults |= {f"model.pack.{name}": value for name, value in Pack(name="x") if name != "name"} | {
         "model.pack.name": None
     }
