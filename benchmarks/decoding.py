@@ -16,7 +16,8 @@ from benchmarks.harness import Bench, Contender, compare, ratio
 from benchmarks.peers.install import python_of
 from benchmarks.rounds import answer
 from data_tools.prepare.pipeline import Preparation
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, write_tensors
+from m2scale.artifacts.model_folder import ModelFolder, write_tensors
+from m2scale.artifacts.model_index import ModelIndex
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
 from m2scale.export.ct2.folder import export_directions

@@ -8,7 +8,8 @@ from data_tools.prepare.store import Runner, Store, run_in_threads
 from data_tools.prepare.vocabulary import Text, extend_vocabulary, import_vocabulary, min_sentences, train_vocabulary
 from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoints
-from m2scale.artifacts.model_folder import INDEX, ModelFolder
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.model_index import INDEX
 from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.data.prepared import Manifest, VocabularyEntry, read_hashed

@@ -1,7 +1,7 @@
 """Combines newly trained modules with the rest of the model that the run started from."""
 
-from m2scale import storage
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, StoredPack
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.model_index import ModelIndex, StoredPack
 from m2scale.languages.coverage import Coverage
 
 
@@ -36,6 +36,5 @@ def with_other_languages(trained: ModelIndex, base: ModelFolder, folder: str) ->
 
 def _copy_missing_files(index: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
     for file in index.files:
-        if not storage.exists(location := storage.join(folder, file.name)):
-            storage.write_bytes(location, file.read(base.location))
+        file.copy_if_missing(base.location, folder)
     return index

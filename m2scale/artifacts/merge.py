@@ -4,7 +4,8 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from m2scale import storage
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, Route, StoredPack
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.model_index import ModelIndex, Route, StoredPack
 from m2scale.data.word_list import words_in
 from m2scale.errors import UserError, listing
 from m2scale.languages.coverage import Coverage
@@ -58,7 +59,7 @@ def merge_models(
     packs = _fitting_packs(models, modules, languages)
     packed = [(model, file) for model, pack in packs.values() for file in (pack.vocabularies | pack.modules).values()]
     for model, file in (*files.values(), *vocabularies.values(), *packed):
-        file.read(model.location)  # damage shows before anything is written
+        file.verify(model.location)  # damage shows before anything is written
     unlisted = {code for code in languages if drop_word_lists or _list_was_dropped(code, models)}
     for model, pack in packs.values():
         for file in pack.modules.values():
@@ -185,6 +186,5 @@ def _owner(language: str, models: Sequence[ModelFolder], prefer: Mapping[str, Mo
 
 
 def _copy(model: ModelFolder, file: StoredFile, out: str) -> StoredFile:
-    if not storage.exists(storage.join(out, file.name)):
-        storage.write_bytes(storage.join(out, file.name), file.read(model.location))
+    file.copy_if_missing(model.location, out)
     return file

@@ -5,41 +5,32 @@ A file's name holds its hash and model.json is written last, so a model is repla
 
 import copy
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated
-
-from pydantic import BaseModel, Field, ValidationError
+from typing import TYPE_CHECKING
 
 from m2scale import storage
+from m2scale.artifacts.model_index import INDEX, ModelIndex
+from m2scale.artifacts.safetensors_file import serialize
 from m2scale.config import schema
-from m2scale.config.pack import Pack
-from m2scale.config.presets import UNRECORDED_METHOD
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.data.word_list import has_unfiltered_list, without_word_list
-from m2scale.errors import DamagedFileError, UserError, suggestion
+from m2scale.errors import DamagedFileError, UserError, listing, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import ModuleKey, decoding_modules, key_of
 from m2scale.model.specs import spec_for
 from m2scale.pack_kind import find_kind
-from m2scale.storage.stored_file import StoredFile, remove_stored
+from m2scale.storage.stored_file import StoredFile
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-FORMAT = 3
-INDEX = "model.json"
 
 _shared_vocabulary = lru_cache(maxsize=2)(Vocabulary)  # an imported model has one for up to 200 languages
 
 
 def write_tensors(folder: str, stem: str, tensors: Mapping[str, "Tensor"], vocabulary_digest: str = "") -> StoredFile:
-    from safetensors.torch import save  # a driver reads indexes alone, and need not load PyTorch
-
-    content = save(dict(tensors), metadata={"vocabulary": vocabulary_digest})
-    return StoredFile.write(folder, stem, ".safetensors", content)
+    return StoredFile.write(folder, stem, ".safetensors", *serialize(tensors, {"vocabulary": vocabulary_digest}))
 
 
 def write_vocabulary(folder: str, language: str, model: bytes) -> StoredFile:
@@ -48,72 +39,15 @@ def write_vocabulary(folder: str, language: str, model: bytes) -> StoredFile:
 
 def read_tensors(folder: str, file: StoredFile) -> dict[str, "Tensor"]:
     from safetensors import SafetensorError
-    from safetensors.torch import load
+    from safetensors.torch import load, load_file  # a driver reads indexes alone, and need not load PyTorch
 
     try:
-        return load(file.read(folder))
+        if storage.is_remote(folder):
+            return load(file.read(folder))
+        with file.verified(folder) as location:  # read and not mapped, so each tensor is held once and freed alone
+            return load_file(storage.absolute(location), backend="pread")
     except SafetensorError as error:
         raise DamagedFileError(f"{storage.join(folder, file.name)} does not hold tensors: {error}.") from None
-
-
-class StoredPack(BaseModel):
-    """A pack's entry in model.json. Its vocabularies are the model's, with more pieces for a domain."""
-
-    settings: Pack
-    max_tokens: Annotated[int, Field(ge=1, le=8192)]
-    stand_ins: bool
-    vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]
-    modules: dict[str, StoredFile]
-    directions: list[Direction] = []  # those that a source's pack had real pairs for
-
-
-class Route(BaseModel):
-    """How a zero-shot direction scored on validation text, directly and through a hub, and which way it takes."""
-
-    via: schema.Language | None  # the hub if that was significantly better, and otherwise None
-    hub: schema.Language
-    direct_bleu: float
-    pivot_bleu: float
-    p_value: float | None  # of a paired bootstrap, which is run only where the pivot scored higher
-    sentences: int
-
-    def __str__(self) -> str:
-        scores = f"BLEU {self.direct_bleu:.1f} directly, {self.pivot_bleu:.1f} through {self.hub}"
-        return f"{f'through {self.via}' if self.via else 'direct'} ({scores})"
-
-
-class ModelIndex(BaseModel):
-    format: int = FORMAT
-    method: schema.Method = UNRECORDED_METHOD  # it gives the defaults for training on
-    shape: schema.Model
-    coverage: Coverage
-    max_tokens: Annotated[int, Field(ge=1, le=8192)]  # the longest sentence that training could hold
-    stand_ins: bool = False  # whether it has learnt to carry them over
-    step: int
-    average: int = 1  # the weights are the mean of up to this many checkpoints, ending at `step`
-    vocabularies: Annotated[dict[schema.Language, StoredFile], Field(min_length=1)]
-    modules: dict[str, StoredFile]
-    packs: dict[schema.Name, StoredPack] = {}
-    routes: dict[schema.DirectionName, Route] = {}  # a direction that is not here is translated directly
-
-    @property
-    def parts(self) -> list["ModelIndex | StoredPack"]:
-        return [self, *self.packs.values()]
-
-    @property
-    def files(self) -> list[StoredFile]:
-        return [file for part in self.parts for file in (*part.vocabularies.values(), *part.modules.values())]
-
-    def publish(self, folder: str) -> None:
-        """Make these files the model, and delete those of the one before."""
-        before = []
-        if storage.exists(storage.join(folder, INDEX)):
-            with suppress(DamagedFileError):
-                before = ModelFolder(folder).index.files
-        current = self.model_copy(update={"format": FORMAT})  # it may have been read as an earlier one
-        storage.write_bytes(storage.join(folder, INDEX), current.model_dump_json(indent=1).encode())
-        for part in ("vocab", "modules"):
-            remove_stored(folder, part, before, keep=self.files)
 
 
 class ModelFolder:
@@ -121,12 +55,7 @@ class ModelFolder:
 
     def __init__(self, location: str, tracking_uri: str | None = None) -> None:
         self.location, self.domain = _find_folder(location, tracking_uri), ""
-        try:
-            self.index = ModelIndex.model_validate(storage.read_versioned(storage.join(self.location, INDEX), FORMAT))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
-            raise DamagedFileError(f"{self.location}/{INDEX} is damaged, at {key:.100}: {problem['msg']}.") from None
+        self.index = ModelIndex.read(self.location)
 
     @classmethod
     def unpublished(cls, location: str, index: ModelIndex) -> "ModelFolder":
@@ -225,41 +154,44 @@ class ModelFolder:
             raise UserError(f"{whose} has no language '{language}'. {suggestion(language, known)}")
 
     def can_encode(self, language: str) -> bool:
-        imported, known = self.model_config.imported, language in (*self.index.vocabularies, *self.sources)
-        return known and (not imported or imported.languages[language].is_source)
-
-    def require_source(self, language: str) -> None:
-        if language not in self.sources:
-            self.require_language(language)
-        if not self.can_encode(language):
-            raise UserError(f"The model translates only into {language}, and not from it.")
+        return language in self.sources or (language in self.index.vocabularies and not self._why_not(language, True))
 
     def can_generate(self, language: str) -> bool:
-        imported = self.model_config.imported
-        if imported and language in imported.languages and not imported.languages[language].is_target:
-            return False
-        overlays = [key for key in decoding_modules(language, self.model_config) if key.pack]
-        return language in self.index.vocabularies and all(str(key) in self.index.modules for key in overlays)
-
-    def require_target(self, language: str) -> None:
-        self.require_language(language)
-        if self.model_config.imported and not self.can_generate(language):
-            raise UserError(f"The model translates only from {language}, and not into it.")
-        if (pack := self.model_config.pack) and not self.can_generate(language):
-            known = ", ".join(filter(self.can_generate, self.languages))
-            raise UserError(f"The {pack.title} was not trained to write {language}. It writes {known}.")
+        return language in self.index.vocabularies and not self._why_not(language, False)
 
     def has_direction(self, pair: Direction) -> bool:
-        return self.can_encode(pair.source) and self.can_generate(pair.target) and not self.lacks_modules(pair)
+        return self.can_encode(pair.source) and self.can_generate(pair.target)
 
-    def lacks_modules(self, pair: Direction) -> bool:
-        """Whether it has both languages, but never trained the source's encoder or the target's decoder."""
-        keys = key_of("encoder", pair.source, self.model_config), key_of("decoder", pair.target, self.model_config)
-        return set(pair) <= set(self.languages) and not set(map(str, keys)) <= set(self.index.modules)
+    def require_source(self, language: str) -> None:
+        if not self.can_encode(language):
+            self.require_language(language)
+            raise UserError(self._why_not(language, True))
+
+    def require_target(self, language: str) -> None:
+        if not self.can_generate(language):
+            self.require_language(language)
+            known = f" It writes {listing(list(filter(self.can_generate, self.languages)))}."
+            raise UserError(self._why_not(language, False) + (known if self.model_config.pack else ""))
 
     def require_direction(self, pair: Direction) -> None:
         self.require_source(pair.source)
         self.require_target(pair.target)
+
+    def _why_not(self, language: str, as_source: bool) -> str:
+        """Why one of the model's languages cannot be the source, or else the target. It is empty if it can."""
+        config, pack = self.model_config, self.model_config.pack
+        if config.imported and not config.imported.languages[language].is_source and as_source:
+            return f"The model translates only into {language}, and not from it."
+        if config.imported and not config.imported.languages[language].is_target and not as_source:
+            return f"The model translates only from {language}, and not into it."
+        keys = [key_of("encoder", language, config)] if as_source else decoding_modules(language, config)
+        missing = [key for key in keys if str(key) not in self.index.modules]
+        if pack and any(key.pack for key in missing):
+            return f"The {pack.title} was not trained to write {language}."
+        return self._lacks(missing[0]) if missing else ""
+
+    def _lacks(self, key: ModuleKey) -> str:
+        return f"{self.location}/{INDEX} has no module {key}: it was never trained, or the file is damaged."
 
     def vocabulary(self, language: str) -> Vocabulary:
         self.require_language(language)
@@ -276,9 +208,7 @@ class ModelFolder:
 
     def module_file(self, key: ModuleKey) -> StoredFile:
         if str(key) not in self.index.modules:
-            raise UserError(
-                f"{self.location}/{INDEX} has no module {key}: it was never trained, or the file is damaged."
-            )
+            raise UserError(self._lacks(key))
         return self.index.modules[str(key)]
 
     def weights(self, key: ModuleKey) -> dict[str, "Tensor"]:
@@ -300,7 +230,7 @@ class ModelFolder:
 
     def verify(self) -> None:
         for file in self.index.files:
-            file.read(self.location)
+            file.verify(self.location)
 
     def copy_to(self, folder: str, drop_word_lists: Collection[str] = ()) -> None:
         """Copy the model, without the word lists of the languages in `drop_word_lists`."""
@@ -309,7 +239,7 @@ class ModelFolder:
             for code, file in part.vocabularies.items():
                 part.vocabularies[code] = self.copy_vocabulary(code, file, folder, code in drop_word_lists)
             for file in part.modules.values():
-                storage.write_bytes(storage.join(folder, file.name), file.read(self.location))
+                file.copy(self.location, folder)
         index.publish(folder)
 
     def copy_vocabulary(self, language: str, file: StoredFile, folder: str, drop_word_list: bool) -> StoredFile:

@@ -2,7 +2,8 @@
 
 from typing import cast
 
-from m2scale.artifacts.model_folder import ModelFolder, Route
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.model_index import Route
 from m2scale.evaluation.bleu import bleu_for, bootstrap
 from m2scale.evaluation.scoring import Scoring, Tests, hub_pivots, translate_tests
 from m2scale.evaluation.significance import FEWEST_SENTENCES, SIGNIFICANCE

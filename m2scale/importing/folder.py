@@ -11,7 +11,8 @@ import torch
 
 from m2scale import storage
 from m2scale.artifacts.card import write_card
-from m2scale.artifacts.model_folder import ModelFolder, ModelIndex, write_tensors, write_vocabulary
+from m2scale.artifacts.model_folder import ModelFolder, write_tensors, write_vocabulary
+from m2scale.artifacts.model_index import ModelIndex
 from m2scale.artifacts.pretrained import FAMILIES, Pretrained
 from m2scale.config import schema
 from m2scale.config.imported import LanguageTokens

@@ -10,6 +10,7 @@ from m2scale.storage.files import (
     file_digest,
     glob,
     is_partial,
+    link,
     local_folder,
     names_in,
     open_read,

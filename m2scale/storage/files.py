@@ -167,6 +167,18 @@ def copy(source: str, destination: str) -> None:
         shutil.copyfileobj(reader, writer, 1 << 22)
 
 
+def link(source: str, destination: str) -> bool:
+    """Give a local file a second name. Returns False where that cannot be done, as between two file systems."""
+    if is_remote(source) or is_remote(destination):
+        return False
+    try:
+        os.makedirs(parent(absolute(destination)), exist_ok=True)
+        os.link(os.path.realpath(absolute(source)), absolute(destination))
+    except OSError:
+        return False
+    return True
+
+
 def require_empty(folder: str) -> None:
     if exists(folder) or names_in(folder):
         raise UserError(f"{folder} is not empty, and what it holds could be lost. Choose a new folder.")
@@ -183,13 +195,21 @@ def remove(location: str) -> None:
             filesystem.delete_file(path)
 
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def digest(*parts: bytes | memoryview) -> str:
+    """The hash of the parts, joined."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    return hashed.hexdigest()[:32]
 
 
-def file_digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+@with_retries
+def file_digest(location: str) -> str:
+    hashed = hashlib.sha256()
+    with open_read(location) as file:
+        while block := file.read(1 << 20):
+            hashed.update(block)
+    return hashed.hexdigest()[:32]
 
 
 def remove_if_empty(folder: str) -> None:

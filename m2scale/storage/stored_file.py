@@ -1,7 +1,8 @@
 """A file that an index names together with its hash, so that damage cannot go unnoticed."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -10,6 +11,7 @@ from m2scale import storage
 from m2scale.errors import DamagedFileError
 
 _NAMED_DIGITS = 8
+_LINKED_BYTES = 64 << 20
 
 
 class StoredFile(BaseModel):
@@ -18,23 +20,55 @@ class StoredFile(BaseModel):
     digest: str
 
     @classmethod
-    def write(cls, folder: str, stem: str, suffix: str, content: bytes) -> "StoredFile":
-        digest = storage.digest(content)
+    def write(cls, folder: str, stem: str, suffix: str, *parts: bytes | memoryview) -> "StoredFile":
+        digest = storage.digest(*parts)
         stored = cls(name=f"{stem}-{digest[:_NAMED_DIGITS]}{suffix}", digest=digest)
-        storage.write_bytes(storage.join(folder, stored.name), content)
+        with storage.open_write(storage.join(folder, stored.name)) as file:
+            for part in parts:
+                file.write(part)
         return stored
 
     def read(self, folder: str) -> bytes:
+        with self._existing(folder) as location:
+            content = storage.read_bytes(location)
+        self._require_digest(location, storage.digest(content))
+        return content
+
+    @contextmanager
+    def verified(self, folder: str) -> Iterator[str]:
+        """The file's location, once its content is known to be whole. It is not held in memory for that."""
+        with self._existing(folder) as location:
+            self._require_digest(location, storage.file_digest(location))
+            yield location
+
+    def verify(self, folder: str) -> None:
+        with self.verified(folder):
+            pass
+
+    def copy(self, source: str, destination: str) -> None:
+        """Put the file into another folder. A large one on the same disk becomes a hard link, and takes no space."""
+        target = storage.join(destination, self.name)
+        with self.verified(source) as location:
+            if storage.size(location) < _LINKED_BYTES or not storage.link(location, target):
+                storage.copy(location, target)
+
+    def copy_if_missing(self, source: str, destination: str) -> None:
+        if not storage.exists(storage.join(destination, self.name)):
+            self.copy(source, destination)
+
+    @contextmanager
+    def _existing(self, folder: str) -> Iterator[str]:
         location = storage.join(folder, self.name)
         if not storage.exists(location):  # false too for a device or a pipe, which might never end
             raise DamagedFileError(f"{location} is missing.")
         try:
-            content = storage.read_bytes(location)
+            yield location
         except FileNotFoundError:
             raise DamagedFileError(f"{location} is missing.") from None
-        if storage.digest(content) != self.digest:
+
+    def _require_digest(self, location: str, digest: str) -> None:
+        if digest != self.digest:
             raise DamagedFileError(f"{location} is damaged: its content does not match its hash.")
-        return content
 
 
 def remove_stored(folder: str, part: str, recorded: Collection[StoredFile], keep: Collection[StoredFile] = ()) -> None:
@@ -54,4 +88,4 @@ def _is_named_by_hash(location: str) -> bool:
     named = re.search(rf"-([0-9a-f]{{{_NAMED_DIGITS}}})\.\w+$", location)
     if not (named and storage.exists(location)):
         return False
-    return storage.digest(storage.read_bytes(location)).startswith(named[1])
+    return storage.file_digest(location).startswith(named[1])

@@ -6,14 +6,8 @@ from m2scale import storage
 from m2scale.artifacts.base_model import require_unchanged
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints, settings_of
 from m2scale.artifacts.inheritance import with_other_languages, with_pack
-from m2scale.artifacts.model_folder import (
-    ModelFolder,
-    ModelIndex,
-    holds_step,
-    read_tensors,
-    write_tensors,
-    write_vocabulary,
-)
+from m2scale.artifacts.model_folder import ModelFolder, holds_step, read_tensors, write_tensors, write_vocabulary
+from m2scale.artifacts.model_index import ModelIndex
 from m2scale.artifacts.run_config import starting_model
 from m2scale.data.word_list import without_unfiltered_list
 from m2scale.errors import UserError

@@ -137,8 +137,8 @@ def _choose_tests(model: ModelFolder | Pretrained, sources: list[Source], direct
     texts = read_test_sets(sources, named)
     source_only = model.sources if isinstance(model, ModelFolder) else []
     texts = {pair: text for pair, text in texts.items() if pair.target not in source_only or pair in directions}
-    if isinstance(model, ModelFolder) and not directions:
-        texts = {pair: text for pair, text in texts.items() if not model.lacks_modules(pair)}
+    if isinstance(model, ModelFolder) and not directions:  # a language that it lacks altogether is refused below
+        texts = {p: text for p, text in texts.items() if model.has_direction(p) or not set(p) <= set(model.languages)}
     may_be_one_way = isinstance(model, Pretrained) or model.model_config.imported
     wanted = directions or [pair for pair in texts if may_be_one_way and model.has_direction(pair)] or list(texts)
     if missing := [str(pair) for pair in wanted if pair not in texts]:

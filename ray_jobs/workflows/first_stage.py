@@ -2,7 +2,8 @@
 
 from m2scale import storage
 from m2scale.artifacts.card import CARD
-from m2scale.artifacts.model_folder import INDEX, ModelFolder
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.model_index import INDEX
 
 COMPLETION = "completion"
 

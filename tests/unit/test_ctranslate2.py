@@ -15,7 +15,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from m2scale.artifacts.model_folder import ModelFolder, Route, write_tensors, write_vocabulary
+from m2scale.artifacts.model_folder import ModelFolder, write_tensors, write_vocabulary
+from m2scale.artifacts.model_index import Route
 from m2scale.config import schema
 from m2scale.data.vocabulary import END, Vocabulary, normalize
 from m2scale.export.ct2.folder import export_directions

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from m2scale.artifacts.model_folder import ModelIndex
+from m2scale.artifacts.model_index import ModelIndex
 from m2scale.config import Config
 from m2scale.errors import UserError
 from m2scale.languages.coverage import Coverage, choose_coverage

@@ -11,7 +11,8 @@ from data_tools.corpora.sources import Source
 from data_tools.corpora.zero_shot_text import zero_shot_text
 from data_tools.toy_languages import generate
 from m2scale import Translator
-from m2scale.artifacts.model_folder import ModelFolder, Route
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.model_index import Route
 from m2scale.evaluation.routes import choose_route
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
