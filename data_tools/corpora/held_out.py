@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from itertools import permutations
+from itertools import combinations, permutations
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ def read_test_sets(sources: Iterable[Source], languages: Collection[str]) -> dic
             rows = [_synthesized(row, source) for row in rows]
         known = [(place, code) for place, code in enumerate(source.languages) if code in languages]
         picture = source.languages.index(PICTURE) if PICTURE in source.languages else None
-        for (first, from_code), (second, to_code) in permutations(known, 2):
+        for (first, from_code), (second, to_code) in (combinations if source.is_one_way else permutations)(known, 2):
             test = texts[Direction(from_code, to_code)]
             test.sources.extend(row.texts[first] for row in rows)
             test.references.extend(row.texts[second] for row in rows)

@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
+from data_tools.corpora.opus import OpusSource
+from data_tools.corpora.public import public_sources
 from data_tools.corpora.readers import codes_in, with_languages
 from data_tools.corpora.sources import Source, find_files, templates
 from m2scale.config import Config
 from m2scale.config.pack import PICTURE
+from m2scale.data.prepared import store_of
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.codes import find_code, in_several_scripts
 from m2scale.languages.coverage import Coverage, choose_coverage, source_coverage
@@ -29,10 +33,22 @@ def list_sources(config: Config, split: str, must_exist: bool = True) -> list[Li
     speech = [pack.name] if pack and pack.traits.medium == "speech" else []
     for number, corpus in enumerate(getattr(config.data, split)):
         key = f"data.{split}.{number}"
+        if corpus.opus or corpus.sacrebleu:
+            try:
+                found = public_sources(corpus, split, store_of(config), partial(_text_languages, config))
+            except UserError as error:
+                raise UserError(f"{key}: {error}") from None
+            listed += [ListedSource(split, number, source) for source in found]
+            continue
         for template in templates(corpus, config.data.root, key):
             sources = find_files(template, key) if must_exist or not template.languages else [template]
             listed += [ListedSource(split, number, with_media(with_languages(each), speech)) for each in sources]
     return listed
+
+
+def _text_languages(config: Config) -> list[str]:
+    sources = (listed.source for listed in list_sources(config, "train", must_exist=False))
+    return sorted({code for source in sources for code in source.languages if code != source.media})
 
 
 def with_media(source: Source, speech_languages: Collection[str]) -> Source:
@@ -75,10 +91,10 @@ def coverage_of(config: Config, training: list[ListedSource]) -> Coverage:
 def mixed_scripts(sources: list[ListedSource]) -> list[str]:
     """A warning for each language that files serve in several scripts, as zh_CN and zh_TW both serve zh."""
     serving = defaultdict(set)
-    for source in {listed.source for listed in sources if listed.source.format not in ("text", "synthetic")}:
-        if source.media:
+    for source in {listed.source for listed in sources}:
+        if source.media or source.format in ("text", "synthetic", "sacrebleu"):
             continue
-        codes = codes_in(source)
+        codes = source.standard_codes if isinstance(source, OpusSource) else codes_in(source)
         for language in source.languages:
             serving[language].add(find_code(language, codes) or language)
     return [

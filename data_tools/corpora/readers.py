@@ -55,6 +55,7 @@ def with_languages(source: Source) -> Source:
 
 def read_rows(source: Source) -> Iterator[Row]:
     """The rows that `source.lines` selects. The files are always read to their ends, so that damage shows."""
+    source = source.downloaded()
     readers = {"text": aligned_rows, "tsv": tsv_rows, "synthetic": _synthetic_rows}
     rows = readers.get(source.format, _keyed_rows)(source)
     rows = in_documents(rows, source) if source.documents else rows

@@ -41,6 +41,20 @@ class Source:
         """A value for each file that changes when the file does."""
         return [archives.stamp(file) for file in (*self.files, self.documents) if file not in ("", BLANK_LINES)]
 
+    @property
+    def size(self) -> int:
+        """The bytes of its files."""
+        return sum(map(archives.size, self.files))
+
+    @property
+    def is_one_way(self) -> bool:
+        """Whether it tests only the direction from its first language to its second."""
+        return False
+
+    def downloaded(self) -> "Source":
+        """The same rows, in files that this machine can open. Only a public corpus has anything to fetch."""
+        return self
+
 
 def templates(corpus: schema.Corpus, root: str, key: str) -> list[Source]:
     """One source for each language of `for`, with globs and {pair} still in its paths. No corpus is read."""

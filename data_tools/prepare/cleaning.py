@@ -28,6 +28,7 @@ class Verdict(IntEnum):
     wrong_language = 7
     duplicate = 8
     damaged = 9
+    unrelated = 10
 
 
 def judge(store: Store, parts: list[list[str]], held_out: list[list[str]], rules: schema.Cleaning) -> Result:

@@ -7,7 +7,7 @@ import numpy as np
 
 from data_tools.prepare.progress import Part
 from data_tools.prepare.store import Result, Runner, Store
-from m2scale.data.views import is_real_pair, languages_of
+from m2scale.data.views import languages_of
 
 _MIN_WINDOW, _MAX_WINDOW = 40, 500
 _RUN = 3  # windows in a row that must look wrong
@@ -17,9 +17,8 @@ _ALIGNED = 0.4  # translations correlate well above this
 def misalignment_warnings(training: list[Part], store: Store, runner: Runner) -> Iterator[str]:
     pairs = defaultdict(list)
     for part in training:
-        for view in part.views:
-            if is_real_pair(view) and part.listed.source.media not in languages_of(view):
-                pairs[part.listed.source, view].append(part)
+        for view in part.text_pairs:
+            pairs[part.listed.source, view].append(part)
     calls = [([p.text for p in parts], [p.measures_of(view) for p in parts]) for (_, view), parts in pairs.items()]
     for (source, view), result in zip(pairs, store.run(runner, find_slip, calls), strict=True):
         if result["line"]:

@@ -6,8 +6,8 @@ from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from itertools import combinations
 
-from data_tools.corpora import archives
 from data_tools.corpora.listing import ListedSource, coverage_of, list_sources, mixed_scripts
+from data_tools.corpora.opus import OpusSource
 from data_tools.corpora.sources import BLANK_LINES
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
@@ -17,6 +17,8 @@ from data_tools.prepare.measures import measure
 from data_tools.prepare.misalignment import misalignment_warnings
 from data_tools.prepare.parts import FEATURED_PART_ROWS, format_1_split, media_changed, split_source
 from data_tools.prepare.progress import Part
+from data_tools.prepare.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder, require_library
+from data_tools.prepare.similarity import SimilarityFilter
 from data_tools.prepare.store import Runner, Store, run_in_threads, run_sequentially
 from data_tools.prepare.vocabulary import Text
 from data_tools.prepare.vocabulary_choice import choose_vocabularies
@@ -33,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _WORTH_ANNOUNCING_BYTES = 1 << 20  # less is read in a moment
 _VALIDATION_RULES = schema.Cleaning(max_ratio=None, duplicates=False, overlap=False)
+_LATER_RULES = {"max_tokens": 0, "min_similarity": None, "encoder": None}  # left out, a change to them redoes less
 
 
 class Preparation:
@@ -53,10 +56,12 @@ class Preparation:
         self.warnings: list[str] = []
         if config.data.clean.wrong_language:
             require_identifiable(sorted(self._languages - {self._featured}))
+        if config.data.clean.min_similarity:
+            require_library()
 
     @cached_property
     def input_bytes(self) -> int:
-        return sum(archives.size(file) for listed in self.sources for file in listed.source.files)
+        return sum(listed.source.size for listed in self.sources)
 
     def run(self, runner: Runner = run_in_threads, feature_runner: Runner = run_sequentially) -> Manifest:
         """Run all the stages. The run's manifest is replaced only if the data still fits its checkpoint."""
@@ -87,10 +92,11 @@ class Preparation:
         self.warnings += mixed_scripts(self.sources)
         log.info("Cleaning the corpora.")
         self._measure()
-        # The length limit applies later, to tokens; left out here, a change to it redoes less.
-        self._judge("train", self.config.data.clean.model_copy(update={"max_tokens": 0}))
+        self._judge("train", self.config.data.clean.model_copy(update=_LATER_RULES))
         self._judge("valid", _VALIDATION_RULES)
         self.warnings += misalignment_warnings(self.of("train"), self.store, self._runner)
+        if threshold := self.config.data.clean.min_similarity:
+            self._drop_unrelated(threshold)
         log.info("Making the vocabularies.")
         vocabularies = self._make_vocabularies()
         log.info("Encoding the text.")
@@ -140,6 +146,8 @@ class Preparation:
             if (result := self.store.recall(split_source, call)) and media_changed(call[0], result):
                 self.store.forget(split_source, call)
         results = self.store.run(run_in_threads, split_source, calls)
+        for source in (listed.source for listed in self.sources if isinstance(listed.source, OpusSource)):
+            source.record_version(self.store.root)
         self._format_1_splits = [format_1_split(self.store, *call[:2]) for call in calls]
         for listed, now, earlier in zip(self.sources, results, self._format_1_splits, strict=True):
             result = earlier if as_format_1 and earlier else now
@@ -190,6 +198,17 @@ class Preparation:
         covered = {name for view in by_view for name in (view, *languages_of(view))}
         if split == "train" and (bare := self._views - covered):
             raise self._nothing_left(max(sorted(bare), key=len), Counter())
+
+    def _drop_unrelated(self, threshold: float) -> None:
+        name = self.config.data.clean.encoder or DEFAULT_ENCODER
+        device = "cpu" if self.config.cluster.device == "cpu" else "auto"  # a driver may have no GPU
+        encoder = SentenceEncoder.pinned(name, self.store.root, device)
+        similarity = SimilarityFilter(encoder, threshold, self.store, self.of("train"))
+        similarity.run(self._runner, self._feature_runner)
+        self.warnings += similarity.warnings()
+        for view, verdicts in similarity.verdicts().items():
+            if not verdicts[Verdict.kept.name]:
+                raise self._nothing_left(view, verdicts)
 
     def _nothing_left(self, view: str, dropped: Counter[str]) -> UserError:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())

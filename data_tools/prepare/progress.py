@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from data_tools.corpora.listing import ListedSource
 from data_tools.prepare.store import Result
 from data_tools.prepare.vocabulary import Text
-from m2scale.data.views import languages_of
+from m2scale.data.views import is_real_pair, languages_of
 
 
 @dataclass
@@ -25,6 +25,12 @@ class Part:
     def real_languages(self) -> set[str]:
         """The languages whose text is not synthetic, and so may be denoised and train a vocabulary."""
         return set() if self.listed.source.format == "synthetic" else set(self.languages)
+
+    @property
+    def text_pairs(self) -> list[str]:
+        """The views that pair real text with real text."""
+        media = self.listed.source.media
+        return [view for view in self.views if is_real_pair(view) and media not in languages_of(view)]
 
     def measures_of(self, view: str) -> list[str]:
         return [self.measures[code] for code in languages_of(view)]

@@ -25,7 +25,7 @@ def write_report(preparation: Preparation, manifest: Manifest) -> dict[str, Any]
     dropped_parts = [part.indexed["files"][0] for part in preparation.parts if part.indexed]
     report = {
         "corpora": [
-            {"name": " ".join(corpus.locations)} | _corpus_counts(by_corpus[number])
+            {"name": " ".join(corpus.locations)} | _opus_files(by_corpus[number]) | _corpus_counts(by_corpus[number])
             for number, corpus in enumerate(config.data.train)
         ],
         "directions": {str(pair): _size(manifest, *pair) for pair in manifest.coverage.directions},
@@ -46,6 +46,12 @@ def write_report(preparation: Preparation, manifest: Manifest) -> dict[str, Any]
                     shutil.copyfileobj(dropped, combined)
         storage.write_json(report_file, report)
     return report
+
+
+def _opus_files(parts: list[Part]) -> dict[str, list[str]]:
+    """The addresses that a corpus from OPUS was read from, which say its version."""
+    files = {part.listed.source.files[0] for part in parts if part.listed.source.format == "opus"}
+    return {"downloads": sorted(files)} if files else {}
 
 
 def _corpus_counts(parts: list[Part]) -> dict[str, Any]:

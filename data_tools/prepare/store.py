@@ -19,7 +19,10 @@ from m2scale.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_KINDS = ("done", "dropped", "features", "index", "lexicons", "measures", "text", "tokens", "verdicts", "vocab")
+_KINDS = (
+    *("done", "dropped", "features", "index", "lexicons", "measures"),
+    *("pins", "similarities", "text", "tokens", "verdicts", "vocab"),
+)
 
 Result = dict[str, Any]  # JSON; its "files" lists what the job wrote
 Job = Callable[[], Result]

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 from m2scale.errors import UserError
+from m2scale.storage.downloads import download_once
 from m2scale.storage.files import copy, digest
-from m2scale.storage.locations import absolute, is_remote
+from m2scale.storage.locations import absolute, is_remote, is_web
 
 
 def cache_folder() -> Path:
@@ -23,9 +24,8 @@ def local_copy(location: str, version: str = "") -> str:
     if not is_remote(location):
         return absolute(location)
     cached = cache_folder() / "files" / digest(f"{location} {version}".encode())
-    if not cached.exists():
-        try:
-            copy(location, str(cached))
-        except ConnectionError as error:
-            raise UserError(f"{location} is cut short: {error}. Run the command again.") from None
+    if is_web(location):
+        download_once(location, cached)
+    elif not cached.exists():
+        copy(location, str(cached))
     return str(cached)

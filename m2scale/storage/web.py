@@ -10,7 +10,7 @@ from m2scale.errors import UserError
 _TIMEOUT_SECONDS = 60
 
 
-class _Download(io.RawIOBase):
+class Download(io.RawIOBase):
     """A response that raises if it is truncated. urllib takes an early close for the end of the file."""
 
     def __init__(self, reply: http.client.HTTPResponse) -> None:
@@ -33,14 +33,18 @@ class _Download(io.RawIOBase):
         super().close()
 
 
+def open_url(location: str, headers: dict[str, str] | None = None) -> http.client.HTTPResponse:
+    return urllib.request.urlopen(urllib.request.Request(location, headers=headers or {}), timeout=_TIMEOUT_SECONDS)
+
+
 def download(location: str) -> IO[bytes]:
-    return io.BufferedReader(_Download(urllib.request.urlopen(location, timeout=_TIMEOUT_SECONDS)), 1 << 16)
+    return io.BufferedReader(Download(open_url(location)), 1 << 16)
 
 
 def web_stamp(location: str) -> str | None:
     """A URL's size, ETag and date, or None for a 404. It uses GET, since a signed URL allows one method only."""
     try:
-        with urllib.request.urlopen(location, timeout=_TIMEOUT_SECONDS) as reply:
+        with open_url(location) as reply:
             return " ".join(reply.headers.get(name, "") for name in ("Content-Length", "ETag", "Last-Modified"))
     except (OSError, http.client.HTTPException) as error:
         if getattr(error, "code", None) == 404:

@@ -42,7 +42,9 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
         settings["run_dir"] = storage.join(config.run_dir, "languages", language)
         settings["data"] |= {"prepared": store_of(config), "train": [], "valid": [], "test": []}
         for listed in used:
-            settings["data"][listed.split].append(_as_corpus(listed, config))
+            corpus, entries = _as_corpus(listed, config), settings["data"][listed.split]
+            if not (corpus.sacrebleu and corpus in entries):  # one entry has both directions
+                entries.append(corpus)
         directions = [str(each) for pair in inward for each in (pair, pair.reverse)]
         settings["tasks"] |= {"hub": partners, "directions": directions or "hub"}
         settings["vocab"]["models"] = {code: path for code, path in config.vocab.models.items() if code == language}
@@ -77,6 +79,10 @@ def _as_corpus(listed: ListedSource, config: Config) -> schema.Corpus:
     """The config's entry, narrowed to the files of this one source."""
     source = listed.source
     entry = getattr(config.data, listed.split)[listed.corpus].model_copy(update={"documents": source.documents or None})
+    if entry.opus or entry.sacrebleu:
+        languages = list(source.languages) if entry.opus else sorted(source.languages)
+        columns = entry.columns and [entry.columns[entry.languages.index(code)] for code in languages]
+        return entry.model_copy(update={"each": None, "languages": languages, "columns": columns})
     if source.format == "text":
         return entry.model_copy(update={"each": None, "files": dict(zip(source.languages, source.files, strict=True))})
     return entry.model_copy(update={"each": None, "file": source.files[0], "languages": list(source.languages)})

@@ -131,7 +131,7 @@ def test_an_archive_at_a_signed_web_address(tmp_path, monkeypatch):
         files = {code: f"http://127.0.0.1:{server.server_port}/a.zip/*.{code}?key=a/b" for code in ("en", "de")}
         assert rows_of(tmp_path, files=files) == PAIRS
         server.shutdown()
-    assert len(list((tmp_path / "cache/files").iterdir())) == 1
+    assert len([file for file in (tmp_path / "cache/files").iterdir() if file.suffix != ".lock"]) == 1
 
 
 def test_init_looks_into_archives(tmp_path):
