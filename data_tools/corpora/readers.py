@@ -103,8 +103,8 @@ def _keyed_rows(source: Source) -> Iterator[Row]:
     chosen: dict[tuple[str, ...], list[str | None]] = {}
     blank, seen = [""] * len(source.languages), dict[str, str]()
     yield from unless_mostly_malformed(map(row, _records(source)), source)
-    if len(seen) < len(source.languages):
-        raise missing_language(source, list(next(iter(chosen), ())) if source.columns else codes_in(source))
+    if chosen and len(seen) < len(source.languages):
+        raise missing_language(source, list(next(iter(chosen))) if source.columns else codes_in(source))
 
 
 def _check_scripts(source: Source, codes: list[str | None], seen: dict[str, str], line: int) -> None:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from data_tools.corpora.lines import read_lines
+from data_tools.corpora.readers import read_rows
+from data_tools.corpora.sources import Source
 from data_tools.examples.splits import write_lines
 
 # Those of recipes/ntrex100.yaml, besides English.
@@ -16,11 +17,18 @@ NTREX_LANGUAGES = """
 
 def multi30k(source: str, out: Path) -> None:
     for split in ("train", "val", "test_2016_flickr"):
-        for code in ("en", "de", "fr", "cs"):
-            write_lines(out / f"{split}.{code}.gz", read_lines(f"{source}/{split}.{code}.gz"))
+        names = [f"{split}.{code}.gz" for code in ("en", "de", "fr", "cs")]
+        _copy_aligned({out / name: f"{source}/{name}" for name in names})
 
 
 def ntrex(source: str, out: Path) -> None:
-    write_lines(out / "eng.txt.gz", read_lines(f"{source}/newstest2019-src.eng.txt"))
-    for code in NTREX_LANGUAGES.split():
-        write_lines(out / f"{code}.txt.gz", read_lines(f"{source}/newstest2019-ref.{code}.txt"))
+    sides = {"eng": "src"} | dict.fromkeys(NTREX_LANGUAGES.split(), "ref")
+    _copy_aligned({out / f"{code}.txt.gz": f"{source}/newstest2019-{side}.{code}.txt" for code, side in sides.items()})
+
+
+def _copy_aligned(origins: dict[Path, str]) -> None:
+    """Refuses files of different lengths, as a failed download leaves them."""
+    names = tuple(file.name for file in origins)
+    rows = [row.texts for row in read_rows(Source("text", tuple(origins.values()), names))]
+    for place, file in enumerate(origins):
+        write_lines(file, (texts[place] for texts in rows))

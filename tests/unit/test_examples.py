@@ -161,3 +161,21 @@ def test_every_variant_of_the_europarl_sweep_fits_four_workers(tmp_path):
     for config in configs.values():
         plan = Plan(config, coverage_of(config, list_sources(config, "train", must_exist=False)))
         assert all(plan.place([""] * 4).slots)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content", "message"),
+    [
+        ("multi30k", "val.fr.gz", b"", r"val\.fr\.gz has 0"),
+        ("tatoeba", "fra-eng.zip", b"Go.,Va !,CC-BY 2.0\n", "not tab-separated"),
+        ("tatoeba", "fra-eng.zip", b"Go.\tVa !\tCC\nHi.\tSalut.\tCC\nA\ttab.\tUn.\tCC\n", "line 3: .* columns"),
+    ],
+)
+def test_a_download_in_another_form_builds_no_corpus(tmp_path, name, file, content, message):
+    write_sources(tmp_path)
+    (tmp_path / file).write_bytes(content)
+    if name == "tatoeba":
+        with zipfile.ZipFile(tmp_path / file, "w") as archive:
+            archive.writestr("fra.txt", content)
+    with pytest.raises(UserError, match=message):
+        build(name, tmp_path / "out", str(tmp_path))

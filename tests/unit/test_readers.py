@@ -281,3 +281,16 @@ def test_a_tmx_in_an_encoding_with_several_bytes(tmp_path):
         tmx([("Snow.", "雪です。")], '<?xml version="1.0" encoding="Shift_JIS"?>'), "shift_jis"
     )
     assert stored_pairs(tmp_path, {"file": "a.tmx"}) == [("Snow.", "雪です。")]
+
+
+def test_an_empty_shard_is_reported_and_the_others_are_read(tmp_path):
+    records = [{"en": en, "de": de} for en, de in PAIRS]
+    (tmp_path / "a.jsonl").write_text("")
+    parquet.write_table(table := pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    parquet.write_table(table.slice(0, 0), tmp_path / "b.parquet")
+    _, report = prepare(tmp_path, [{"file": name, "languages": ["en", "de"]} for name in ("*.parquet", "a.jsonl")])
+    assert [corpus["kept"] for corpus in report["corpora"]] == [len(PAIRS), 0]
+    assert [warning.rpartition("/")[2] for warning in report["warnings"]] == [
+        "b.parquet has no rows.",
+        "a.jsonl has no rows.",
+    ]
