@@ -22,7 +22,7 @@ from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
 from m2scale.export.ct2.folder import export_directions
 from m2scale.inference.loaded import LoadedModel
-from m2scale.kernels import int8
+from m2scale.kernels import prepacked
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import all_modules
 from m2scale.model.specs import build_module
@@ -35,7 +35,7 @@ LENGTH = 15  # about the mean of the German references
 def measure(bench: Bench) -> dict[str, Any]:
     folder = _write_model(bench)
     on_cpu = bench.device == "cpu"
-    our_precisions = [*(["int8"] if on_cpu and int8.available() else []), *bench.precisions]
+    our_precisions = [*(["int8"] if on_cpu and prepacked.has_int8() else []), *bench.precisions]
     their_precisions = ["int8", "fp32"] if on_cpu else ["int8", *bench.precisions]  # its CPU build has no bf16
     results = {}
     for beam in (4, 1):
@@ -93,7 +93,7 @@ def _run_rounds(folder: str, device: str, precision: str, beam: str) -> None:
 
     def decode(rows: list[tuple[int, ...]]) -> tuple[float, list[list[int]]]:
         start, best, tokens = time.perf_counter(), {}, 0
-        for numbers in model.batches(rows, search.beam):
+        for numbers in model.search_batches(rows, search.beam):
             batch = [rows[number] for number in numbers]
             (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
             found = model.generator("de").generate(memory, np.full(len(batch), LENGTH), search)

@@ -15,8 +15,7 @@ from m2scale.inference.teacher import Teacher
 from m2scale.languages.direction import Direction
 from m2scale.model.packed import Memory
 from m2scale.search.beam import Search, length_limits
-from m2scale.search.sampling import sample
-from m2scale.search.stepper import Hypothesis, capacity_for
+from m2scale.search.stepper import Hypothesis
 from m2scale.text.pipeline import Translation
 
 _BEAM_NOISE = Noise(delete=0.1, mask=0.0, shuffle=3)
@@ -62,7 +61,7 @@ def generate(
     model = model.view(decoder=settings.decoder)
     rows = [model.vocabulary(source).encode(text) for text in texts]
     results = {target: [Translation("", 0.0)] * len(rows) for target in targets}
-    for batch in model.batches(rows, settings.hypotheses):
+    for batch in model.search_batches(rows, settings.hypotheses):
         text = Sentences.of([rows[row] for row in batch])
         (memory,) = model.network(source).encode([source], [text])
         for target in targets:
@@ -76,7 +75,7 @@ def _decode(
     model: LoadedModel, target: str, memory: Memory, limits: np.ndarray, seeds: np.ndarray, settings: Generation
 ) -> list[Hypothesis]:
     if settings.sampling:
-        return sample(model.generator(target).stepper(memory, capacity_for(limits)), limits, seeds, *settings.sampling)
+        return model.generator(target).sample(memory, limits, seeds, *settings.sampling)
     search, hypotheses = Search(settings.hypotheses), []
     found = model.generator(target).generate(memory, limits, search)
     for ((tokens, score), *_), seed in zip(found, seeds, strict=True):

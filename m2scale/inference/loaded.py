@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from m2scale.data.context import as_columns
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.inference.precision import settle_precision
-from m2scale.kernels import int8, native
+from m2scale.kernels import prepacked
 from m2scale.kernels.hardware import DTYPES, choose_device, tune_for
 from m2scale.kernels.linear import FixedLinear, replace_linears
+from m2scale.model.compiled import fits_registers, prepack
 from m2scale.model.context import Context, with_context
 from m2scale.model.decoder import Generator
 from m2scale.model.keys import ModuleKey, all_modules, decoding_modules, encoding_modules, with_overlays
@@ -29,6 +30,7 @@ from m2scale.search.stepper import NBest
 from m2scale.text.pipeline import Rows
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
+_COMPILED_TOKENS_PER_THREAD, _MOST_COMPILED_TOKENS = 8192, 65536  # source tokens
 _MAX_VIEWS = 8  # domains and decoders that are kept in memory
 
 Contexts = Sequence[Mapping[str, np.ndarray]]  # each row's, by the names of data/context.py
@@ -55,6 +57,7 @@ class LoadedModel:
         self.folder, self.device, self._max_languages = folder, choose_device(device), max_languages
         self.precision = settle_precision(precision, self.device, folder.model_config.width)
         self._dtype = DTYPES.get(self.precision, torch.float32)
+        self._is_prepacked = (self.device.type, self._dtype) == ("cpu", torch.float32) and prepacked.available()
         self.max_tokens, self.stand_ins = folder.index.max_tokens, folder.index.stand_ins
         self.require_language, self.default_pivot = folder.require_language, folder.default_pivot
         self.vocabulary: Callable[[str], Vocabulary] = lru_cache(max_languages)(folder.vocabulary)
@@ -89,6 +92,15 @@ class LoadedModel:
     def batches(self, rows: Rows, beam: int = 1) -> list[list[int]]:
         return batches_by_length(list(map(len, rows)), _BATCH_TOKENS[self.device.type] // beam)
 
+    def search_batches(self, rows: Rows, beam: int) -> list[list[int]]:
+        """The compiled search draws on its batch a few sentences at a time, so its batches can be larger."""
+        config = self.folder.model_config
+        is_ordinary = config.pack is None or config.pack_kind.role == "domain"
+        if not (self._is_prepacked and is_ordinary and fits_registers(config.width, config.heads, config.feed_forward)):
+            return self.batches(rows, beam)
+        tokens = min(_COMPILED_TOKENS_PER_THREAD * torch.get_num_threads(), _MOST_COMPILED_TOKENS)
+        return batches_by_length(list(map(len, rows)), tokens)
+
     @torch.inference_mode()
     def search(
         self, rows: Rows, source: str, targets: Sequence[str], search: Search, contexts: Contexts = ()
@@ -96,7 +108,7 @@ class LoadedModel:
         """For each target and row, its hypotheses. Each row is encoded once."""
         found: list[dict[int, NBest]] = [{} for _ in targets]
         rows = self._tagged(rows, source)
-        for batch in self.batches(rows, search.beam):
+        for batch in self.search_batches(rows, search.beam):
             text = Sentences.of([rows[row] for row in batch])
             (memory,) = self.network(source).encode([source], [text])
             for by_row, target in zip(found, targets, strict=True):
@@ -146,19 +158,22 @@ class LoadedModel:
 
     def _load(self, key: ModuleKey) -> Any:
         module = load_module(self.folder, key).to(self.device, self._dtype)
-        if self.precision == "int8":
-            replace_linears(module, int8.Int8Linear, native.LANES)
+        if self._is_prepacked:
+            prepack(module, self.precision == "int8")
         elif self.device.type == "cpu":
             replace_linears(module, FixedLinear)
         return module
 
     def _generator(self, language: str) -> Generator:
         network = self._network(decoding_modules(language, self.folder.model_config))
+        decoder, embeddings = network.module("decoder", language), network.target_embeddings(language)
+        embeddings = replace(embeddings, inputs=partial(network.module("embedding", language).decoder_inputs, language))
+        linear = (
+            partial(prepacked.PackedLinear, in_int8=self.precision == "int8") if self._is_prepacked else FixedLinear
+        )
         if not self.folder.model_config.imported:
-            return network.generator(language, self.vocabulary(language), self.precision == "int8")
+            return Generator(decoder, embeddings.for_search(self.vocabulary(language), linear))
         # The output layer holds a copy of the whole embedding, so the languages must not have one each.
-        embeddings, digest = network.target_embeddings(language), self.folder.index.vocabularies[language].digest
-        if digest not in self._shared_logits:
-            prepared = embeddings.for_search(self.vocabulary(language), self.precision == "int8")
-            self._shared_logits[digest] = prepared.logits
-        return Generator(network.module("decoder", language), replace(embeddings, logits=self._shared_logits[digest]))
+        if (digest := self.folder.index.vocabularies[language].digest) not in self._shared_logits:
+            self._shared_logits[digest] = embeddings.for_search(self.vocabulary(language), linear).logits
+        return Generator(decoder, replace(embeddings, logits=self._shared_logits[digest]))

@@ -3,7 +3,7 @@
 import torch
 
 from m2scale.errors import UserError
-from m2scale.kernels import int8, native
+from m2scale.kernels import native, prepacked
 from m2scale.kernels.hardware import DTYPES, has_fast_bf16
 
 
@@ -13,8 +13,8 @@ def require_precision(precision: str) -> None:
 
 
 def require_int8(device_type: str, width: int = native.LANES) -> None:
-    if not (device_type == "cpu" and width % native.LANES == 0 and int8.available()):
-        raise UserError("int8 needs a CPU with AVX-512 VNNI, a C++ compiler, and a width that 16 divides.")
+    if not (device_type == "cpu" and width % native.LANES == 0 and prepacked.has_int8()):
+        raise UserError("int8 needs an x86 CPU with AVX2, a C++ compiler, and a width that 16 divides.")
 
 
 def settle_precision(precision: str, device: torch.device, width: int) -> str:

@@ -15,8 +15,8 @@ from m2scale.data.vocabulary import normalize
 from m2scale.errors import UserError
 from m2scale.inference.precision import settle_precision
 from m2scale.kernels.hardware import DTYPES, choose_device
-from m2scale.kernels.int8 import Int8Linear
 from m2scale.kernels.native import LANES
+from m2scale.kernels.prepacked import PackedLinear
 from m2scale.languages.direction import Direction
 from m2scale.languages.families import macrolanguage
 from m2scale.languages.identify import is_wrong_language, likely_languages
@@ -225,16 +225,12 @@ class _SeededSampler:
         return (self._totals / np.maximum(self._counts, 1)).tolist()
 
 
-class _Int8Layer(nn.Module):
+class _Int8Layer(PackedLinear):
     """Replaces an nn.Linear by our int8 kernel."""
 
     def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
+        super().__init__(layer.weight, layer.bias, in_int8=True)
         self.weight = None  # T5 looks at it
-        self._rows = Int8Linear(layer.weight, torch.zeros(layer.out_features) if layer.bias is None else layer.bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self._rows(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
 
 def _quantize(module: Any) -> None:

@@ -17,27 +17,37 @@ from m2scale.cpu_info import cpu_flags
 
 log = logging.getLogger(__name__)
 
-Argument = torch.Tensor | np.ndarray | int | float | None
+Argument = torch.Tensor | np.ndarray | ctypes.Structure | int | float | None
 
 _SOURCES = Path(__file__).parent / "cpu"
-_FLAGS = ["-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
+_FLAGS = ["-std=c++17", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
 
 
 @cache
 def library() -> ctypes.CDLL | None:
-    """The compiled kernels; None without a working compiler, or with M2SCALE_COMPILE=0."""
+    """The kernels for single operations; None without a working compiler, or with M2SCALE_COMPILE=0."""
+    return _build("training", "-O3")
+
+
+@cache
+def inference_library() -> ctypes.CDLL | None:
+    """Likewise those for fixed weights. They are apart, so that a first translation waits only for these."""
+    return _build("inference", "-O2")
+
+
+def _build(name: str, optimization: str) -> ctypes.CDLL | None:
     compiler = shutil.which(os.environ.get("CXX", "c++"))
     if compiler is None or os.environ.get("M2SCALE_COMPILE") == "0":
         return None
     sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.iterdir()))
-    version = storage.digest(sources + " ".join([compiler, *_FLAGS, *sorted(cpu_flags())]).encode())
-    built = storage.cache_folder() / f"kernels-{version}.so"
+    version = storage.digest(sources + " ".join([compiler, optimization, *_FLAGS, *sorted(cpu_flags())]).encode())
+    built = storage.cache_folder() / f"{name}-kernels-{version}.so"
     try:
         with built.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # a node's workers start together; one compiles
             if not built.exists():
                 partial = built.with_suffix(".partial")
-                command = [compiler, *_FLAGS, str(_SOURCES / "exports.cpp"), "-o", str(partial)]
+                command = [compiler, optimization, *_FLAGS, str(_SOURCES / f"{name}.cpp"), "-o", str(partial)]
                 subprocess.run(command, check=True, capture_output=True, text=True)
                 partial.replace(built)
         return ctypes.CDLL(str(built))
@@ -56,7 +66,14 @@ def call(name: str, *arguments: Argument) -> None:
     getattr(kernels, f"m2_{name}")(*map(_to_c, (bf16, *arguments)))
 
 
+def call_inference(name: str, *arguments: Argument) -> int:
+    """Run a function of the inference library. Other Python threads run meanwhile."""
+    return getattr(inference_library(), f"m2_{name}")(*map(_to_c, arguments))
+
+
 def _to_c(argument: Argument) -> ctypes.c_void_p | ctypes.c_double | ctypes.c_int64:
+    if isinstance(argument, ctypes.Structure):
+        return ctypes.c_void_p(ctypes.addressof(argument))
     if isinstance(argument, torch.Tensor):
         return ctypes.c_void_p(argument.data_ptr())
     if isinstance(argument, np.ndarray):

@@ -52,13 +52,13 @@ class FixedLinear(nn.Module):
         return F.linear(x, self._weight, self._bias)
 
 
-def replace_linears(module: nn.Module, make: Callable[[Tensor, Tensor], nn.Module], multiple_of: int = 1) -> None:
-    """Each one inside `module` whose inputs are such a multiple becomes make(weight, bias)."""
+def replace_linears(module: nn.Module, make: Callable[[Tensor, Tensor], nn.Module]) -> None:
+    """Each one inside `module` becomes make(weight, bias)."""
     for name, child in module.named_children():
-        if isinstance(child, Linear) and child.in_features % multiple_of == 0:
+        if isinstance(child, Linear):
             setattr(module, name, make(child.weight, child.bias))
         else:
-            replace_linears(child, make, multiple_of)
+            replace_linears(child, make)
 
 
 def _suits_onednn(x: Tensor) -> bool:

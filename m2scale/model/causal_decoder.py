@@ -11,12 +11,13 @@ from m2scale.config import schema
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, START
 from m2scale.kernels.layout import Layout, to_device
+from m2scale.model.compiled_search import CompiledSearch, can_search
 from m2scale.model.decoder import Decoder, DecoderBatch, DecoderLoss, NextLogits, TargetEmbeddings
 from m2scale.model.embedding import token_table
 from m2scale.model.layers import Adapter, DecoderLayer, KVCache, Past, final_norm
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
-from m2scale.search.stepper import NBest, Stepper
+from m2scale.search.stepper import Hypothesis, NBest, Stepper
 from m2scale.search.torch_search import search_with
 
 
@@ -66,7 +67,17 @@ class CausalDecoder(Decoder):
         return output.take(np.flatnonzero(output.layout.positions() >= skipped), target.lengths - skipped)
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
+        if can_search(self.layers, embeddings):
+            return CompiledSearch(self.layers, self.norm, self.adapter, embeddings).beam_search(memory, limits, search)
         return search_with(partial(self.stepper, memory, embeddings=embeddings), limits, search, memory.states.device)
+
+    def sample(
+        self, memory: Memory, limits: np.ndarray, seeds: np.ndarray, k: int, top_p: float, embeddings: TargetEmbeddings
+    ) -> list[Hypothesis]:
+        if can_search(self.layers, embeddings):
+            compiled = CompiledSearch(self.layers, self.norm, self.adapter, embeddings)
+            return compiled.sample(memory, limits, seeds, k, top_p)
+        return super().sample(memory, limits, seeds, k, top_p, embeddings)
 
     def stepper(self, memory: Memory, capacity: int, embeddings: TargetEmbeddings) -> Stepper:
         return CausalStepper(self, memory, capacity, embeddings)

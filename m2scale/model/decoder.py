@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import UserError
-from m2scale.kernels.int8 import Int8Linear
 from m2scale.kernels.layout import Layout, to_device
 from m2scale.kernels.linear import FixedLinear
 from m2scale.kernels.vocabulary import projected_loss
+from m2scale.model.embedding import DecoderInputs
 from m2scale.model.packed import Memory, Packed
 from m2scale.search.beam import Search
-from m2scale.search.stepper import IMPOSSIBLE, NBest, Stepper
+from m2scale.search.sampling import sample
+from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, NBest, Stepper, capacity_for
 
 NextLogits = tuple[Tensor, Tensor | None]  # and the probability that a simultaneous decoder should read on instead
 
@@ -31,17 +32,20 @@ class TargetEmbeddings:
     logits: Callable[[Tensor], Tensor]
     bias: Tensor | None = None  # [vocabulary]
     before_start: tuple[int, ...] = ()  # tokens that the decoder reads first, and predicts nothing from
+    inputs: Callable[[int], DecoderInputs] | None = None  # `embed` as tables, which the compiled search needs
 
     def embedded(self, text: Sentences) -> Packed:
         """The input states of whole sentences."""
         layout = Layout.of(text.lengths)
         return Packed(self.embed(text.tokens, layout.positions()), layout)
 
-    def for_search(self, vocabulary: Vocabulary, in_int8: bool = False) -> "TargetEmbeddings":
-        """A copy whose logits rule out the vocabulary's banned tokens."""
+    def for_search(
+        self, vocabulary: Vocabulary, linear: Callable[[Tensor, Tensor], nn.Module] = FixedLinear
+    ) -> "TargetEmbeddings":
+        """A copy whose logits rule out the vocabulary's banned tokens. They come from linear(weight, bias)."""
         bias = self.projection.new_zeros(len(self.projection)) if self.bias is None else self.bias.detach().clone()
         bias[vocabulary.banned_ids] = IMPOSSIBLE
-        return replace(self, logits=(Int8Linear if in_int8 else FixedLinear)(self.projection, bias))
+        return replace(self, logits=linear(self.projection, bias))
 
 
 class DecoderLoss(NamedTuple):
@@ -95,6 +99,12 @@ class Decoder(nn.Module, ABC):
         """Incremental decoding, for a search that feeds it at most `capacity` tokens in all."""
         raise UserError("This decoder does not write from left to right, so it cannot sample.")
 
+    def sample(
+        self, memory: Memory, limits: np.ndarray, seeds: np.ndarray, k: int, top_p: float, embeddings: TargetEmbeddings
+    ) -> list[Hypothesis]:
+        """A hypothesis for each sentence, drawn from the k likeliest tokens, cut to the nucleus of mass `top_p`."""
+        return sample(self.stepper(memory, capacity_for(limits), embeddings), limits, seeds, k, top_p)
+
     def next_logits(
         self, prefix: Sentences, unfinished: np.ndarray, memory: Memory, embeddings: TargetEmbeddings
     ) -> NextLogits:
@@ -114,6 +124,9 @@ class Generator:
 
     def stepper(self, memory: Memory, capacity: int) -> Stepper:
         return self.decoder.stepper(memory, capacity, self.embeddings)
+
+    def sample(self, memory: Memory, limits: np.ndarray, seeds: np.ndarray, k: int, top_p: float) -> list[Hypothesis]:
+        return self.decoder.sample(memory, limits, seeds, k, top_p, self.embeddings)
 
     def next_logits(self, prefix: Sentences, unfinished: np.ndarray, memory: Memory) -> NextLogits:
         return self.decoder.next_logits(prefix, unfinished, memory, self.embeddings)

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,16 @@ _FAIRSEQ_FIRST_POSITION = 2
 
 def token_table(tokens: int, width: int) -> nn.Parameter:
     return nn.Parameter(torch.randn(tokens, width) * width**-0.5)
+
+
+class DecoderInputs(NamedTuple):
+    """A decoder's input for token t at position p is norm(scale × tokens[t] + positions[p])."""
+
+    tokens: Tensor
+    scale: float
+    positions: Tensor
+    norm: nn.Module | None
+    start: int  # the token that START stands for
 
 
 class StackInput(nn.Module):
@@ -88,7 +99,21 @@ class Embedding(nn.Module):
         if self.tags is not None:
             is_tagged = (ids == START) | (ids == END) | self.tags_every_token
             x = x.add(is_tagged[:, None] * self.tags[self.languages.index(language)], alpha=x.shape[1] ** 0.5)
-        return kernels_for(x).dropout(x, self.rate if self.training else 0.0)
+        return kernels_for(x).dropout(x, self.rate) if self.training else x
+
+    def decoder_inputs(self, language: str, count: int) -> DecoderInputs:
+        """What `forward` gives a target's first `count` positions, as tables on the CPU."""
+        if self.imported:
+            own, start = self.target_input, self.imported.languages[language].before_target[-1]
+            table = own.position_table(1 << count.bit_length())
+            positions = table[torch.arange(count).clamp(max=len(table) - 1)]
+            return DecoderInputs(self.weight, own.scale, positions, own.norm, start)
+        width = self.weight.shape[1]
+        positions = _position_table(1 << count.bit_length(), width, self.weight.device, self.weight.dtype)[:count]
+        if self.tags is not None:
+            positions, tag = positions.clone(), self.tags[self.languages.index(language)]
+            positions[: count if self.tags_every_token else 1].add_(tag, alpha=width**0.5)
+        return DecoderInputs(self.weight, width**0.5, positions, None, START)
 
 
 def add_positions(vectors: Tensor, positions: np.ndarray) -> Tensor:

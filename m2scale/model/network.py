@@ -104,8 +104,8 @@ class Network:
         logits = partial(F.linear, weight=projection, bias=bias)
         return TargetEmbeddings(embed, projection, logits, bias, tuple(tokens.before_target[:-1]))
 
-    def generator(self, language: str, vocabulary: Vocabulary, in_int8: bool = False) -> Generator:
-        embeddings = self.target_embeddings(language).for_search(vocabulary, in_int8)
+    def generator(self, language: str, vocabulary: Vocabulary) -> Generator:
+        embeddings = self.target_embeddings(language).for_search(vocabulary)
         return Generator(self.module("decoder", language), embeddings)
 
     @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from m2scale.model import causal_decoder
 from m2scale.search.beam import FinishedHypotheses
 
 FORMAT_2 = Path(__file__).parents[1] / "packaging/format-2"
@@ -34,4 +35,5 @@ def early_stopping():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(FinishedHypotheses, "should_continue", should_continue)
+        patch.setattr(causal_decoder, "can_search", lambda *_: False)  # the compiled search has only today's rule
         yield

@@ -19,7 +19,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
 from m2scale.inference.loaded import LoadedModel
-from m2scale.kernels import compiler, int8
+from m2scale.kernels import compiler, prepacked
 from m2scale.search.beam import Search
 from m2scale.text.pipeline import Translation, best_joined
 from tests.support import reference
@@ -42,6 +42,7 @@ HARD_LINES = [
 def _each_backend(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setattr(compiler, "library", lambda: None)
+        monkeypatch.setattr(compiler, "inference_library", lambda: None)
 
 
 def plain_beam_search(loaded, tokens, limit, beam):
@@ -92,7 +93,7 @@ def test_a_translation_does_not_depend_on_its_batch(model, beam):
 
 
 @pytest.mark.parametrize(
-    "precision", ["bf16", pytest.param("int8", marks=pytest.mark.skipif(not int8.available(), reason="no VNNI"))]
+    "precision", ["bf16", pytest.param("int8", marks=pytest.mark.skipif(not prepacked.has_int8(), reason="no AVX2"))]
 )
 def test_lower_precisions_mostly_agree(model, precision):
     exact, rough = (Translator.load(model, "cpu", name).translate(LINES, "qaa", "en") for name in ("fp32", precision))

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from m2scale.cpu_info import cpu_flags
-from m2scale.kernels import compiler, int8, native, portable
+from m2scale.kernels import compiler, native, portable
 from m2scale.kernels.layout import Layout, filled
 from m2scale.kernels.vocabulary import lookup, projected_loss
 from m2scale.model.rotary import rotations_between
@@ -49,7 +49,8 @@ def with_seed(function):
 
 
 def test_a_machine_with_a_compiler_gets_the_compiled_kernels():
-    assert (compiler.library() is not None) == (shutil.which("c++") is not None)
+    for library in (compiler.library, compiler.inference_library):
+        assert (library() is not None) == (shutil.which("c++") is not None)
 
 
 @pytest.mark.parametrize("command", ["no-such-compiler", "false"])
@@ -210,12 +211,3 @@ def test_lookup_sums_a_frequent_tokens_gradient_in_fp32():
 def test_top_log_probs(kernels, classes, k):
     logits = (torch.randn(7, classes + 3) * 5)[:, :classes]
     torch.testing.assert_close(kernels.top_log_probs(logits, k), tuple(logits.log_softmax(1).topk(k)))
-
-
-@pytest.mark.skipif(not int8.available(), reason="no AVX-512 VNNI")
-@given(rows=st.integers(1, 110), outputs=st.integers(1, 150))
-def test_int8_is_close_and_each_row_stands_alone(rows, outputs):
-    x, weight, bias = torch.randn(rows, 48), torch.randn(outputs, 48) / 7, torch.randn(outputs)
-    layer = int8.Int8Linear(weight, bias)
-    torch.testing.assert_close(layer(x), F.linear(x, weight, bias), rtol=0, atol=0.06)
-    assert torch.equal(layer(x)[-1:], layer(x[-1:]))

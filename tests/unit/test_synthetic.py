@@ -143,7 +143,7 @@ def test_a_dry_run_estimates_the_rows_and_writes_nothing(cli, loaded, model, tmp
 
 
 def test_int8_on_a_cpu_without_it_is_refused_before_the_folder_is_bound_to_it(cli, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("m2scale.kernels.int8.available", lambda: False)
+    monkeypatch.setattr("m2scale.kernels.prepacked.has_int8", lambda: False)
     status, _, message = cli("backtranslate", model, "--precision=int8", "--out", tmp_path)
     assert (status, "int8 needs" in message, (tmp_path / "job.json").exists()) == (2, True, False)
 

@@ -76,9 +76,13 @@ template <class T> void store_row(const float* from, Int count, T* to) {
 
 inline Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 
+template <int Distance, int... Lane> Floats swapped(Floats v, Lanes<Lane...>) {
+    return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
+}
+
 template <int Distance, class Combine, int... Lane> float reduce(Floats v, Combine combine, Lanes<Lane...> lanes) {
     if constexpr (Distance == 0) return v[0];
-    else return reduce<Distance / 2>(combine(v, __builtin_shufflevector(v, v, (Lane ^ Distance)...)), combine, lanes);
+    else return reduce<Distance / 2>(combine(v, swapped<Distance>(v, lanes)), combine, lanes);
 }
 
 inline float sum(Floats v) { return reduce<LANES / 2>(v, [](Floats a, Floats b) { return a + b; }, EACH_LANE); }

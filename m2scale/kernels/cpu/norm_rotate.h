@@ -12,6 +12,18 @@ template <int Direction, int... Lane> Floats rotate(Floats value, Floats rotatio
     return value * cosines + partners * sines * Floats{float(Lane % 2 ? Direction : -Direction)...};
 }
 
+// Returns what the head was multiplied by.
+template <class T> inline float norm_rotate_head(const T* from, T* to, Int width, float gain, const float* rotation) {
+    Floats squares = {};
+    for (Int i = 0; i < width; i += LANES) squares += load(from + i) * load(from + i);
+    float scale = gain ? gain / std::sqrt(sum(squares) / width + QK_NORM_EPSILON) : 1;
+    for (Int i = 0; i < width; i += LANES) {
+        Floats value = load(from + i);
+        store(to + i, (rotation ? rotate<1>(value, load(rotation + i), EACH_LANE) : value) * scale);
+    }
+    return scale;
+}
+
 // The first `columns` of each row are heads, and the others are copied. A gain of 0 leaves out the normalisation.
 struct NormRotate {
     const float* rotations;  // [period, head_width], or null; row r takes rotations[r % period]
@@ -30,14 +42,8 @@ template <class T> void norm_rotate(const void* x, Int stride, void* out, float*
         T* to = (T*)out + r * call.width;
         const float* rotation = call.rotation_of(r);
         for (Int h = 0; h < heads; h++, from += head_width, to += head_width) {
-            Floats squares = {};
-            for (Int i = 0; i < head_width; i += LANES) squares += load(from + i) * load(from + i);
-            float scale = call.gain ? call.gain / std::sqrt(sum(squares) / head_width + QK_NORM_EPSILON) : 1;
+            float scale = norm_rotate_head(from, to, head_width, call.gain, rotation);
             if (scales) scales[r * heads + h] = scale;
-            for (Int i = 0; i < head_width; i += LANES) {
-                Floats value = load(from + i);
-                store(to + i, (rotation ? rotate<1>(value, load(rotation + i), EACH_LANE) : value) * scale);
-            }
         }
         std::copy_n(from, call.width - call.columns, to);
     }

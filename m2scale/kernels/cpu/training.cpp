@@ -1,8 +1,8 @@
-// The functions that Python calls. Every argument is a pointer, an int64 or a double.
+// The kernels that stand in for single PyTorch operations, as Python calls them. Every argument
+// is a pointer, an int64 or a double.
 #include <omp.h>
 
 #include "attention.h"
-#include "int8.h"
 #include "norm_rotate.h"
 #include "rows.h"
 
@@ -16,8 +16,6 @@
 #define NORM_ROTATE (NormRotate{rotations, period, rows, width, columns, head_width, float(gain)})
 
 extern "C" {
-
-int m2_has_int8() { return HAS_INT8; }
 
 void m2_set_threads(Int threads) { omp_set_num_threads(threads); }
 
@@ -65,10 +63,5 @@ void m2_attend_backward(Int bf16, ATTENTION_PARAMETERS, void* grad, void* grad_q
 void m2_attend_cached(Int bf16, void* q, Int q_stride, void* cache, Int* ancestry, void* out, Int rows, Int steps,
                        Int heads, Int head_width) {
     BY_TYPE(attend_cached, q, q_stride, cache, ancestry, out, rows, steps, heads, head_width);
-}
-
-void m2_int8_linear(Int, float* x, Ints* weights, Ints* offsets, float* scales, float* bias, float* out, Int rows,
-                    Int inputs, Int outputs) {
-    int8_linear(x, weights, offsets, scales, bias, out, rows, inputs, outputs);
 }
 }
