@@ -21,7 +21,7 @@ def resident(process: psutil.Process) -> int:
 
 def private_to_worker(process: psutil.Process) -> int:
     memory = process.memory_info()
-    return memory.rss - memory.shared if "RayTrainWorker" in " ".join(process.cmdline()) else 0
+    return memory.rss - memory.shared if "ray::TrainingWorker" in " ".join(process.cmdline()) else 0
 
 
 def peak_memory(process: psutil.Popen, memory_of: Callable[[psutil.Process], int] = resident) -> int:

@@ -1,5 +1,6 @@
 """The `m2scale` command. Each command imports what it needs when it runs, so that --help answers at once."""
 
+import gc
 import signal
 import sys
 import traceback
@@ -45,6 +46,7 @@ app.command("import")(models.import_model)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
+    gc.set_threshold(20_000)  # at Python's 700, collections take a sixth of the time of the large imports
     try:
         with messages():
             app(arguments, prog_name="m2scale")

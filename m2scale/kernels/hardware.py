@@ -58,4 +58,4 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 32 << 20)
         libc.mallopt(trim_threshold, 512 << 20)
-        libc.mallopt(top_pad, 64 << 20)  # keeps the 64 MB heaps of other threads; Ray Train runs us on one
+        libc.mallopt(top_pad, 64 << 20)  # keeps the 64 MB heaps of other threads; a worker trains on one

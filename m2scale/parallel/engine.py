@@ -8,15 +8,14 @@ its version is bounded, and tests/distributed compares the result with one plain
 import copy
 import logging
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-import deepspeed
 import torch
 import torch.distributed as dist
-from deepspeed.utils import groups
 from torch import Tensor, nn
 
 from m2scale.config import schema
@@ -28,6 +27,15 @@ from m2scale.parallel.muon import layer_matrices
 from m2scale.parallel.optimizer import MOMENTS, ModuleOptimizer
 from m2scale.parallel.presets import zero_of
 
+# DeepSpeed's autotuner, which nothing here uses, imports MLflow if it can, and that takes over a second.
+_mlflow = sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
+try:
+    import deepspeed
+    from deepspeed.utils import groups
+finally:
+    if _mlflow is None:
+        del sys.modules["mlflow"]
+
 Tensors = dict[str, Tensor]
 
 
@@ -35,7 +43,7 @@ def start_deepspeed(comm: Communicator, precision: str) -> None:
     deepspeed.utils.logger.setLevel(logging.ERROR)
     if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise UserError("This worker's device cannot train in fp16. Use a GPU, or another train.precision.")
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # or a CPU run compiles it, for over a minute
+    deepspeed.ops.__compatible_ops__ = {}  # or it probes the compilers, and a CPU run builds an op for over a minute
     os.environ |= {"RANK": str(comm.rank), "WORLD_SIZE": str(comm.size), "LOCAL_RANK": str(comm.device.index or 0)}
     deepspeed.init_distributed(dist.get_backend(), dist_init_required=False, verbose=False)
 

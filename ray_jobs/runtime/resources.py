@@ -3,11 +3,16 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
 from m2scale.config import schema
 from m2scale.errors import UserError
+from ray_jobs.runtime.gpus import local_gpus
 from ray_jobs.runtime.session import Session
+
+if TYPE_CHECKING:
+    from ray_jobs.runtime.worker_group import WorkerGroup
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +24,7 @@ def require_local_gpus(cluster: schema.Cluster) -> None:
     """Refuse more GPU workers than this machine has GPUs, since a private Ray never gets more."""
     if cluster.device == "cpu":
         return
-    import torch
-
-    gpus = torch.cuda.device_count()
+    gpus = len(local_gpus())
     if (gpus or cluster.device == "cuda" or cluster.accelerator_type) and cluster.workers > gpus:
         raise UserError(
             f"cluster.workers is {cluster.workers}, each with a GPU, but this machine has {gpus} GPUs. "
@@ -41,27 +44,45 @@ def worker_resources(session: Session, cpus: int | None = None) -> dict[str, flo
     return resources
 
 
+def start_workers(session: Session, cancelled: Callable[[], bool]) -> "WorkerGroup | None":
+    """Start as many training workers as the config wants and the cluster has room for. None if cancelled."""
+    resources = worker_resources(session)
+    reservation = _reserve(session, resources, cancelled)
+    from ray_jobs.runtime.worker_group import WorkerGroup  # it imports Ray, which the session must set up first
+
+    return WorkerGroup(reservation, resources, cancelled) if reservation else None
+
+
 def wait_for_workers(session: Session, resources: dict[str, float], cancelled: Callable[[], bool]) -> int:
-    """How many workers can start now; 0 if cancelled. Trying to reserve them also tells an autoscaler what to add."""
+    """How many workers can start now; 0 if cancelled."""
+    if not (reservation := _reserve(session, resources, cancelled)):
+        return 0
+    count = reservation.bundle_count
+    session.start().util.remove_placement_group(reservation)
+    return count
+
+
+def _reserve(session: Session, resources: dict[str, float], cancelled: Callable[[], bool]) -> Any:
+    """A placement group with a bundle for each worker, or None if cancelled. Asking tells an autoscaler what to add."""
     ray, cluster = session.start(), session.cluster
     minimum, wanted, started = cluster.min_workers or cluster.workers, cluster.workers, time.monotonic()
     need = f"{minimum} workers with {', '.join(f'{amount:g} {name}' for name, amount in resources.items())} each"
     announced = False
     while True:
         group = ray.util.placement_group([resources] * wanted)
-        try:
+        with ExitStack() as unless_placed:
+            unless_placed.callback(ray.util.remove_placement_group, group)
             for _ in range(_FULL_GROUP_SECONDS):
                 if group.wait(1):
-                    return wanted
+                    unless_placed.pop_all()
+                    return group
                 if cancelled():
-                    return 0
+                    return None
                 if not announced and time.monotonic() - started > min(3, cluster.wait):
                     log.info("Waiting up to %g seconds (cluster.wait) for %s.", cluster.wait, need)
                     announced = True
                 if time.monotonic() - started > cluster.wait:
                     break
-        finally:
-            ray.util.remove_placement_group(group)
         possible = min(free_capacity(session, resources), cluster.workers)
         if minimum <= possible < wanted:
             wanted = possible

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ray_jobs.runtime.mailbox import Heartbeat
+from ray_jobs.runtime.heartbeat import Heartbeat
 
 _LOST = "it was killed, ran out of memory, or its node was lost"
 _HEARD_WITHIN_SECONDS = 10
@@ -25,14 +25,12 @@ def _stalled(heartbeats: list[Heartbeat], timeout: float, now: float) -> bool:
     return all(now - beat.advanced > timeout for beat in heartbeats)
 
 
-def root_cause(
-    heartbeats: list[Heartbeat], reported: Mapping[int, str], failure: str | None, timeout: float, now: float
-) -> Fault:
-    """The first failure. `reported` has Ray's errors for lost workers, and `failure` its error for the run."""
+def root_cause(heartbeats: list[Heartbeat], reported: Mapping[int, str], timeout: float, now: float) -> Fault:
+    """The first failure. `reported` has Ray's errors for lost workers. With no error and no crash, it is a hang."""
     unfinished = sorted((beat for beat in heartbeats if not beat.done), key=lambda beat: beat.received)
     crashed = sorted((beat for beat in heartbeats if beat.crash), key=lambda beat: beat.received)
-    timed_out = any("imed out" in beat.crash for beat in crashed) if crashed else _stalled(heartbeats, timeout, now)
-    if unfinished and (failure is None or timed_out):
+    timed_out = any("imed out" in beat.crash for beat in crashed) if crashed else not reported
+    if unfinished and timed_out:
         silent = now - unfinished[0].received > timeout / 2
         slowest = min(unfinished, key=lambda beat: (beat.collective_count, beat.received))
         return Fault(f"{unfinished[0] if silent else slowest} hung for {timeout:g} seconds (cluster.timeout)")
@@ -41,9 +39,6 @@ def root_cause(
             return Fault(f"{beat} ran out of memory, and Ray killed it")
         if beat.rank in reported:
             return Fault(f"{beat} died: {_LOST}")
-    if not crashed:
-        text = f"{unfinished[0]} stopped answering: {_LOST}" if unfinished else f"the workers did not start: {failure}"
-        return Fault(text)
     first = crashed[0]
     # gloo fails only when a peer has gone. NCCL also fails by itself, while all its peers are alive and waiting.
     is_gloo = "gloo" in first.crash

@@ -4,11 +4,12 @@ import logging
 import os
 import secrets
 import signal
-import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any, Self, TypeVar
+from unittest.mock import patch
 
 import psutil
 
@@ -26,20 +27,19 @@ _PRIVATE_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes 127.0.0.1 the node's address; read when Ray is imported
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder to itself
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_prestart_worker_first_driver": "0",  # or Ray starts a Python process for each core, needed or not
     # Nothing reads these without a dashboard, and on a small machine they take a share of the workers' cores.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_event_stats": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
-    # Workers' logs are not forwarded, yet Ray would list and read their files ten times a second.
-    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
-    "LOG_NAME_UPDATE_INTERVAL_S": "inf",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _NICENESS = "RAY_worker_niceness"  # at Ray's default of 15, one busy process takes nearly all of a worker's core
-_HOME_DOTFILES = (".aws", ".azure", ".config", ".databrickscfg", ".local", ".mlflow", ".netrc")  # workers need them
+# A private Ray needs no autoscaler, log forwarder or API server, and each takes a second to import. The last would
+# also query cloud metadata addresses. ray.init has no switch for them, and the start fails if a name is ever missing.
+_UNNEEDED_SERVICES = ("start_monitor", "start_log_monitor", "start_api_server")
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many clusters that starts
 _OBJECT_STORE_BYTES = 200 << 20  # data goes through files, not through Ray
 
@@ -54,7 +54,8 @@ class Session:
 
     def __init__(self, cluster: schema.Cluster) -> None:
         self.cluster, self.address = cluster, cluster_address(cluster.address)
-        self._cleanup, self._ray = ExitStack(), None
+        self._cleanup, self._closing = ExitStack(), threading.Event()
+        self._connection: Future[Any] | None = None
         self.max_gpus = cluster.workers  # that a private Ray takes
         self._gpu_index: int | None = None
 
@@ -65,8 +66,11 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        self._cleanup.close()
-        self._ray = None
+        if self._connection:
+            self._closing.set()
+            with self._thread, self._cleanup:  # Ray's processes die with the thread that started them, so it ends last
+                self._thread.submit(self._closing.clear).result()
+            self._connection = None
 
     @property
     def is_private(self) -> bool:
@@ -87,14 +91,31 @@ class Session:
         self._gpu_index = int(index) if index else None
         return kind
 
+    def start_soon(self) -> Future[Any]:
+        """Begin to connect, on the session's own thread."""
+        if self._connection is None:
+            log.info("Starting Ray." if self.is_private else "Joining the Ray cluster.")
+            if self.is_private:
+                os.environ.update(_PRIVATE_SETTINGS, RAY_AUTH_TOKEN=_TOKEN)
+                os.environ.setdefault(_NICENESS, "0")
+                os.environ.setdefault("TRITON_CACHE_DIR", str(storage.cache_folder() / "triton"))  # and not in ~
+            import ray  # on this thread, since two that import the same libraries at once can see them half loaded
+
+            self._thread = ThreadPoolExecutor(1, "ray-session")
+            self._connection = self._thread.submit(self._start_private if self.is_private else self._join, ray)
+        return self._connection
+
     def start(self) -> Any:
         """The `ray` module, connected."""
-        if self._ray is None:
-            log.info("Starting Ray." if self.is_private else "Joining the Ray cluster.")
-            handler = signal.getsignal(signal.SIGTERM)
-            self._ray = self._start_private() if self.is_private else self._join()
-            signal.signal(signal.SIGTERM, handler)  # Ray installs its own
-        return self._ray
+        ray = self.start_soon().result()
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))  # Ray's C++ code installs its own
+        return ray
+
+    def in_background(self, job: Callable[["Session", Callable[[], bool]], T]) -> Future[T]:
+        """Run `job(session, cancelled)` on the session's thread once it is connected. Closing cancels it."""
+        self.start_soon()
+        return self._thread.submit(job, self, self._closing.is_set)
 
     def run_tasks(self, jobs: Sequence[Callable[[], T]], resources: dict[str, float] | None = None) -> list[T]:
         ray, resources = self.start(), resources or {}
@@ -106,9 +127,7 @@ class Session:
                 raise error.cause from None
             raise
 
-    def _join(self) -> Any:
-        import ray
-
+    def _join(self, ray: Any) -> Any:
         self._cleanup.callback(ray.shutdown)
         try:
             environment = {"env_vars": {_NICENESS: os.environ.get(_NICENESS, "0")}}
@@ -117,12 +136,7 @@ class Session:
             raise UserError(f"Cannot join the Ray cluster at {self.address}; check cluster.address. {error}") from None
         return ray
 
-    def _start_private(self) -> Any:
-        os.environ.update(_PRIVATE_SETTINGS, RAY_AUTH_TOKEN=_TOKEN)
-        os.environ.setdefault(_NICENESS, "0")
-        import ray
-
-        home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="m2scale-", ignore_cleanup_errors=True))
+    def _start_private(self, ray: Any) -> Any:
         self._cleanup.callback(ray.shutdown, wait_for_processes=True)  # should the start fail halfway
         cpus = max(len(os.sched_getaffinity(0)), self.cluster.workers * self.cpus_per_worker)
         # Each of Ray's idle processes wakes 100 times a second. They inherit this, and then interrupt no worker.
@@ -131,7 +145,8 @@ class Session:
         earlier_children = set(psutil.Process().children())
         gpus = [] if self.cluster.device == "cpu" else local_gpus()
         gpus = self._cleanup.enter_context(claim_gpus(gpus, self.cluster.workers, self.max_gpus, self._gpu_index))
-        with _temporary_home(Path(home)), _visible_gpus(gpus), _as_run_error():
+        skipped: dict[str, Any] = dict.fromkeys(_UNNEEDED_SERVICES, lambda *_, **__: None)
+        with _as_run_error(), _visible_gpus(gpus), patch.multiple(ray._private.node.Node, **skipped):
             ray.init(
                 "local",
                 num_cpus=cpus,
@@ -180,20 +195,3 @@ def _end_cluster(ray: Any, daemons: set[psutil.Process]) -> None:
 
 def _call(job: Callable[[], T]) -> T:
     return job()
-
-
-@contextmanager
-def _temporary_home(folder: Path) -> Iterator[None]:
-    """Use a HOME that has a cluster config, without which Ray queries cloud metadata addresses."""
-    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    home = Path.home()
-    for name in _HOME_DOTFILES:
-        if (home / name).exists():
-            (folder / name).symlink_to(home / name)
-    os.environ.setdefault("M2SCALE_CACHE", str(storage.cache_folder()))
-    os.environ.setdefault("XDG_CACHE_HOME", str(home / ".cache"))  # a teacher is downloaded once
-    os.environ["HOME"] = str(folder)
-    try:
-        yield
-    finally:
-        os.environ["HOME"] = str(home)

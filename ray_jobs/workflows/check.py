@@ -14,7 +14,7 @@ from m2scale.parallel.presets import deepspeed_settings
 from m2scale.storage.ownership import record, require_owned
 from m2scale.training.events import CheckResult, Event
 from ray_jobs.runtime.preflight import check_nodes, require_persistent, require_visible
-from ray_jobs.runtime.resources import require_local_gpus, wait_for_workers, worker_resources
+from ray_jobs.runtime.resources import require_local_gpus, start_workers
 from ray_jobs.workflows.job import Job, run_dir_job
 from ray_jobs.workflows.prepare import run_preparation
 
@@ -77,10 +77,7 @@ def _write_to_mlflow(job: Job, trial: Config) -> None:
 
 
 def _run_workers(job: Job, plan: Plan, on_event: Callable[[Event], None]) -> None:
-    from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
-
-    resources = worker_resources(job.session)
-    workers = wait_for_workers(job.session, resources, lambda: False)
-    attempt = Attempt(plan, deepspeed_settings(plan.config), resources, workers, checking=True)
-    if fault := attempt.run(on_event, lambda: False):
+    workers = start_workers(job.session, lambda: False)
+    assert workers is not None
+    if fault := workers.run(plan, deepspeed_settings(plan.config), on_event, lambda: False, checking=True):
         on_event(CheckResult("run", False, fault.text))

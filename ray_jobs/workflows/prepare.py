@@ -42,12 +42,15 @@ def prepare_job(config: Config) -> dict[str, Any]:
         return run_preparation(preparation, job)[1]
 
 
-def run_preparation(preparation: Preparation, job: Job) -> tuple[Manifest, dict[str, Any]]:
+def run_preparation(preparation: Preparation, job: Job, starts_ray: bool = False) -> tuple[Manifest, dict[str, Any]]:
+    """With `starts_ray`, Ray starts in the background as soon as the corpora have been read without an error."""
     small = job.session.is_private and preparation.input_bytes < _WORTH_STARTING_RAY_BYTES
 
     def run_stage(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         results = run_in_threads(tasks) if small else job.session.run_tasks(tasks)
         job.require_lock()
+        if starts_ray:
+            job.session.start_soon()
         return results
 
     def run_on_pool(tasks: Sequence[Callable[[], Result]]) -> list[Result]:

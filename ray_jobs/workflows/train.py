@@ -4,6 +4,7 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from data_tools.prepare.pipeline import Preparation
@@ -22,7 +23,7 @@ from m2scale.training.events import Event, Started
 from m2scale.training.journal import read_journal
 from ray_jobs.runtime import cluster_address
 from ray_jobs.runtime.preflight import check_nodes
-from ray_jobs.runtime.resources import ScaleUpRequest, require_local_gpus, wait_for_workers, worker_resources
+from ray_jobs.runtime.resources import ScaleUpRequest, require_local_gpus, start_workers, worker_resources
 from ray_jobs.runtime.session import Session
 from ray_jobs.runtime.stopping import StopRequest
 from ray_jobs.workflows.completion_stage import CompletionStage, why_no_stage
@@ -36,6 +37,7 @@ from ray_jobs.workflows.run_log import RunLog
 
 if TYPE_CHECKING:
     from ray_jobs.runtime.root_cause import Fault
+    from ray_jobs.runtime.worker_group import WorkerGroup
 
 log = logging.getLogger(__name__)
 
@@ -67,18 +69,21 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
         run_log = RunLog(config, checkpoint is not None, job.open_run, show)
         if not job.session.is_private:  # a run that exists is not opened until its data is known to fit
             check_nodes(job.session, config, None if checkpoint else run_log.address)
-        manifest, report = run_preparation(preparation, job)
+        progress = checkpoint.progress if checkpoint else Progress()
+        starts_early = _starts_early(job.session, config, progress)
+        manifest, report = run_preparation(preparation, job, starts_early)
+        early_workers = job.session.in_background(start_workers) if starts_early else None
         if checkpoint and not job.session.is_private:
             check_nodes(job.session, config, run_log.address)
         run_log.begin(manifest, report)
 
-        progress, tracker, rounds = checkpoint.progress if checkpoint else Progress(), run_log.tracker, []
+        tracker, rounds = run_log.tracker, []
         is_in_second_stage = stage and _is_complete(progress, config, first_stage_folder(config.run_dir))
         if not is_in_second_stage:
             restore_first_stage(config.run_dir)  # the config may now ask for more steps, or for no second stage
             if announce and not progress.is_finished(config):
                 _announce(Plan(config, manifest.coverage, manifest), stage, job.session, progress.step)
-            progress = _first_stage(config, manifest, settings, job, run_log, progress)
+            progress = _first_stage(config, manifest, settings, job, run_log, progress, early_workers)
             records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
             section = training_section(config, report, records[0].metrics if records else {})
             write_card(model, [starting_model(config)] if config.train.init_from else [], section)
@@ -96,6 +101,11 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
         return Outcome(model, progress, tracker.run_id, tracker.uri, changes, rounds)
 
 
+def _starts_early(session: Session, config: Config, progress: Progress) -> bool:
+    """Whether Ray and the workers start while the driver prepares and opens MLflow. A shared cluster is not held so."""
+    return session.is_private and not progress.is_finished(config)
+
+
 def _announce(plan: Plan, stage: CompletionStage | None, session: Session, steps_done: int) -> None:
     resources = worker_resources(session)
     hardware = worker_hardware(plan.config, "GPU" in resources, int(resources["CPU"]))
@@ -103,14 +113,23 @@ def _announce(plan: Plan, stage: CompletionStage | None, session: Session, steps
 
 
 def _first_stage(
-    config: Config, manifest: Manifest, settings: dict[str, Any], job: Job, run_log: RunLog, progress: Progress
+    config: Config,
+    manifest: Manifest,
+    settings: dict[str, Any],
+    job: Job,
+    run_log: RunLog,
+    progress: Progress,
+    early_workers: "Future[WorkerGroup | None] | None",
 ) -> Progress:
     """Train on the config's own corpora, from `progress` to the end."""
     model = storage.join(config.run_dir, "model")
     with StopRequest() as stop:
         if not _is_complete(progress, config, model):
             plan = Plan(config, manifest.coverage, manifest)
-            _run_attempts(job.session, plan, settings, run_log, lambda: bool(stop.signal_number or job.lease.lost))
+            workers = early_workers.result() if early_workers else None
+            _run_attempts(
+                job.session, plan, settings, run_log, lambda: bool(stop.signal_number or job.lease.lost), workers
+            )
     job.require_lock()
     progress = Checkpoints(config.run_dir).progress()
     if stop.signal_number and (config.complete_pairs.rounds or not _is_complete(progress, config, model)):
@@ -145,17 +164,22 @@ def _is_complete(progress: Progress, config: Config, model: str) -> bool:
 
 
 def _run_attempts(
-    session: Session, plan: Plan, settings: dict[str, Any], run_log: RunLog, stopping: Callable[[], bool]
+    session: Session,
+    plan: Plan,
+    settings: dict[str, Any],
+    run_log: RunLog,
+    stopping: Callable[[], bool],
+    workers: "WorkerGroup | None",
 ) -> None:
-    """Run the workers until the training ends. After a failure, start them again from the last checkpoint."""
+    """Run `workers`, or new ones, until the training ends. After a failure, start again from the last checkpoint."""
     resources, limit, restarts = worker_resources(session), plan.config.cluster.max_restarts, 0
     errors = Counter[tuple[str, int]]()  # by text and by the checkpoint that the attempt had reached
-    while (workers := wait_for_workers(session, resources, stopping)) and not stopping():
-        if workers < plan.config.cluster.workers:
-            log.warning("The cluster has room for only %d workers, so the modules are placed on those.", workers)
-        log.info("Starting %d workers.", workers)
-        scale_up = ScaleUpRequest(session, resources, plan.config.cluster.workers - workers)
-        fault = _attempt(plan, settings, resources, workers, run_log, stopping, scale_up)
+    while (workers := workers or start_workers(session, stopping)) and not stopping():
+        if workers.size < plan.config.cluster.workers:
+            log.warning("The cluster has room for only %d workers, so the modules are placed on those.", workers.size)
+        log.info("Starting %d workers.", workers.size)
+        scale_up = ScaleUpRequest(session, resources, plan.config.cluster.workers - workers.size)
+        fault, workers = _attempt(plan, settings, workers, run_log, stopping, scale_up), None
         progress = Checkpoints(plan.config.run_dir).progress()
         if stopping() or (fault is None and (progress.is_finished(plan.config) or not scale_up.is_granted())):
             return
@@ -173,14 +197,12 @@ def _run_attempts(
 def _attempt(
     plan: Plan,
     settings: dict[str, Any],
-    resources: dict[str, float],
-    workers: int,
+    workers: "WorkerGroup",
     run_log: RunLog,
     stopping: Callable[[], bool],
     scale_up: ScaleUpRequest,
 ) -> "Fault | None":
     """Run one group of workers, and return why it failed, if it did. It also stops once missing workers could join."""
-    from ray_jobs.runtime.attempt import Attempt  # it imports Ray, which the session must set up first
 
     def on_event(event: Event) -> None:
         run_log.on_event(event)
@@ -188,7 +210,7 @@ def _attempt(
             scale_up.submit()
 
     try:
-        fault = Attempt(plan, settings, resources, workers).run(on_event, lambda: stopping() or scale_up.is_granted())
+        fault = workers.run(plan, settings, on_event, lambda: stopping() or scale_up.is_granted())
     finally:
         scale_up.release()
     run_log.catch_up()

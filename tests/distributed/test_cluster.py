@@ -136,7 +136,7 @@ def test_each_worker_asks_for_one_of_the_clusters_gpus(ray_job, tmp_path):
     assert "accelerator_type:H100" in json.dumps(got["H100"][1])
 
 
-def test_ray_train_gives_a_worker_its_gpu(submit, tmp_path):
+def test_ray_gives_a_worker_its_gpu(submit, tmp_path):
     import torch
 
     with submit("train", *outputs(tmp_path), "cluster.device=auto") as job:

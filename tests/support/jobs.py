@@ -87,7 +87,7 @@ class Process:
         found = []
         for process in self.descendants():
             with suppress(psutil.NoSuchProcess):
-                if "RayTrainWorker" in " ".join(process.cmdline()):
+                if "ray::TrainingWorker" in " ".join(process.cmdline()):
                     found.append(process)
         return sorted(found, key=lambda process: process.pid)
 

@@ -66,6 +66,7 @@ def test_train_announces_the_time_before_it_starts_its_workers(cli, tmp_path, mo
         raise UserError("No workers are needed here.")
 
     monkeypatch.setattr("ray_jobs.workflows.train._run_attempts", stop)
+    monkeypatch.setattr("ray_jobs.workflows.train._starts_early", lambda *_: False)
     status, _, err = cli("train", small_config_file(tmp_path), *ONE_CORE, "data.valid=[]", "complete_pairs.rounds=1")
     assert status == 2
     assert re.search(r"(?s)Estimated time: .* to complete the pairs.*1 idle CPU core.*no validation.*No workers", err)

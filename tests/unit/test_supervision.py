@@ -10,13 +10,14 @@ import pytest
 from m2scale.config.schema import Cluster
 from m2scale.errors import RunError, UserError
 from ray_jobs.runtime.gpus import claim_gpus
-from ray_jobs.runtime.mailbox import Heartbeat
+from ray_jobs.runtime.heartbeat import Heartbeat
+from ray_jobs.runtime.ranks import Location, in_rank_order, visible_gpus
 from ray_jobs.runtime.root_cause import root_cause
 from ray_jobs.runtime.session import Session
 
 
 def heartbeat(rank, received=100.0, **state):
-    return Heartbeat(rank, None, "node", 10 + rank, received=received, advanced=received, **state)
+    return Heartbeat(rank, "node", 10 + rank, received=received, advanced=received, **state)
 
 
 @pytest.mark.parametrize(
@@ -39,10 +40,21 @@ def heartbeat(rank, received=100.0, **state):
             {},
             "worker 1 .* hung",
         ),
+        ([heartbeat(0, 30), heartbeat(1)], {}, "worker 0 .* hung"),
+        ([heartbeat(0, crash="gloo: reset", done=True), heartbeat(1)], {1: "The actor died"}, "worker 1 .* died"),
     ],
 )
 def test_the_worker_that_failed_first_is_named(heartbeats, reported, cause):
-    assert re.search(cause, root_cause(heartbeats, reported, "the run failed", timeout=60, now=101).text)
+    assert re.search(cause, root_cause(heartbeats, reported, timeout=60, now=101).text)
+
+
+def test_the_workers_of_a_node_are_neighbours_and_see_its_reserved_gpus():
+    placed = [("b", "3"), ("a", "10"), ("b", "GPU-7f"), ("a", "2"), ("c", "")]
+    locations = [Location("10.0.0.1", node, gpu, process) for process, (node, gpu) in enumerate(placed)]
+    order = in_rank_order(locations)
+    assert order == [3, 1, 0, 2, 4]
+    seen = visible_gpus([locations[index] for index in order])
+    assert seen == [["2", "10"], ["2", "10"], ["3", "GPU-7f"], ["3", "GPU-7f"], []]
 
 
 def test_two_jobs_on_one_machine_take_different_gpus(tmp_path, monkeypatch, caplog):
