@@ -17,6 +17,7 @@ from m2scale.errors import UserError, suggestion
 FAMILIES = (
     "domain",
     "autoregressive",
+    "student",
     "nonautoregressive",
     "bidirectional",
     "simultaneous",
@@ -49,10 +50,12 @@ class PackKind:
 
     role: Literal["domain", "decoder", "source"] | None = None  # whether --domain, --decoder or --from selects it
     settings: tuple[str, ...] = ()  # the keys of model.pack that it takes
+    defaults: tuple[tuple[str, Any], ...] = ()  # of those keys, where they differ from Pack's
     option: Literal["documents", "pictures", "wait"] | None = None  # the decoding option that needs it
     medium: Literal["speech", "picture", "text"] | None = None  # what it reads as features, and not as tokens
     has_context_encoder: bool = False  # whether a module of it changes each memory: see model/context.py
-    exportable: bool = False  # whether its decoder translates just as its `stack`, an ordinary decoder, does
+    exportable: bool = False  # whether its decoder is an ordinary one, or translates just as its `stack` does
+    fits_imports: bool = False  # whether an imported model can take it
     search: SearchCapabilities = LEFT_TO_RIGHT
     line_translator: str = ""  # file:Class under m2scale.packs, if it translates in place of the text pipeline
 

@@ -1,5 +1,6 @@
 import fcntl
 import os
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -41,6 +42,14 @@ def fluent_model(tmp_path_factory):
             train = "train={steps: 700, batch_tokens: 300, schedule: linear, warmup_steps: 30}"
             train_plainly(make_config(folder, train, "model={width: 64, dropout: 0}", pairs=3000))
     return f"{folder}/run/model"
+
+
+@pytest.fixture(scope="session")
+def imported(tmp_path_factory):
+    """Gives a family's tiny Hugging Face model, and its import."""
+    from tests.support.teachers import write_import
+
+    return cache(lambda family: write_import(family, tmp_path_factory.mktemp("import")))
 
 
 @pytest.fixture

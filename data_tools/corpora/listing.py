@@ -14,7 +14,7 @@ from m2scale.config.pack import PICTURE
 from m2scale.data.prepared import store_of
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.codes import find_code, in_several_scripts
-from m2scale.languages.coverage import Coverage, choose_coverage, source_coverage
+from m2scale.languages.coverage import Coverage, choose_coverage, source_coverage, target_coverage
 from m2scale.languages.direction import Direction
 
 
@@ -66,6 +66,8 @@ def coverage_of(config: Config, training: list[ListedSource]) -> Coverage:
         raise UserError("data.train has only synthetic data, on which a model forgets. Add the real corpora too.")
     if (pack := config.model.pack) and pack.is_source:
         coverage = source_coverage(pack, config.tasks, real)
+    elif pack and pack.target:
+        coverage = target_coverage(pack.target, config.tasks, real, synthetic)
     else:
         coverage = replace(choose_coverage(config.tasks, real), synthetic=sorted(map(Direction._make, synthetic)))
     if (imported := config.model.imported) and not isinstance(config.tasks.directions, list):

@@ -77,9 +77,11 @@ def choose_vocabularies(
 def _owners_in_imported_model(config: Config, languages: list[str]) -> dict[str, str]:
     """Marian's two sides share an embedding but segment differently, so each file is an owner of its own."""
     base = starting_model(config)
-    if new := sorted(set(languages) - set(base.languages)):
-        raise UserError(f"The imported model has no language '{new[0]}'. {suggestion(new[0], base.languages)}")
-    return {code: base.index.vocabularies[code].digest for code in languages}
+    own = {*config.model.added, config.model.pack_target}
+    if new := sorted(set(languages) - {*base.languages, *own}):
+        hint = f"{suggestion(new[0], base.languages)} To add a language, use add-language."
+        raise UserError(f"The imported model has no language '{new[0]}'. {hint}")
+    return {code: code if code in own else base.index.vocabularies[code].digest for code in languages}
 
 
 def _of_resumed_run(config: Config) -> dict[str, str]:
@@ -102,7 +104,7 @@ def _inherited(config: Config, languages: list[str], warnings: list[str]) -> dic
     if not config.train.init_from:
         return {}
     base = starting_model(config)
-    inherited = [code for code in base.index.vocabularies if code in languages]
+    inherited = [code for code in base.index.vocabularies if code in languages and code != config.model.pack_target]
     if both := set(inherited) & set(config.vocab.models):
         raise UserError(
             f"vocab.models names {min(both)}, but its weights in train.init_from need their own vocabulary."

@@ -27,18 +27,21 @@ _OUR_OWN = (
 )
 _IMPORTED = (
     "Its weights come from the model that is named below, under `imported`, and that model's licence applies to them. "
-    "The directions listed as supervised are those that it can be asked for."
+    "The directions listed as supervised are those that it can be asked for. A language under `added` also "
+    "translates to and from the others."
 )
 
 
 def describe(folder: ModelFolder) -> dict[str, Any]:
     index, sizes = folder.index, {code: len(folder.vocabulary(code)) for code in folder.languages}
     imported, directions = index.shape.imported, index.coverage.directions
-    has_many = imported and len(directions) == len(sizes) * (len(sizes) - 1) > _MAX_LISTED_DIRECTIONS
+    added = [str(pair) for pair in directions if index.shape.added.keys() & set(pair)]
+    count = len(sizes) - len(index.shape.added)
+    has_many = imported and len(directions) - len(added) == count * (count - 1) > _MAX_LISTED_DIRECTIONS
     return {
         "languages": folder.languages,
         "hubs": index.coverage.hubs,
-        "supervised": ["all"] if has_many else list(map(str, directions)),
+        "supervised": ["all imported" if added else "all", *added] if has_many else list(map(str, directions)),
         "synthetic": list(map(str, index.coverage.synthetic)),
         "routes": {name: route.model_dump() for name, route in index.routes.items()},
         "domains": folder.domains,

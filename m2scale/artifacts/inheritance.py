@@ -1,8 +1,11 @@
 """Combines newly trained modules with the rest of the model that the run started from."""
 
+from collections.abc import Iterable
+
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.model_index import ModelIndex, StoredPack
 from m2scale.languages.coverage import Coverage
+from m2scale.model.keys import ModuleKey
 
 
 def with_pack(trained: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:
@@ -32,6 +35,12 @@ def with_other_languages(trained: ModelIndex, base: ModelFolder, folder: str) ->
     )
     files = {name: getattr(base.index, name) | getattr(trained, name) for name in ("vocabularies", "modules")}
     return _copy_missing_files(trained.model_copy(update=files | {"coverage": coverage}), base, folder)
+
+
+def with_borrowed(trained: ModelIndex, keys: Iterable[ModuleKey], base: ModelFolder, folder: str) -> ModelIndex:
+    """The trained index, plus these modules of the base."""
+    modules = {str(key): base.module_file(key) for key in sorted(keys)} | trained.modules
+    return _copy_missing_files(trained.model_copy(update={"modules": modules}), base, folder)
 
 
 def _copy_missing_files(index: ModelIndex, base: ModelFolder, folder: str) -> ModelIndex:

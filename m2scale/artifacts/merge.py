@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.model_index import ModelIndex, Route, StoredPack
+from m2scale.config.imported import Imported
 from m2scale.data.word_list import words_in
 from m2scale.errors import UserError, listing
 from m2scale.languages.coverage import Coverage
@@ -69,7 +70,9 @@ def merge_models(
     adapters = {code: size for code, model in owners.items() if (size := model.model_config.adapters.get(code))}
     copied = {c: model.copy_vocabulary(c, file, out, c in unlisted) for c, (model, file) in vocabularies.items()}
     merged = {
-        "shape": first.model_config.model_copy(update={"adapters": adapters}),
+        "shape": first.model_config.model_copy(
+            update={"adapters": adapters, "imported": _merged_import(first, owners)}
+        ),
         "coverage": coverage,
         "routes": _fitting_routes(models, modules, languages),
         "packs": {name: pack for name, (_, pack) in packs.items()},
@@ -79,6 +82,22 @@ def merge_models(
     index = first.index.model_copy(update=merged)
     index.publish(out)
     return index
+
+
+def _merged_import(first: ModelFolder, owners: Mapping[str, ModelFolder]) -> Imported | None:
+    """The first model's settings of its import, with each language's as its owner has them."""
+    if not (imported := first.model_config.imported):
+        return None
+    tokens = {code: each for code, each in imported.languages.items() if code not in imported.added}
+    tokens |= {code: own.languages[code] for code, model in owners.items() if (own := model.model_config.imported)}
+    added = {code: rank for code, model in owners.items() if (rank := model.model_config.added.get(code))}
+    return imported.model_copy(update={"languages": tokens, "added": added})
+
+
+def _import_of(model: ModelFolder) -> object:
+    """What tells one import from another, whatever languages were added to it."""
+    config = model.model_config
+    return config.imported and (config.imported.model_dump(exclude={"languages", "added"}), config.groups)
 
 
 def _fitting_packs(
@@ -148,7 +167,15 @@ def _shared_modules(model: ModelFolder) -> dict[str, StoredFile]:
 
 
 def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
-    return {str(key): model.module_file(key) for key in all_modules([language], model.model_config) if key.owner}
+    keys = [key for key in all_modules([language], model.model_config) if key.owner]
+    if language in model.model_config.added:  # on a one-way model, it has only one side
+        keys = [key for key in keys if str(key) in model.index.modules]
+    return {str(key): model.module_file(key) for key in keys}
+
+
+def _imported_layers(model: ModelFolder) -> set[str]:
+    files = model.index.modules.items()
+    return {file.digest for name, file in files if name.startswith(("encoder.+", "decoder.+"))}
 
 
 def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:
@@ -157,11 +184,13 @@ def _require_same_base(first: ModelFolder, other: ModelFolder) -> None:
     hubs = shared & {*first.index.coverage.hubs}
     same_hubs = all(_modules(first, code) == _modules(other, code) for code in hubs)
     linked = _shared_modules(first) or any(_modules(first, code) == _modules(other, code) for code in shared)
-    if first.model_config.imported != other.model_config.imported:
+    if _import_of(first) != _import_of(other):
         raise UserError(
             f"{first.location} and {other.location} do not come from one import, so they cannot be merged. "
             "Import the model once, with all the languages."
         )
+    if first.model_config.imported:  # its languages need only the same layers
+        same_hubs = linked = _imported_layers(first) == _imported_layers(other)
     if not (_shared_modules(first) == _shared_modules(other) and same_hubs and linked):
         raise UserError(
             f"{other.location} was trained against another bridge or hub than {first.location}, so their languages "

@@ -26,7 +26,7 @@ from m2scale.storage.stored_file import StoredFile
 if TYPE_CHECKING:
     from torch import Tensor
 
-_shared_vocabulary = lru_cache(maxsize=2)(Vocabulary)  # an imported model has one for up to 200 languages
+_shared_vocabulary = lru_cache(maxsize=8)(Vocabulary)  # an imported model has one for up to 200 languages
 
 
 def write_tensors(folder: str, stem: str, tensors: Mapping[str, "Tensor"], vocabulary_digest: str = "") -> StoredFile:
@@ -124,6 +124,8 @@ class ModelFolder:
                 update["routes"] = {name: r for name, r in index.routes.items() if r.hub in pack.vocabularies}
             else:  # it reads whatever the model's encoders do, and the routes were not measured for its decoder
                 update = {"stand_ins": pack.stand_ins and index.stand_ins, "routes": {}}
+                if target := pack.settings.target:
+                    update["vocabularies"] = index.vocabularies | {target: pack.vocabularies[target]}
             model_config = index.shape.model_copy(update={"pack": pack.settings})
             update |= {"shape": model_config, "modules": index.modules | pack.modules}
             view.index = index.model_copy(update=update)
@@ -170,8 +172,7 @@ class ModelFolder:
     def require_target(self, language: str) -> None:
         if not self.can_generate(language):
             self.require_language(language)
-            known = f" It writes {listing(list(filter(self.can_generate, self.languages)))}."
-            raise UserError(self._why_not(language, False) + (known if self.model_config.pack else ""))
+            raise UserError(self._why_not(language, False))
 
     def require_direction(self, pair: Direction) -> None:
         self.require_source(pair.source)
@@ -184,11 +185,17 @@ class ModelFolder:
             return f"The model translates only into {language}, and not from it."
         if config.imported and not config.imported.languages[language].is_target and not as_source:
             return f"The model translates only from {language}, and not into it."
+        if pack and pack.target and (language == pack.target) == as_source:
+            return f"The {pack.title} only translates from other languages into {pack.target}."
         keys = [key_of("encoder", language, config)] if as_source else decoding_modules(language, config)
-        missing = [key for key in keys if str(key) not in self.index.modules]
+        missing = [key for key in keys if not self._has(key)]
         if pack and any(key.pack for key in missing):
-            return f"The {pack.title} was not trained to write {language}."
+            known = [code for code in self.languages if all(map(self._has, decoding_modules(code, config)))]
+            return f"The {pack.title} was not trained to write {language}. It writes {listing(known)}."
         return self._lacks(missing[0]) if missing else ""
+
+    def _has(self, key: ModuleKey) -> bool:
+        return str(key) in self.index.modules
 
     def _lacks(self, key: ModuleKey) -> str:
         return f"{self.location}/{INDEX} has no module {key}: it was never trained, or the file is damaged."
@@ -207,7 +214,7 @@ class ModelFolder:
         return sorted({code for code, file in files if has_unfiltered_list(file.read(self.location))})
 
     def module_file(self, key: ModuleKey) -> StoredFile:
-        if str(key) not in self.index.modules:
+        if not self._has(key):
             raise UserError(self._lacks(key))
         return self.index.modules[str(key)]
 
@@ -239,16 +246,16 @@ class ModelFolder:
             for code, file in part.vocabularies.items():
                 part.vocabularies[code] = self.copy_vocabulary(code, file, folder, code in drop_word_lists)
             for file in part.modules.values():
-                file.copy(self.location, folder)
+                file.copy_file(self.location, folder)
         index.publish(folder)
 
     def copy_vocabulary(self, language: str, file: StoredFile, folder: str, drop_word_list: bool) -> StoredFile:
         content = file.read(self.location)
-        if self.model_config.imported:  # its languages share the file, which has no word list
-            if not storage.exists(location := storage.join(folder, file.name)):
-                storage.write_bytes(location, content)
+        kept = without_word_list(content) if drop_word_list else content
+        if self.model_config.imported and kept == content:  # its languages share one file
+            file.copy_if_missing(self.location, folder)
             return file
-        return write_vocabulary(folder, language, without_word_list(content) if drop_word_list else content)
+        return write_vocabulary(folder, language, kept)
 
 
 def holds_step(folder: str, step: int | None, average: int = 1) -> bool:

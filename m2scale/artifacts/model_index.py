@@ -19,7 +19,7 @@ INDEX = "model.json"
 
 
 class StoredPack(BaseModel):
-    """A pack's entry in model.json. Its vocabularies are the model's, with more pieces for a domain."""
+    """A pack's entry in model.json. Its vocabularies are the model's, but for a domain's new pieces and a `target`."""
 
     settings: Pack
     max_tokens: Annotated[int, Field(ge=1, le=8192)]

@@ -1,5 +1,6 @@
 """A config that resumes a run, or trains on from a model, takes its defaults from what is stored."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,13 +9,16 @@ from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, load_config
 from m2scale.config.pack import Pack
-from m2scale.config.presets import ORIGINAL_LAYERS, Tree
+from m2scale.config.presets import ORIGINAL_LAYERS, Tree, with_defaults
 from m2scale.config.schema import flatten
 from m2scale.errors import UserError
 from m2scale.media.features import FeatureKind
 
+# The settings that a language may bring, if the starting model lacks it.
+_OF_A_LANGUAGE = re.compile(r"(?:adapters|imported\.languages|imported\.added)\.([^.]+)")
 
-def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
+
+def load_run_config(location: str, overrides: Sequence[str] = (), adds_languages: bool = False) -> Config:
     config = load_config(location, overrides)
     resumed = _defaults_of_run(config.run_dir)
     if not config.train.init_from:
@@ -25,16 +29,28 @@ def load_run_config(location: str, overrides: Sequence[str] = ()) -> Config:
     if f"{base.location}/".startswith(f"{config.run_dir}/"):
         raise UserError(f"The starting model is inside run_dir, where it would be overwritten: {base.location}.")
     inherited = {"method": base.index.method, "model": base.model_config.model_dump(include=set(ORIGINAL_LAYERS))}
-    config = load_config(location, overrides, base.model_config, resumed or inherited)
+    defaults = resumed or inherited
+    if base.model_config.imported and (adds_languages or config.model.pack_target):
+        defaults = with_defaults(defaults, _for_new_modules(base))
+    config = load_config(location, overrides, base.model_config, defaults)
     ignored = {"preset", "dropout", "pack"}
     theirs, ours = (flatten(each.model_dump(exclude=ignored)) for each in (base.model_config, config.model))
-    # A language that the base lacks may bring an adapter.
-    keys = [key for key in theirs | ours if not key.startswith("adapters.") or key.partition(".")[2] in base.languages]
+    keys = [key for key in theirs | ours if not (own := _OF_A_LANGUAGE.match(key)) or own[1] in base.languages]
     if differing := [f"model.{key} is {theirs.get(key)} there" for key in keys if ours.get(key) != theirs.get(key)]:
         raise UserError(f"The config does not fit the starting model: {', '.join(differing)}. Leave 'model' out.")
     for relative in config.addition.related.values():
         base.require_language(relative)
     return _with_pack_sizes(base, config) if config.model.pack else config
+
+
+def _for_new_modules(base: ModelFolder) -> Tree:
+    """With the imported weights frozen, nothing can be forgotten, so new modules learn as fast as a new model's."""
+    rate = min(0.004, 0.5 / base.model_config.width)
+    return {"tasks": {"directions": "all"}, "train": {"optimizer": "muon", "learning_rate": rate, "embedding_rate": 3}}
+
+
+def load_addition_config(model: str, location: str, overrides: Sequence[str] = ()) -> Config:
+    return load_run_config(location, [*overrides, f"train.init_from={model}"], adds_languages=True)
 
 
 def load_extension_config(model: str, location: str, overrides: Sequence[str] = ()) -> Config:
@@ -47,10 +63,12 @@ def load_extension_config(model: str, location: str, overrides: Sequence[str] = 
 def _with_pack_sizes(base: ModelFolder, config: Config) -> Config:
     pack = config.model.pack
     assert pack is not None
-    if pack.name in (*base.domains, *base.index.packs, *(base.languages if pack.is_source else ())):
+    if pack.name in (*base.domains, *base.index.packs, *(base.languages if pack.is_source or pack.target else ())):
         raise UserError(f"The model already has a pack, tag or language {pack.name}. Choose another model.pack.name.")
     if pack.transcript:
         base.require_language(pack.transcript)
+    if pack.target:
+        base.require_target(pack.target)
     sizes = {code: len(base.vocabulary(code)) for code in base.languages}
     if pack.encoder:
         pack = pack.model_copy(update={"encoder_revision": _encoder_revision(pack, config.run_dir)})

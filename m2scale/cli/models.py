@@ -36,12 +36,12 @@ def import_model(
 
 def add_language(model: Model, config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Train the config's new languages, in parallel, without changing the model's own."""
-    from m2scale.artifacts.run_config import load_run_config
+    from m2scale.artifacts.run_config import load_addition_config
     from m2scale.cli.scores import print_addition
     from ray_jobs.workflows.add_languages import add_languages_job
     from ray_jobs.workflows.distil import run_teachers
 
-    result = add_languages_job(run_teachers(load_run_config(config, [*(overrides or []), f"train.init_from={model}"])))
+    result = add_languages_job(run_teachers(load_addition_config(model, config, overrides or [])))
     print(json.dumps(result)) if as_json else print_addition(result)
 
 
@@ -76,14 +76,18 @@ def merge(
 def export(
     model: Model,
     out: Annotated[str, Option(help="A new folder.")],
-    runtime: Annotated[Literal["onnx", "ctranslate2"], Option("--format", help="What is to run the model.")] = "onnx",
+    runtime: Annotated[
+        Literal["onnx", "ctranslate2", "argos"], Option("--format", help="What is to run the model.")
+    ] = "onnx",
     precision: Annotated[Literal["fp32", "int8"], Option(help="Of the weights.")] = "fp32",
     languages: Annotated[str | None, Option(help="Only these, as in en,de.")] = None,
-    directions: Annotated[str | None, Option(help="For ctranslate2: a folder for each, as in de:fr,fr:de.")] = None,
+    directions: Annotated[
+        str | None, Option(help="For ctranslate2 and argos: the directions, as in de:fr,fr:de.")
+    ] = None,
     domain: Domain = None,
-    decoder: Annotated[str | None, Option(help="For ctranslate2: a causal decoder that extend has added.")] = None,
+    decoder: Annotated[str | None, Option(help="For ctranslate2 and argos: a decoder that extend has added.")] = None,
 ) -> None:
-    """Write the model to run without PyTorch: as ONNX files with a translate.py, or for CTranslate2."""
+    """Write the model to run without PyTorch: as ONNX files with a translate.py, for CTranslate2 or for Argos."""
     from m2scale import storage
     from m2scale.artifacts.model_folder import ModelFolder
 
@@ -94,7 +98,7 @@ def export(
     if runtime == "onnx":
         _export_onnx(folder, chosen or folder.languages, precision, out)
     else:
-        _export_ctranslate2(folder, chosen, directions, precision, out)
+        _export_ctranslate2(folder, chosen, directions, precision, out, runtime)
 
 
 def _export_onnx(folder: "ModelFolder", languages: list[str], precision: str, out: str) -> None:
@@ -106,7 +110,7 @@ def _export_onnx(folder: "ModelFolder", languages: list[str], precision: str, ou
 
 
 def _export_ctranslate2(
-    folder: "ModelFolder", languages: list[str], directions: str | None, precision: str, out: str
+    folder: "ModelFolder", languages: list[str], directions: str | None, precision: str, out: str, runtime: str
 ) -> None:
     from m2scale.languages.direction import directions_among, parse_directions
 
@@ -115,9 +119,14 @@ def _export_ctranslate2(
             "CTranslate2 needs a model for each direction. Name them with either --directions, as in de:fr,fr:de, "
             "or --languages, for all directions among two or more."
         )
-    require_extra("ctranslate2", "--format ctranslate2", "ctranslate2")
+    require_extra("ctranslate2", f"--format {runtime}", "ctranslate2")
+    from m2scale.export.argos import export_packages, package_name
     from m2scale.export.ct2.folder import export_directions, folder_name
 
+    if runtime == "argos":
+        export_packages(folder, pairs, precision, out)
+        print(f"Export: {out}\nPackages: {', '.join(dict.fromkeys(map(package_name, pairs)))}")
+        return
     export_directions(folder, pairs, precision, out)
     print(f"Export: {out}\nFolders: {', '.join(dict.fromkeys(map(folder_name, pairs)))}")
 

@@ -31,7 +31,7 @@ def plan(
 ) -> None:
     """Show which worker would hold what, with memory, traffic, epochs and the estimated time."""
     from m2scale.artifacts.model_folder import ModelFolder
-    from m2scale.artifacts.run_config import load_run_config
+    from m2scale.artifacts.run_config import load_addition_config, load_run_config
     from m2scale.cli.tables import print_plan
     from ray_jobs.workflows.addition_configs import addition_configs
     from ray_jobs.workflows.distil import with_teacher_corpora
@@ -40,7 +40,7 @@ def plan(
         summary = _plan_summary(with_teacher_corpora(load_run_config(config, overrides or [])))
         print(json.dumps(summary)) if as_json else print_plan(summary)
         return
-    settings = load_run_config(config, [*(overrides or []), f"train.init_from={add_to}"])
+    settings = load_addition_config(add_to, config, overrides or [])
     additions = addition_configs(settings, ModelFolder(add_to), must_exist=False)
     plans = {language: _plan_summary(each) for language, each in additions.items()}
     if as_json:

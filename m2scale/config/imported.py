@@ -1,4 +1,4 @@
-"""How an imported model differs from our own. `m2scale import` writes these settings, and no config changes them."""
+"""How an imported model differs from our own. `import` and `add-language` write these settings, and no config does."""
 
 from typing import Annotated, Literal
 
@@ -31,6 +31,7 @@ class Imported(Section):
     embedding_norm: bool
     output_bias: bool
     languages: dict[Language, LanguageTokens]
+    added: dict[Language, Size] = Field({})  # the languages from add-language, with the rank of their changes
 
     def translates(self, source: str, target: str) -> bool:
         known = self.languages

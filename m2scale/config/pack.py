@@ -32,6 +32,7 @@ class Pack(Section):
     layers: Layers = 4
     transcript: Language | None = None
     interactive: bool = False
+    target: Language | None = None
     # These two are filled in as the config loads.
     base_tokens: dict[Language, Count] = Field({})  # the size of each frozen vocabulary
     features: Annotated[int, Field(ge=0, le=65536)] = 0  # the width of what it reads in place of tokens
@@ -60,9 +61,17 @@ class Pack(Section):
         return f"{self.traits.role} {self.name}"
 
     @model_serializer(mode="wrap")
-    def _without_unknown_revision(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A model's digest covers its packs' settings, and must stay the same for packs that have no revision."""
-        return {key: value for key, value in serialize(self).items() if key != "encoder_revision" or value}
+    def _without_unset_later_settings(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A model's digest covers its packs' settings, and must stay the same for packs that are older than these."""
+        return {
+            key: value for key, value in serialize(self).items() if key not in ("encoder_revision", "target") or value
+        }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_kind(cls, given: Any) -> Any:
+        kind = find_kind(str(given.get("kind", DEFAULT_KIND))) if isinstance(given, dict) else None
+        return dict(kind.defaults) | given if kind else given
 
     @model_validator(mode="after")
     def _settings_fit_the_kind(self) -> Self:

@@ -28,7 +28,7 @@ from m2scale.config.values import (
     Weight,
     require_code,
 )
-from m2scale.pack_kind import NO_PACK, PackKind
+from m2scale.pack_kind import NO_PACK, PackKind, all_kinds
 
 MAX_BEAM = 64
 MAX_DOMAIN_TAGS = 200
@@ -238,6 +238,16 @@ class Model(Section):
         return bool(self.imported and self.imported.pre_norm)
 
     @property
+    def added(self) -> dict[str, int]:
+        """The languages that were added to an imported model, with the rank of their changes to its layers."""
+        return self.imported.added if self.imported else {}
+
+    @property
+    def pack_target(self) -> str | None:
+        """The language that the pack writes with a vocabulary of its own, if it has one."""
+        return self.pack.target if self.pack else None
+
+    @property
     def pack_kind(self) -> PackKind:
         return self.pack.traits if self.pack else NO_PACK
 
@@ -290,9 +300,10 @@ class Model(Section):
             return self
         if self.bridge.kind != "none" or self.representor or self.adapters:
             raise ValueError("an imported model takes no bridge, representor or adapters")
-        if self.pack and self.pack.kind != "domain":
-            raise ValueError(f"an imported model takes only packs of kind domain, and not {self.pack.kind}")
-        if self.pack and self.pack.pieces:
+        if self.pack and not self.pack_kind.fits_imports:
+            kinds = " or ".join(name for name, kind in all_kinds() if kind.fits_imports)
+            raise ValueError(f"an imported model takes only packs of kind {kinds}, and not {self.pack.kind}")
+        if self.pack and self.pack.new_pieces:
             raise ValueError("a pack cannot add pieces to an imported model's vocabulary. Leave pack.pieces out")
         return self
 
@@ -408,6 +419,7 @@ class Distil(SyntheticData):
 class Addition(Section):
     train_bridge: bool = False
     adapter: Size | None = None
+    rank: Size = 32
     related: dict[Language, Language] = {}
 
 

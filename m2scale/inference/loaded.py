@@ -20,7 +20,7 @@ from m2scale.kernels.linear import FixedLinear, replace_linears
 from m2scale.model.compiled import fits_registers, prepack
 from m2scale.model.context import Context, with_context
 from m2scale.model.decoder import Generator
-from m2scale.model.keys import ModuleKey, all_modules, decoding_modules, encoding_modules, with_overlays
+from m2scale.model.keys import ModuleKey, all_modules, changed_stack, decoding_modules, encoding_modules, with_overlays
 from m2scale.model.network import Network
 from m2scale.model.packed import Memory
 from m2scale.model.specs import build_module
@@ -36,16 +36,23 @@ _MAX_VIEWS = 8  # domains and decoders that are kept in memory
 Contexts = Sequence[Mapping[str, np.ndarray]]  # each row's, by the names of data/context.py
 
 
-def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
-    """One module in fp32, with the overlay of the folder's pack applied to it."""
+def _stored_module(folder: ModelFolder, key: ModuleKey) -> Any:
     weights, model_config = folder.weights(key), folder.model_config
     in_place = bool(model_config.imported)  # such a module is too large to fill with random weights first
     with torch.device("meta") if in_place else nullcontext():
-        module = build_module(key, model_config, folder.vocabulary_sizes(key)).eval().requires_grad_(False)
+        module = build_module(key, model_config, folder.vocabulary_sizes(key)).eval()
     try:
         module.load_state_dict(weights, assign=in_place)
     except RuntimeError:
         raise folder.shape_mismatch(key) from None
+    return module.requires_grad_(False)
+
+
+def load_module(folder: ModelFolder, key: ModuleKey) -> Any:
+    """One module in fp32, with an added language's change and the overlay of the folder's pack applied to it."""
+    module, model_config = _stored_module(folder, key), folder.model_config
+    if stack := changed_stack(key, model_config):
+        module = module.applied_to(_stored_module(folder, stack))
     overlays = [] if key.pack else with_overlays([key], model_config)[1:]
     return load_module(folder, overlays[0]).applied_to(module) if overlays else module
 
@@ -73,9 +80,12 @@ class LoadedModel:
         return self._view(domain or None, decoder or None) if domain or decoder else self
 
     def _load_view(self, domain: str | None, decoder: str | None) -> "LoadedModel":
-        """Forced decoding keeps to the ordinary decoder, so glossary terms and tags can be placed with any other."""
+        """Forced decoding keeps to the ordinary decoder, so glossary terms and tags can be placed with any other.
+
+        A decoder with its own vocabulary does that itself.
+        """
         view = self._sibling(self.folder.view(domain, decoder))
-        view._scorer = self.view(domain) if decoder else view
+        view._scorer = self.view(domain) if decoder and not view.folder.model_config.pack_target else view
         return view
 
     def successor(self) -> "LoadedModel | None":
@@ -95,7 +105,7 @@ class LoadedModel:
     def search_batches(self, rows: Rows, beam: int) -> list[list[int]]:
         """The compiled search draws on its batch a few sentences at a time, so its batches can be larger."""
         config = self.folder.model_config
-        is_ordinary = config.pack is None or config.pack_kind.role == "domain"
+        is_ordinary = config.pack is None or config.pack_kind.role == "domain" or config.pack_target
         if not (self._is_prepacked and is_ordinary and fits_registers(config.width, config.heads, config.feed_forward)):
             return self.batches(rows, beam)
         tokens = min(_COMPILED_TOKENS_PER_THREAD * torch.get_num_threads(), _MOST_COMPILED_TOKENS)
@@ -171,7 +181,7 @@ class LoadedModel:
         linear = (
             partial(prepacked.PackedLinear, in_int8=self.precision == "int8") if self._is_prepacked else FixedLinear
         )
-        if not self.folder.model_config.imported:
+        if not self.folder.model_config.imported or language in self.folder.model_config.added:
             return Generator(decoder, embeddings.for_search(self.vocabulary(language), linear))
         # The output layer holds a copy of the whole embedding, so the languages must not have one each.
         if (digest := self.folder.index.vocabularies[language].digest) not in self._shared_logits:

@@ -48,8 +48,7 @@ class Router:
             model = self.model.view(options.domain, kind.choose_decoder(self.folder, options))
             for code in targets:
                 model.folder.require_target(code)
-            if self.folder.model_config.imported:
-                model.folder.require_source(source)
+            model.folder.require_source(source)
             if source in self.folder.sources:
                 kind = self.folder.index.packs[source].settings.traits
             elif not options.pack_option:

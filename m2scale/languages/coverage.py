@@ -1,7 +1,7 @@
 """Which directions a run learns, given its corpora."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from m2scale.config import schema
@@ -87,6 +87,20 @@ def source_coverage(pack: Pack, settings: schema.Tasks, corpora: Collection[Coll
     if not directions or (pack.transcript and (pack.name, pack.transcript) not in directions):
         raise UserError(f"No corpus in data.train pairs {pack.name} with {pack.transcript or 'another language'}.")
     return Coverage([pack.name], sorted(directions), [])
+
+
+def target_coverage(
+    target: str, settings: schema.Tasks, corpora: Collection[Collection[str]], synthetic: Collection[Sequence[str]]
+) -> Coverage:
+    """The coverage of a pack that writes one language. That language is the hub, and nothing is denoised."""
+    directions = {pair for corpus in corpora for pair in directions_among(corpus) if pair.target == target}
+    if isinstance(settings.directions, list):
+        if missing := (named := set(map(Direction.parse, settings.directions))) - directions:
+            raise UserError(f"tasks.directions has {min(missing)}, which is not a corpus's direction into {target}.")
+        directions = named
+    if not directions:
+        raise UserError(f"data.train needs text in a language to translate into {target}, or pairs with {target}.")
+    return Coverage([target], sorted(directions), [], sorted(Direction(*p) for p in synthetic if p[1] == target))
 
 
 def _best_connected(languages: list[str], pairs: set[Direction]) -> str:

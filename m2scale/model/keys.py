@@ -30,8 +30,9 @@ class ModuleKey(NamedTuple):
     def languages(self, model: schema.Model) -> list[str]:
         """The languages that own this module. One that serves all, such as the bridge, has no owners."""
         if self.owner.startswith(_GROUP_MARK):
-            return model.groups[self.owner[1:]].languages
-        return [self.owner] if self.owner else []
+            return [code for code in model.groups[self.owner[1:]].languages if code not in model.added]
+        owner = self.owner or (model.pack_target if self.pack else None)
+        return [owner] if owner else []
 
 
 BRIDGE = ModuleKey("bridge")
@@ -42,11 +43,28 @@ def key_of(kind: str, language: str, model: schema.Model) -> ModuleKey:
     """The key of a language's embedding, encoder or decoder, which a group may share."""
     if is_source_only(language, model):
         return ModuleKey(kind, pack=language)
+    if language == model.pack_target and kind != "encoder":
+        return ModuleKey(kind, pack=model.pack_settings.name)
+    if language in model.added:
+        return ModuleKey(kind, language)
     kind = "decoder" if kind == "encoder" and model.representor else kind
     for name, group in model.groups.items():
         if kind in group.share and language in group.languages:
             return ModuleKey(kind, _GROUP_MARK + name)
     return ModuleKey(kind, language)
+
+
+def changed_stack(key: ModuleKey, model: schema.Model) -> ModuleKey | None:
+    """If the module is an added language's low-rank change, the imported encoder or decoder that it changes."""
+    if key.pack or key.owner not in model.added or key.kind == "embedding":
+        return None
+    (group,) = model.groups
+    return ModuleKey(key.kind, _GROUP_MARK + group)
+
+
+def with_changed_stacks(keys: Iterable[ModuleKey], model: schema.Model) -> set[ModuleKey]:
+    """These keys, and those of the stacks that they change. Inference does without, as it adds a change on loading."""
+    return {each for key in keys for each in (key, changed_stack(key, model)) if each}
 
 
 def is_source_only(language: str, model: schema.Model) -> bool:
@@ -85,4 +103,5 @@ def translating_modules(source: str, target: str, model: schema.Model) -> list[M
 
 
 def all_modules(languages: Iterable[str], model: schema.Model) -> list[ModuleKey]:
-    return sorted({key for code in languages for key in translating_modules(code, code, model)})
+    keys = (key for code in languages for key in translating_modules(code, code, model))
+    return sorted(with_changed_stacks(keys, model))

@@ -16,7 +16,8 @@ from m2scale.data.vocabulary import END, Vocabulary
 from m2scale.errors import UserError
 from m2scale.kernels.layout import Layout
 from m2scale.model.decoder import DecoderBatch, DecoderLoss, Generator, TargetEmbeddings
-from m2scale.model.keys import BRIDGE, ModuleKey, key_of
+from m2scale.model.keys import BRIDGE, ModuleKey, changed_stack, key_of
+from m2scale.model.low_rank import LowRankChange
 from m2scale.model.packed import Memory, Packed
 from m2scale.model.representor import Representor
 
@@ -93,12 +94,13 @@ class Network:
 
     def target_embeddings(self, language: str) -> TargetEmbeddings:
         embedding, untied = self.module("embedding", language), self.module("decoder", language).projection
-        projection = embedding.weight if untied is None else untied
+        is_tied = untied is None or (language in self.model_config.added and language != self.model_config.pack_target)
+        projection = embedding.weight if is_tied else untied
         if not self.model_config.imported:
             return TargetEmbeddings(
                 partial(embedding, language=language), projection, partial(F.linear, weight=projection)
             )
-        if not (tokens := self.model_config.imported.languages[language]).is_target:
+        if not (tokens := embedding.imported.languages[language]).is_target:
             raise UserError(f"The model translates only from {language}, and not into it.")
         embed, bias = partial(embedding, language=language, is_target=True), embedding.output_bias
         logits = partial(F.linear, weight=projection, bias=bias)
@@ -130,7 +132,9 @@ class Network:
         """The module with the pack's overlay applied. For inference that is done as it loads, and not here."""
         pack = self.model_config.pack
         overlay = self.modules.get(key._replace(pack=pack.name)) if pack and not key.pack else None
-        return overlay.applied_to(self.modules[key]) if overlay else self.modules[key]
+        if isinstance(module := self.modules[key], LowRankChange) and (stack := changed_stack(key, self.model_config)):
+            module = module.beside(self.modules[stack])
+        return overlay.applied_to(module) if overlay else module
 
     def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
         return {code: self.module("encoder", code)(self.embed(code, text)) for code, text in sources.items()}

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from m2scale.config import schema
-from m2scale.model.keys import ModuleKey
+from m2scale.model.keys import ModuleKey, changed_stack
 
 if TYPE_CHECKING:
     from torch import nn
 
 TOKEN_TABLES = ("weight", "projection")  # a module's tensors with a row for each token
+_CROSS_ATTENTION_WIDTHS = {"query": 1, "key_value": 2, "output": 1}  # in multiples of the model's width
 
 
 class ModuleSpec(NamedTuple):
@@ -36,6 +37,8 @@ def spec_for(key: ModuleKey, model_config: schema.Model, vocabulary_sizes: Mappi
     """The class and size of the module with this key."""
     if key.pack:
         return model_config.pack_kind.spec(key, model_config, vocabulary_sizes)
+    if changed_stack(key, model_config):
+        return low_rank_spec(key, model_config, model_config.added[key.owner])
     languages, adapter = key.languages(model_config), model_config.adapters.get(key.owner, 0)
     frozen_sizes = model_config.pack.base_tokens if model_config.pack else {}  # a pack's vocabulary may be larger
     tokens = table_size(key, model_config, frozen_sizes) or table_size(key, model_config, vocabulary_sizes)
@@ -83,6 +86,32 @@ def build_module(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         return spec_for(key, model_config, vocabulary_sizes).build()
+
+
+def low_rank_spec(key: ModuleKey, model_config: schema.Model, rank: int, tokens: int = 0, new: int = 0) -> ModuleSpec:
+    """A low-rank change to each matrix of a frozen module. A table of so many `tokens` also gets `new` rows."""
+    shapes = _matrix_shapes(key, model_config, tokens)
+    new_rows = sum(new * width for name, (_, width) in shapes.items() if name in TOKEN_TABLES)
+    size = rank * sum(map(sum, shapes.values())) + new_rows
+    return ModuleSpec("model.low_rank:LowRankChange", (shapes, rank, new), size)
+
+
+def _matrix_shapes(key: ModuleKey, model_config: schema.Model, tokens: int) -> dict[str, tuple[int, int]]:
+    """The shape of each matrix of a frozen module, by name."""
+    width, inner, bridge = model_config.width, model_config.feed_forward, model_config.bridge
+    self_attention = {"self_attention.query_key_value": (3 * width, width), "self_attention.output": (width, width)}
+    cross_attention = {f"cross_attention.{name}": (n * width, width) for name, n in _CROSS_ATTENTION_WIDTHS.items()}
+    layers, layer = {
+        "embedding": (0, {}),
+        "encoder": (model_config.encoder_layers, self_attention),
+        "bridge": (bridge.layers, self_attention if bridge.kind == "sel" else cross_attention),
+        "decoder": (model_config.decoder_layers, self_attention | cross_attention),
+    }[key.kind]
+    layer = layer | {"feed_forward.expand": (inner, width), "feed_forward.output": (width, inner)}
+    matrices = {f"layers.{n}.{name}.weight": size for n in range(layers) for name, size in layer.items()}
+    is_tied = model_config.tie_output or key.owner in model_config.added
+    table = {"embedding": "weight", "decoder": None if is_tied else "projection"}.get(key.kind)
+    return matrices | ({table: (tokens, width)} if table else {})
 
 
 def decoder_parameters(model_config: schema.Model, tokens: int, adapter: int) -> int:

@@ -6,13 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.data.order import derive_seed
 from m2scale.data.prepared import Manifest
 from m2scale.data.stream import Stream
 from m2scale.data.vocabulary import SPECIAL_TOKENS
 from m2scale.languages.coverage import Coverage
-from m2scale.model.keys import BRIDGE, ModuleKey, key_of
+from m2scale.model.keys import BRIDGE, ModuleKey, key_of, with_changed_stacks
 from m2scale.model.specs import spec_for
 from m2scale.parallel.bundles import Bundle, bundle, longest_chain
 from m2scale.parallel.memory import FROZEN_BYTES, RUNTIME_BYTES, activation_bytes, automatic_tokens, trained_bytes
@@ -41,10 +42,16 @@ class Plan:
         self._zero, tasks = zero_of(deepspeed_settings(config)), build_tasks(coverage, config)
         self.trained = {key for task in tasks for key in task.trained}
         full = dict.fromkeys(coverage.languages, config.vocab.size + SPECIAL_TOKENS)
+        if config.model.imported and not manifest:
+            base = starting_model(config)
+            full |= {code: len(base.vocabulary(code)) for code in full if code in base.index.vocabularies}
         if pack := config.model.pack:
             full = {code: tokens + pack.new_pieces for code, tokens in pack.base_tokens.items()}
+            full |= {pack.target: config.vocab.size + SPECIAL_TOKENS} if pack.target else {}
         sizes = manifest.vocabulary_sizes if manifest else full
         self.parameters = {key: spec_for(key, config.model, sizes).parameters for task in tasks for key in task.modules}
+        # An import's frozen modules are too large to copy, so they are read from it, and no checkpoint holds them.
+        self.borrowed = self.parameters.keys() - self.trained if config.model.imported else set()
         mix_seed = config.seed if config.tasks.pick == "random" else None
         self.schedule = Schedule(self._weights(tasks), coverage.hubs, config.train.batches_per_step, mix_seed)
 
@@ -131,11 +138,12 @@ class Plan:
                 }
             )
         trained = sum(self.parameters[key] for key in self.trained)
+        copied = self.parameters.keys() - self.trained - self.borrowed
         return {
             "steps": self.config.train.steps,
             "parameters": sum(self.parameters.values()),
             "trained_parameters": trained,
-            "checkpoint_bytes": _CHECKPOINT_BYTES * trained + 4 * (sum(self.parameters.values()) - trained),
+            "checkpoint_bytes": _CHECKPOINT_BYTES * trained + 4 * sum(self.parameters[key] for key in copied),
             "sync_bytes_per_step": round(sum(traffic.values())),
             "reduction_chain": longest_chain(self.bundles(placement)),
             "precision": precision,
@@ -219,10 +227,14 @@ class Plan:
         """The multiply-adds of encoding and of decoding so many rows, source tokens and target tokens."""
         model, kept = self.config.model, math.prod(transform.source_share for transform in task.transforms)
         bridge_rows = rows * model.bridge.fixed_length or source * kept
-        encoding = source * kept * self.parameters[key_of("encoder", task.source, model)]
+        encoding = source * kept * self._stack_size("encoder", task.source)
         encoding += bridge_rows * self.parameters.get(BRIDGE, 0)
         projection = self.parameters[key_of("embedding", task.target, model)] if model.tie_output else 0
-        return encoding, target * (self.parameters[key_of("decoder", task.target, model)] + projection)
+        return encoding, target * (self._stack_size("decoder", task.target) + projection)
+
+    def _stack_size(self, kind: str, language: str) -> int:
+        model = self.config.model
+        return sum(self.parameters[key] for key in with_changed_stacks([key_of(kind, language, model)], model))
 
     def _size(self, task: Task) -> tuple[tuple[float, float, float], int]:
         """The rows, source tokens and target tokens of an epoch, and its batches. Without a manifest, of one batch."""

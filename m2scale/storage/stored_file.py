@@ -45,7 +45,7 @@ class StoredFile(BaseModel):
         with self.verified(folder):
             pass
 
-    def copy(self, source: str, destination: str) -> None:
+    def copy_file(self, source: str, destination: str) -> None:
         """Put the file into another folder. A large one on the same disk becomes a hard link, and takes no space."""
         target = storage.join(destination, self.name)
         with self.verified(source) as location:
@@ -54,7 +54,7 @@ class StoredFile(BaseModel):
 
     def copy_if_missing(self, source: str, destination: str) -> None:
         if not storage.exists(storage.join(destination, self.name)):
-            self.copy(source, destination)
+            self.copy_file(source, destination)
 
     @contextmanager
     def _existing(self, folder: str) -> Iterator[str]:

@@ -8,7 +8,15 @@ from m2scale.config.imported import Imported
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
-from m2scale.model.keys import CLASSIFIER, ModuleKey, all_modules, encoding_modules, key_of, translating_modules
+from m2scale.model.keys import (
+    CLASSIFIER,
+    ModuleKey,
+    all_modules,
+    encoding_modules,
+    key_of,
+    translating_modules,
+    with_changed_stacks,
+)
 from m2scale.tasks.task import Needs, TargetEncoding, Task, Term, Transform
 from m2scale.tasks.terms.adversarial import Adversarial
 from m2scale.tasks.terms.alignment import PositionAlignment, TokenAlignment
@@ -113,7 +121,9 @@ def _terms(task: Task, coverage: Coverage, config: Config) -> tuple[Term, ...]:
 def _alignment(task: Task, coverage: Coverage, config: Config) -> list[Term]:
     weight = config.loss.alignment
     hubs = [code for code in (task.source, task.target) if code in coverage.hubs]
-    if not (weight and config.model.bridge.kind == "tab" and len(hubs) == 1):
+    imported = config.model.imported
+    is_added = imported and task.source in imported.added and imported.translates(task.target, task.target)
+    if not (weight and (config.model.bridge.kind == "tab" or is_added) and len(hubs) == 1):
         return []
     if config.model.bridge.fixed_length:
         return [PositionAlignment(weight, hubs[0])]
@@ -129,6 +139,7 @@ def with_modules(task: Task, model_config: schema.Model, frozen: set[ModuleKey])
     if needs.target_encoding:
         modules = trained if needs.target_encoding == TargetEncoding.LEARNING else only_run
         modules.update(encoding_modules(task.target, model_config))
+    trained, only_run = (with_changed_stacks(keys, model_config) for keys in (trained, only_run))
     return replace(task, needs=needs, modules=frozenset(trained | only_run), trained=frozenset(trained - frozen))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.data.order import derive_seed, hash64
 from m2scale.data.prepared import Manifest
@@ -20,6 +21,15 @@ def initial_module(key: ModuleKey, config: Config, manifest: Manifest) -> nn.Mod
             spellings = manifest.vocabulary(languages[0]).spellings
             table.data = _rows_by_spelling(spellings, table.shape[1], derive_seed(config.seed, name))
     return module
+
+
+def borrowed_module(key: ModuleKey, config: Config) -> nn.Module:
+    """A frozen module of the starting model, made around the one copy of its weights that is read."""
+    base = starting_model(config)
+    with torch.device("meta"):
+        module = build_module(key, config.model, base.vocabulary_sizes(key))
+    module.load_state_dict(base.weights(key), assign=True)
+    return module.eval().requires_grad_(False)
 
 
 def _rows_by_spelling(spellings: list[str], width: int, seed: int) -> Tensor:

@@ -6,6 +6,7 @@ from m2scale.artifacts.model_folder import ModelFolder, read_tensors
 from m2scale.artifacts.run_config import starting_model
 from m2scale.errors import DamagedFileError, UserError
 from m2scale.model.keys import ModuleKey, key_of
+from m2scale.model.new_pieces import with_new_pieces
 from m2scale.model.specs import TOKEN_TABLES
 from m2scale.parallel.engine import Tensors
 from m2scale.training.events import Monitor, Notice
@@ -30,14 +31,29 @@ def resume(worker: Worker, monitor: Monitor) -> None:
     if faults:
         raise UserError(f"No checkpoint is whole. {faults[0]} Restore it, or delete the checkpoints to start again.")
     if base:
-        for key in worker.network.modules:
+        for key in worker.own_modules:
             if key.pack:
                 kind, module = worker.config.model.pack_kind, worker.network.modules[key]
                 worker.load(key, worker.weights(key) | kind.initial_weights(key, module, base, worker.manifest), {})
             elif str(key) in base.index.modules:
                 worker.load(key, base.weights(key), {})
+            elif key.owner in worker.config.model.added:
+                worker.load(key, _for_added_language(worker, key, base), {})
             elif key.owner in worker.config.addition.related:
                 worker.load(key, _from_related_language(worker, key, base), {})
+
+
+def _for_added_language(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
+    """A language that is added to an import starts as its relative, with its pieces spelt in that one's."""
+    language, imported = key.owner, base.model_config.imported
+    relative = worker.config.addition.related[language]
+    assert imported is not None
+    if key.kind != "embedding":
+        is_alike = imported.added.get(relative) == worker.config.model.added[language]
+        return base.weights(ModuleKey(key.kind, relative)) if is_alike else worker.weights(key)
+    weights = base.weights(key_of(key.kind, relative, base.model_config))
+    code = imported.languages[relative].before_target[-1]
+    return with_new_pieces(weights, base.vocabulary(relative), worker.manifest.vocabulary(language), code)
 
 
 def _from_related_language(worker: Worker, key: ModuleKey, base: ModelFolder) -> Tensors:
@@ -66,7 +82,7 @@ def _try_loading(worker: Worker, checkpoints: Checkpoints, step: int, base: Mode
         elif base:
             frozen = set(worker.network.modules) - worker.plan.trained
             require_same_frozen(base, frozen, folder, checkpoint.modules)
-        for key in worker.network.modules:
+        for key in worker.own_modules:
             state = checkpoint.optimizers.get(str(key))
             weights = read_tensors(folder, checkpoint.modules[str(key)])
             worker.load(key, weights, read_tensors(folder, state) if state else {})

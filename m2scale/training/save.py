@@ -5,13 +5,13 @@ import torch
 from m2scale import storage
 from m2scale.artifacts.base_model import require_unchanged
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints, settings_of
-from m2scale.artifacts.inheritance import with_other_languages, with_pack
+from m2scale.artifacts.inheritance import with_borrowed, with_other_languages, with_pack
 from m2scale.artifacts.model_folder import ModelFolder, holds_step, read_tensors, write_tensors, write_vocabulary
 from m2scale.artifacts.model_index import ModelIndex
 from m2scale.artifacts.run_config import starting_model
 from m2scale.data.word_list import without_unfiltered_list
 from m2scale.errors import UserError
-from m2scale.model.keys import CLASSIFIER, ModuleKey
+from m2scale.model.keys import CLASSIFIER, ModuleKey, key_of
 from m2scale.parallel.engine import Tensors
 from m2scale.storage.stored_file import StoredFile
 from m2scale.training.worker import Worker
@@ -25,7 +25,7 @@ def _is_writer(worker: Worker, key: ModuleKey) -> bool:
 
 def _write_weights(worker: Worker, folder: str, average: int = 1, for_model: bool = False) -> Files:
     files, vocabularies = {}, worker.manifest.vocabularies
-    for key in worker.network.modules:
+    for key in worker.own_modules:
         is_in_model = bool(key.pack) if worker.config.model.pack else key.kind != CLASSIFIER
         if _is_writer(worker, key) and (is_in_model or not for_model):
             digests = [vocabularies[code].digest for code in key.languages(worker.config.model) if code in vocabularies]
@@ -57,9 +57,9 @@ def save_model(worker: Worker, average: int = 1) -> None:
     vocabularies = {
         code: write_vocabulary(folder, code, _vocabulary_to_publish(worker, key, code))
         for key in worker.network.modules
-        if key.kind == "embedding" and not key.pack and _is_writer(worker, key)
+        if key.kind == "embedding" and not key.is_overlay and _is_writer(worker, key)
         for code in key.languages(worker.config.model)
-        if code in manifest.vocabularies
+        if code in manifest.vocabularies and key == key_of(key.kind, code, config.model)
     }
     index = ModelIndex(
         method=worker.config.method,
@@ -77,6 +77,8 @@ def save_model(worker: Worker, average: int = 1) -> None:
             index = with_pack(index, base, folder)
         elif base and config.train.keep_languages:
             index = with_other_languages(index, base, folder)
+        elif base:
+            index = with_borrowed(index, worker.plan.borrowed, base, folder)
         index.publish(folder)
 
 

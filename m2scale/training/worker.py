@@ -22,7 +22,7 @@ from m2scale.parallel.presets import choose_precision
 from m2scale.tasks.live import LiveTranslator
 from m2scale.tasks.task import Batch
 from m2scale.training.gradients import accumulate_gradients
-from m2scale.training.initialization import initial_module
+from m2scale.training.initialization import borrowed_module, initial_module
 from m2scale.training.meter import Meter
 from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
 
@@ -49,6 +49,9 @@ class Worker:
         comm.form_groups(self.placement.holders.values())
         start_deepspeed(comm, self.precision)
         for key in self.placement.modules_of(comm.rank):
+            if key in plan.borrowed:
+                self.network.modules[key] = borrowed_module(key, self.config).to(comm.device, dtype)
+                continue
             self.network.modules[key] = module = initial_module(key, self.config, self.manifest)
             if key not in plan.trained:
                 self._frozen_weights[key] = module.state_dict()
@@ -58,6 +61,11 @@ class Worker:
                 modules = {key: self.network.modules[key] for key in keys}
                 self.engines.append(Engine(modules, holders, comm, self.config.train, deepspeed_settings, dtype))
         self._engine_of = {key: engine for engine in self.engines for key in engine.keys}
+
+    @property
+    def own_modules(self) -> list[ModuleKey]:
+        """Those that it loads and saves. The others stay as they are in the starting model."""
+        return [key for key in self.network.modules if key not in self.plan.borrowed]
 
     def holders_of(self, keys: Iterable[ModuleKey]) -> list[int]:
         """The workers that hold all of these modules."""

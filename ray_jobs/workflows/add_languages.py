@@ -13,7 +13,7 @@ from m2scale.artifacts.merge import merge_models
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
-from m2scale.errors import RunError, UserError
+from m2scale.errors import RunError
 from m2scale.evaluation.scoring import Scoring
 from m2scale.languages.direction import Direction, directions_among
 from ray_jobs.runtime.children import run_children, write_child_config
@@ -28,8 +28,6 @@ log = logging.getLogger(__name__)
 def add_languages_job(config: Config) -> dict[str, Any]:
     """Train each new language as a Ray job, merge them into RUN_DIR/model, and score the new directions."""
     base, out = starting_model(config), storage.join(config.run_dir, "model")
-    if base.model_config.imported:
-        raise UserError("add-language cannot add a language to an imported model.")
     configs = addition_configs(config, base)
     require_no_training_in(config.run_dir)
     with run_dir_job(config, "model", "languages", "report.json") as job:
@@ -70,10 +68,10 @@ def add_languages_job(config: Config) -> dict[str, Any]:
 def _report(config: Config, base: ModelFolder, grown: ModelFolder) -> dict[str, Any]:
     """Which old files changed, and the new languages' scores on data.test, or else on data.valid."""
     old, new = (model.index.modules | model.index.vocabularies for model in (base, grown))
-    changed = [name for name, file in old.items() if new[name].read(grown.location) != file.read(base.location)]
+    changed = [name for name, file in old.items() if new[name].digest != file.digest]
     sources = [listed.source for listed in list_sources(config, "test") or list_sources(config, "valid")]
     known = [[code for code in source.languages if code in grown.languages] for source in sources]
-    pairs = {pair for languages in known for pair in directions_among(languages)}
+    pairs = {pair for languages in known for pair in directions_among(languages) if grown.has_direction(pair)}
     old_pairs = {pair for pair in pairs if set(pair) <= set(base.languages)}
     report = {"changed_old_modules": changed, "new_directions": _scores(config, grown, sources, pairs - old_pairs)}
     if changed:

@@ -1,10 +1,15 @@
 """Splits the config of an addition into one training for each new language."""
 
+from typing import Any
+
 from data_tools.corpora.listing import ListedSource, list_sources
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, schema
+from m2scale.config.imported import Imported
+from m2scale.config.loading import checked
 from m2scale.data.prepared import store_of
+from m2scale.data.vocabulary import END, START
 from m2scale.errors import UserError, suggestion
 from m2scale.languages.coverage import BLOCK_LANGUAGES
 from m2scale.languages.direction import Direction
@@ -57,8 +62,24 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
         settings["complete_pairs"]["partners"] = _completion_partners(config, base, language, partners)
         settings["cluster"]["address"] = None  # it joins the parent's cluster
         settings["tracking"] |= {"name": language, "registered": None}
-        configs[language] = Config.model_validate(settings)
+        if imported := config.model.imported:
+            _add_to_import(settings, imported, language, partners)
+        configs[language] = checked(Config, settings, f"Adding {language}")
     return configs
+
+
+def _add_to_import(settings: dict[str, Any], imported: Imported, language: str, partners: list[str]) -> None:
+    """Give the language its own tokens and its change to the layers, and only the directions that the model has."""
+    relative = settings["addition"]["related"].setdefault(language, partners[0])
+    model, others = settings["model"]["imported"], [imported.languages[code] for code in partners]
+    # Its vocabulary's start token is its language code, and stands wherever the relative has one.
+    places = imported.languages[relative].model_dump(exclude={"is_source", "is_target"})
+    tokens = {place: [END if token == END else START for token in found] for place, found in places.items()}
+    roles = {"is_source": any(each.is_target for each in others), "is_target": any(each.is_source for each in others)}
+    model["languages"][language], model["added"][language] = tokens | roles, settings["addition"]["rank"]
+    grown = Imported.model_validate(model)
+    if isinstance(directions := settings["tasks"]["directions"], list):
+        settings["tasks"]["directions"] = [name for name in directions if grown.translates(*Direction.parse(name))]
 
 
 def _completion_partners(config: Config, base: ModelFolder, language: str, hubs: list[str]) -> list[str]:

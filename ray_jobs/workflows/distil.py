@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 
 from data_tools.corpora import synthetic
-from data_tools.corpora.listing import list_sources
+from data_tools.corpora.listing import ListedSource, list_sources
 from m2scale import storage
 from m2scale.config import Config, schema
 from m2scale.errors import UserError
@@ -20,13 +20,16 @@ def with_teacher_corpora(config: Config) -> Config:
         for folder, (_, pairs) in _teacher_jobs(config).items()
         for pair in pairs
     ]
-    data = config.data.model_copy(update={"train": [*config.data.train, *corpora]})
+    # A pack that writes one language has no other use for the text that is translated.
+    spent = {each.corpus for each in _monolingual(config)} if config.model.pack_target else set()
+    given = [corpus for number, corpus in enumerate(config.data.train) if number not in spent]
+    data = config.data.model_copy(update={"train": [*given, *corpora]})
     return config.model_copy(update={"data": data, "distil": schema.Distil()})
 
 
 def run_teachers(config: Config) -> Config:
     """Run each teacher as a resumable back-translation job. Returns the config that trains the student."""
-    if not config.distil.teachers:
+    if not _teacher_jobs(config):
         return config
     from data_tools.synthetic.backtranslation import recipe_for  # these load PyTorch
     from m2scale.artifacts.pretrained import open_model
@@ -54,10 +57,24 @@ def run_teachers(config: Config) -> Config:
     return with_teacher_corpora(config)
 
 
+def _monolingual(config: Config) -> list[ListedSource]:
+    """The text in single languages that a pack with a `target` is to learn the translations of."""
+    sources, target = list_sources(config, "train", must_exist=False), config.model.pack_target
+    others = {each.corpus for each in sources if len(each.source.languages) > 1 or target in each.source.languages}
+    return [each for each in sources if each.corpus not in others]
+
+
+def _own_teachers(config: Config) -> dict[str, str]:
+    """A pack that writes one language learns from the model that it is added to."""
+    if not ((target := config.model.pack_target) and (model := config.train.init_from)):
+        return {}
+    return {f"{each.source.languages[0]}:{target}": model for each in _monolingual(config)}
+
+
 def _teacher_jobs(config: Config) -> dict[str, tuple[str, list[Direction]]]:
     """Each teacher and its directions, by the folder of its output."""
     by_teacher = defaultdict(list)
-    for direction, name in sorted(config.distil.teachers.items()):
+    for direction, name in sorted((_own_teachers(config) | config.distil.teachers).items()):
         by_teacher[name].append(Direction.parse(direction))
     root = storage.join(config.run_dir, "teachers")
     return {storage.join(root, ".".join(pairs[0])): (name, pairs) for name, pairs in by_teacher.items()}

@@ -1,5 +1,6 @@
 """The shell blocks of the how-to pages, on generated text that goes by the names of real languages."""
 
+import json
 import os
 import re
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import load_run_config
 from m2scale.config import load_config
 from tests.support.jobs import BIN
 from tests.support.runs import SMALL, train_plainly, write_config
@@ -73,3 +75,36 @@ def test_exporting(general, tmp_path):
     (tmp_path / "small").symlink_to(BIN.parent)
     output = follow("exporting.md", tmp_path, without="pip install")
     assert output.splitlines()[-1:] == Translator.load(general).translate(["Two dogs run."], "en", "de")
+
+
+def test_adding_a_language_to_nllb(imported, tmp_path):
+    for name, count in (("train", 100), ("valid", 2)):
+        texts = write_texts(tmp_path, name, count, seed=count)
+        (tmp_path / f"{name}.de").rename(tmp_path / f"{name}.es")
+    output = follow("adding-to-nllb.md", tmp_path, NLLB=imported("nllb")[0])
+    assert output.splitlines()[-2:] == Translator.load(tmp_path / "runs/spanish").translate(texts["de"], "es", "de")
+    report = json.loads((tmp_path / "runs/spanish/report.json").read_text())
+    assert (report["changed_old_modules"], list(report["new_directions"]["directions"])) == ([], ["en:es", "es:en"])
+    assert (tmp_path / "ct2/es-de/model.bin").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.needs_kind("student")
+def test_a_fast_decoder(imported, tmp_path):
+    """The import runs a back-translation job here. Its weights are random, so it first learns to end a sentence."""
+    test, _ = write_texts(tmp_path, "test", 2, seed=1), write_texts(tmp_path, "mono", 100, seed=2)
+    train = {
+        "init_from": imported("nllb")[1],
+        "steps": 60,
+        "batch_tokens": 300,
+        "learning_rate": 0.01,
+        "warmup_steps": 1,
+    }
+    data = {"train": [{"files": {"en": "mono.en", "de": "mono.de"}}]}
+    train_plainly(load_run_config(write_config(tmp_path, {"run_dir": "tuned", "data": data, "train": train})))
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/nllb").symlink_to(tmp_path / "tuned/model")
+    output = follow("fast-decoder.md", tmp_path)
+    fast = Translator.load(tmp_path / "runs/fast")
+    assert output.splitlines()[-2:] == fast.translate(test["en"], "en", "de", decoder="fast")
+    assert (tmp_path / "runs/fast/teachers/en.de/synthetic.json").exists()

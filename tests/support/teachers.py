@@ -9,6 +9,7 @@ import transformers as hf
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
 from data_tools.toy_languages import generate
+from m2scale.importing.folder import import_model
 
 _SIZES = {"d_model": 32, "max_position_embeddings": 128, "init_std": 0.3} | {
     f"{side}_{name}": size
@@ -123,3 +124,18 @@ def write_marian_without_weights(folder, source, target, codes=()):
     tokenizer.save_pretrained(folder / "model")
     config.save_pretrained(folder / "model")
     return f"hf:{folder}/model"
+
+
+def write_import(family, folder):
+    """The original's name and the import's folder. The weights are random, norms and biases included."""
+    name = write_teacher(family, folder / "original")
+    network = hf.AutoModelForSeq2SeqLM.from_pretrained(folder / "original")
+    for key, tensor in network.state_dict().items():  # as built, they would hide a swapped norm or a lost bias
+        if "bias" in key or "norm" in key:
+            tensor += 0.2 * torch.randn_like(tensor)
+    if family == "marian":
+        network.config.update({"activation_function": "swish", "scale_embedding": True})
+    network.save_pretrained(folder / "original")
+    (folder / "original/README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\nA model.\n")
+    import_model(name, str(folder / "model"), ["en", "de"] if "marian" in family else ["en", "de", "fr"])
+    return name, str(folder / "model")

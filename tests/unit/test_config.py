@@ -133,6 +133,8 @@ def as_toys(recipe, model, folder):
     pack, corpus = settings.model.pack, "data.train=[{for: [%s], file: x.tsv, languages: [en, '{lang}']}]"
     if not pack:
         return [f"--add-to={model}", "data.valid=[]", "data.test=[]", corpus % "qac"]
+    if pack.target:
+        return [f"train.init_from={model}", "model.pack.target=qaa", "data.train=[{files: {en: x.txt}}]"]
     encoder = [f"model.pack.encoder={save_vision_transformer(folder)}"] if pack.encoder else []
     languages = ", ".join(filter(None, ["qaa", "qab", pack.feature_column]))
     return [f"train.init_from={model}", "tasks.directions=hub", corpus % languages, *encoder]

@@ -1,12 +1,10 @@
 """Imports tiny models of transformers' own classes. Their weights are random, norms and biases included."""
 
 import json
-from functools import cache
 
 import numpy as np
 import pytest
 import torch
-import transformers as hf
 from fastapi.testclient import TestClient
 
 from data_tools.toy_languages import generate
@@ -35,31 +33,11 @@ from m2scale.serving.app import build_app
 from m2scale.serving.service import Settings
 from tests.support.ct2 import assert_runs_as_ours, manual_blocks
 from tests.support.runs import make_plan, train_plainly, write_config
-from tests.support.teachers import _pieces, write_teacher
+from tests.support.teachers import _pieces
 
 FAMILIES = ["m2m-100", "nllb", "mbart-50", "mbart-25", "marian", "marian, many targets"]
 LINES = generate(12, seed=1)["en"]
 PAIR = Direction("en", "de")
-
-
-@pytest.fixture(scope="module")
-def imported(tmp_path_factory):
-    @cache
-    def make(family):
-        folder = tmp_path_factory.mktemp("import")
-        name = write_teacher(family, folder / "original")
-        network = hf.AutoModelForSeq2SeqLM.from_pretrained(folder / "original")
-        for key, tensor in network.state_dict().items():  # as built, they would hide a swapped norm or a lost bias
-            if "bias" in key or "norm" in key:
-                tensor += 0.2 * torch.randn_like(tensor)
-        if family == "marian":
-            network.config.update({"activation_function": "swish", "scale_embedding": True})
-        network.save_pretrained(folder / "original")
-        (folder / "original/README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\nA model.\n")
-        import_model(name, str(folder / "model"), ["en", "de"] if "marian" in family else ["en", "de", "fr"])
-        return name, str(folder / "model")
-
-    return make
 
 
 def their_ids(vocabulary, tokenizer):

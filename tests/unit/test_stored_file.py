@@ -21,16 +21,16 @@ def test_tensors_are_serialized_to_the_librarys_bytes(shapes, note):
 def test_a_large_file_is_linked_and_a_damaged_one_is_not(tmp_path, monkeypatch):
     first, small, large = (str(tmp_path / name) for name in ("first", "small", "large"))
     file = write_tensors(first, "modules/a", {"weight": torch.ones(100)})
-    file.copy(first, small)
+    file.copy_file(first, small)
     monkeypatch.setattr(stored_file, "_LINKED_BYTES", 400)
     for _ in range(2):
-        file.copy(first, large)
+        file.copy_file(first, large)
         assert read_tensors(large, file)["weight"].sum() == 100
-    file.copy(first, str(tmp_path / "linked"))
+    file.copy_file(first, str(tmp_path / "linked"))
     assert (tmp_path / "linked" / file.name).samefile(tmp_path / "first" / file.name)
     assert not (tmp_path / "small" / file.name).samefile(tmp_path / "first" / file.name)
     (tmp_path / "small" / file.name).write_bytes(b"x" * 500)
     with pytest.raises(DamagedFileError, match="does not match its hash"):
-        file.copy(small, str(tmp_path / "other"))
+        file.copy_file(small, str(tmp_path / "other"))
     with pytest.raises(DamagedFileError, match="does not match its hash"):
         read_tensors(small, file)

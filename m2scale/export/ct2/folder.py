@@ -34,6 +34,15 @@ def folder_name(direction: Direction) -> str:
 def export_directions(model: ModelFolder, directions: Sequence[Direction], precision: str, out: str) -> None:
     """Nothing is written unless every direction can be exported exactly."""
     storage.require_empty(out)
+    prompts = checked_prompts(model, directions)
+    if any(prompt.source_suffix or prompt.target_prefix for prompt in prompts.values()):
+        log.warning("This model needs a language code that CTranslate2 cannot add. See %s in each folder.", PROMPT)
+    for direction, prompt in prompts.items():
+        write_direction(model, direction, prompt, precision, storage.join(out, folder_name(direction)))
+
+
+def checked_prompts(model: ModelFolder, directions: Sequence[Direction]) -> dict[Direction, Prompt]:
+    """Each direction's prompt. Refuses what cannot be exported, and warns of what an export leaves out."""
     _require_exportable(model, directions)
     prompts = {direction: Prompt.of(model, direction) for direction in directions}
     if model.domains and not model.domain:
@@ -44,10 +53,7 @@ def export_directions(model: ModelFolder, directions: Sequence[Direction], preci
             "For that route, export both of its steps and run one after the other.",
             listing(pivots),
         )
-    if any(prompt.source_suffix or prompt.target_prefix for prompt in prompts.values()):
-        log.warning("This model needs a language code that CTranslate2 cannot add. See %s in each folder.", PROMPT)
-    for direction, prompt in prompts.items():
-        _write_direction(model, direction, prompt, precision, storage.join(out, folder_name(direction)))
+    return prompts
 
 
 def _require_exportable(model: ModelFolder, directions: Sequence[Direction]) -> None:
@@ -66,17 +72,17 @@ def _require_exportable(model: ModelFolder, directions: Sequence[Direction]) -> 
         )
 
 
-def _write_direction(model: ModelFolder, direction: Direction, prompt: Prompt, precision: str, out: str) -> None:
+def write_direction(model: ModelFolder, direction: Direction, prompt: Prompt, precision: str, out: str) -> None:
     keys = {key for key in translating_modules(*direction, model.model_config) if not key.is_overlay}
     network = Network(model.model_config, {key: load_module(model, key) for key in keys})
     source, target = map(model.vocabulary, direction)
     positions = max(_LONGEST_INPUT, 3 * model.index.max_tokens + 16)  # past our own search's limit
     spec = transformer_spec(network, direction, target, prompt, positions)
-    storage.write_json(storage.join(out, PROMPT), _name_tokens(spec, source, target, prompt))
+    storage.write_json(storage.join(out, PROMPT), added := _name_tokens(spec, source, target, prompt))
     spec.validate()
     spec.optimize("int8" if precision == "int8" else None)
     storage.write_bytes(storage.join(out, "source.spm"), sentencepiece_file(source))
-    storage.write_bytes(storage.join(out, "target.spm"), sentencepiece_file(target))
+    storage.write_bytes(storage.join(out, "target.spm"), sentencepiece_file(target, added["target_prefix"]))
     if storage.exists(card := storage.join(model.location, CARD)):
         storage.copy(card, storage.join(out, "MODEL.md"))
     with tempfile.TemporaryDirectory() as staging:

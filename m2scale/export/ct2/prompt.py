@@ -27,6 +27,8 @@ class Prompt(NamedTuple):
         if imported := model.model_config.imported:
             source, target = (imported.languages[language] for language in direction)
             before, after, (start, *prefix) = source.before_source, source.after_source, target.before_target
+            if model.model_config.pack_target:  # its vocabulary has no language codes
+                start, prefix = START, []
             if len(before) > 1:
                 raise UserError(f"{len(before)} tokens come before a source in {direction}, and CTranslate2 adds one.")
         return cls(before, [] if after == [END] else after, start, prefix)

@@ -77,7 +77,7 @@ def _empty_stacks(network: Network, direction: Direction, positions: int) -> tup
 
 def _decoder(network: Network, language: str) -> Any:
     decoder = network.module("decoder", language)
-    return decoder.stack if network.model_config.pack_kind.exportable else decoder
+    return getattr(decoder, "stack", decoder)  # a pack may wrap the ordinary decoder
 
 
 def _token_vectors(network: Network, language: str) -> np.ndarray:

@@ -4,7 +4,7 @@ import tempfile
 import unicodedata
 from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2 as proto
@@ -34,10 +34,14 @@ def token_names(vocabulary: Vocabulary, special: SpecialNames, in_prompt: Collec
     return [names.get(token, f"<unused {token}>") for token in range(len(vocabulary))]
 
 
-def sentencepiece_file(vocabulary: Vocabulary) -> bytes:
-    """The SentencePiece model with no word list, sample sentences or file names, and with `normalize` built in."""
+def sentencepiece_file(vocabulary: Vocabulary, silent: Collection[str] = ()) -> bytes:
+    """The SentencePiece model with no word list, sample sentences or file names, and with `normalize` built in.
+
+    It decodes the tokens named in `silent` to nothing, even those that are not among its pieces.
+    """
     parsed = proto.ModelProto.FromString(vocabulary.model)
     parsed.DiscardUnknownFields()
+    add_controls(parsed, silent)
     if "self_test_data" in parsed.DESCRIPTOR.fields_by_name:  # to SentencePiece 0.2.3 it is an unknown field
         parsed.ClearField("self_test_data")
     for field in ("input", "model_prefix"):
@@ -50,6 +54,12 @@ def sentencepiece_file(vocabulary: Vocabulary) -> bytes:
         decoding.name, decoding.precompiled_charsmap = "user_defined", _compiled_rules()
         decoding.add_dummy_prefix, decoding.escape_whitespaces, decoding.remove_extra_whitespaces = False, False, True
     return parsed.SerializeToString()
+
+
+def add_controls(parsed: Any, names: Collection[str]) -> None:
+    """Add the control symbols that a parsed model lacks. No text spells them, and they decode to nothing."""
+    for name in sorted(set(names) - {each.piece for each in parsed.pieces}):
+        parsed.pieces.add(piece=name, type=proto.ModelProto.SentencePiece.CONTROL)
 
 
 def _can_yield(vocabulary: Vocabulary, name: str) -> bool:

@@ -1,6 +1,6 @@
-"""A domain's adapters: a low-rank change to each matrix of a frozen module (LoRA, Hu et al. 2022).
+"""A low-rank change to each matrix of a frozen module (LoRA, Hu et al. 2022), for a domain or an added language.
 
-For translation the change is added once, as the module loads, so a domain costs no speed.
+For translation the change is added once, as the module loads, so it costs no speed.
 """
 
 import copy
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from m2scale.kernels.linear import Linear
 from m2scale.model.specs import TOKEN_TABLES
 
 
@@ -24,6 +25,17 @@ class _Factors(nn.Module):
     def forward(self, matrix: Tensor) -> Tensor:
         changed = matrix.addmm(self.up.weight, self.down.weight)
         return changed if self.new_rows is None else torch.cat([changed, self.new_rows])
+
+
+class _ChangedLinear(Linear):
+    """A frozen layer with its factors run beside it, so that no changed copy or gradient of its matrix is made."""
+
+    def __init__(self, frozen: Linear, factors: _Factors) -> None:
+        nn.Module.__init__(self)
+        self.weight, self.bias, self.factors = frozen.weight, frozen.bias, factors
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).addmm_(self.factors.down(x), self.factors.up.weight.T)
 
 
 class LowRankChange(nn.Module):
@@ -44,6 +56,20 @@ class LowRankChange(nn.Module):
             view, parameters = copy.copy(module), module._parameters
             view.training = self.training
             view._parameters = {n: f(each) if (f := factors.get(path + n)) else each for n, each in parameters.items()}
+            view._modules = {name: changed(child, f"{path}{name}.") for name, child in module._modules.items()}
+            return view
+
+        return changed(base, "")
+
+    def beside(self, base: nn.Module) -> Any:
+        """A shallow copy of a stack of layers that computes what `applied_to`'s does, and shares all its weights."""
+        factors: dict[str, Any] = dict(zip(self._names, self.layers, strict=True))
+
+        def changed(module: Any, path: str) -> nn.Module:
+            if f"{path}weight" in factors:
+                return _ChangedLinear(module, factors[f"{path}weight"])
+            view = copy.copy(module)
+            view.training = self.training
             view._modules = {name: changed(child, f"{path}{name}.") for name, child in module._modules.items()}
             return view
 
