@@ -73,6 +73,7 @@ def _our_config(bench: Bench) -> str:
         "tasks": {"directions": ["en:de"], "denoise": "none"},
         "model": {"preset": "small", "feed_forward": _FEED_FORWARD, "dropout": 0, "tie_output": True, **layers},
         "train": {
+            "steps": 50_000,  # it is stopped at the target
             "batch_tokens": _BATCH_TOKENS,
             "learning_rate": 0.004,
             "warmup_steps": 30,

@@ -48,11 +48,12 @@ def _bare_pairs_per_second(manifest: Manifest, files: dict[str, str]) -> float:
 
 def _config(bench: Bench, name: str, files: dict[str, str]) -> str:
     settings = {
+        "vocab": {"size": 16000},
         "model": {"preset": "tiny"},
         "train": {"batch_tokens": 1000},
         "cluster": {"device": "cpu", "address": "local"},
     }
-    return bench.config_file(name, {"data": {"train": [{"files": files}], "prepared": None}} | settings)
+    return bench.config_file(name, {"data": {"train": [{"files": files}], "prepared": None, "hold_out": 0}} | settings)
 
 
 def _start_up(config: str) -> dict[str, float]:

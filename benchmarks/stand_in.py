@@ -30,7 +30,7 @@ def settings(data: Path, partners: list[str], **train: Any) -> dict[str, Any]:
     quiet = {"bleu_sentences": 0, "route_sentences": 0, "log_every": 50, "checkpoint_every": 100_000}
     return {
         "run_dir": ".",
-        "data": {"root": str(data), "train": corpora},
+        "data": {"root": str(data), "train": corpora, "hold_out": 0},
         "train": {"batch_tokens": 640, "schedule": "linear", "precision": "fp32"} | quiet | train,
         "cluster": {"device": "cpu"},
     }

@@ -51,6 +51,14 @@ def _text_languages(config: Config) -> list[str]:
     return sorted({code for source in sources for code in source.languages if code != source.media})
 
 
+def validates_on_training_files(config: Config) -> bool:
+    """Whether data.valid takes rows from the files of data.train, as `init` has it do."""
+    train, valid = (
+        {file for listed in list_sources(config, split) for file in listed.source.files} for split in ("train", "valid")
+    )
+    return bool(train & valid)
+
+
 def with_media(source: Source, speech_languages: Collection[str]) -> Source:
     """The source, with `media` set to its column of recordings or pictures."""
     media = [code for code in source.languages if code in (*speech_languages, PICTURE)]

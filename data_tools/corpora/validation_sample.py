@@ -3,12 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from data_tools.corpora.sizing import CorpusSize
+from data_tools.corpora.estimates import CorpusSize
+from m2scale.artifacts.run_config import HELD_OUT_ROWS
 from m2scale.languages.direction import Direction, directions_among
 
-_ROWS = 500  # for each pair
 _SMALLEST_STRIDE = 20  # so a small corpus gives up a twentieth at most
 _FEWEST_ROWS = 10  # a loss over fewer says nothing
+
+
+def held_out_rows(rows: int, limit: int) -> int:
+    """How many of a pair's rows are held out."""
+    return min(limit, rows // _SMALLEST_STRIDE) if rows >= _FEWEST_ROWS * _SMALLEST_STRIDE else 0
 
 
 def held_out_lines(corpora: Sequence[CorpusSize], directions: Collection[Direction]) -> dict[int, str]:
@@ -22,8 +27,8 @@ def held_out_lines(corpora: Sequence[CorpusSize], directions: Collection[Directi
         rows.update(dict.fromkeys(pairs, corpus.rows))
     slices = {}
     for place, (corpus, pairs) in enumerate(zip(corpora, served, strict=True)):
-        if totals := [rows[pair] for pair in pairs if rows[pair] >= _FEWEST_ROWS * _SMALLEST_STRIDE]:
-            stride = max(_SMALLEST_STRIDE, min(totals) // _ROWS)
+        if totals := [rows[pair] for pair in pairs if held_out_rows(rows[pair], HELD_OUT_ROWS)]:
+            stride = max(_SMALLEST_STRIDE, min(totals) // HELD_OUT_ROWS)
             if corpus.rows >= stride:
                 slices[place] = f"{stride // 2}::{stride}"
     return slices

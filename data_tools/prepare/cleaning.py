@@ -29,6 +29,7 @@ class Verdict(IntEnum):
     duplicate = 8
     damaged = 9
     unrelated = 10
+    held_out = 11
 
 
 def judge(store: Store, parts: list[list[str]], held_out: list[list[str]], rules: schema.Cleaning) -> Result:

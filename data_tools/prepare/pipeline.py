@@ -12,6 +12,7 @@ from data_tools.corpora.sources import BLANK_LINES
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
 from data_tools.prepare.features import extract_features, unversioned_features
+from data_tools.prepare.held_out_sample import HeldOutSample
 from data_tools.prepare.lexicon import induce_lexicon
 from data_tools.prepare.measures import measure
 from data_tools.prepare.misalignment import misalignment_warnings
@@ -21,7 +22,7 @@ from data_tools.prepare.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 from data_tools.prepare.similarity import SimilarityFilter
 from data_tools.prepare.store import Runner, Store, run_in_threads, run_sequentially
 from data_tools.prepare.vocabulary import Text
-from data_tools.prepare.vocabulary_choice import choose_vocabularies
+from data_tools.prepare.vocabulary_choice import choose_vocabularies, with_vocabulary_size
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints
 from m2scale.config import Config, schema
 from m2scale.config.pack import PICTURE
@@ -39,7 +40,10 @@ _LATER_RULES = {"max_tokens": 0, "min_similarity": None, "encoder": None}  # lef
 
 
 class Preparation:
-    """Prepares a config's data. Creating one finds the files, and so fails at once if any is missing."""
+    """Prepares a config's data. Creating one finds the files, and so fails at once if any is missing.
+
+    If the config leaves vocab.size to be chosen, `config` has it once the preparation has run.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config, self.store = config, Store(store_of(config))
@@ -91,12 +95,13 @@ class Preparation:
         self._split(as_format_1, stored_media)
         self.warnings += mixed_scripts(self.sources)
         log.info("Cleaning the corpora.")
-        self._measure()
+        self._measure(self.parts)
         self._judge("train", self.config.data.clean.model_copy(update=_LATER_RULES))
-        self._judge("valid", _VALIDATION_RULES)
         self.warnings += misalignment_warnings(self.of("train"), self.store, self._runner)
         if threshold := self.config.data.clean.min_similarity:
             self._drop_unrelated(threshold)
+        self._hold_out()
+        self._judge("valid", _VALIDATION_RULES)
         log.info("Making the vocabularies.")
         vocabularies = self._make_vocabularies()
         log.info("Encoding the text.")
@@ -119,6 +124,7 @@ class Preparation:
             train=train,
             valid=valid,
             lexicons=self._induce_lexicons() if self.config.tasks.monolingual == "unsupervised" else {},
+            chosen_vocab_size=self.config.vocab.size if "vocab.size" in self.config.automatic.chosen else None,
         )
 
     def of(self, split: str) -> list[Part]:
@@ -167,8 +173,8 @@ class Preparation:
                 self.warnings.append(f"{key}: no task uses its {', '.join(unused)} text.{hint}")
             self.parts += [Part(listed, text, views, languages) for text in result["files"] if languages]
 
-    def _measure(self) -> None:
-        sides = [(part, code) for part in self.parts for code in part.languages]
+    def _measure(self, parts: list[Part]) -> None:
+        sides = [(part, code) for part in parts for code in part.languages]
         identify = self.config.data.clean.wrong_language
         checked = {code for _, code in sides if identify and code != self._featured}
         calls = [(part.text, code, code in checked and part.listed.split == "train") for part, code in sides]
@@ -210,6 +216,18 @@ class Preparation:
             if not verdicts[Verdict.kept.name]:
                 raise self._nothing_left(view, verdicts)
 
+    def _hold_out(self) -> None:
+        """Move a sample of each pair that has no validation text out of training, and into validation."""
+        validated = {view for part in self.of("valid") for view in part.views}
+        views = set(filter(is_real_pair, self._views)) - validated
+        sample = HeldOutSample(self.of("train"), views, self.config.data.hold_out, self.coverage.hubs, self._run)
+        parts = sample.parts(corpus=len(self.config.data.valid))
+        self._measure(parts)
+        if warning := sample.remove_from_training(parts):
+            self.warnings.append(warning)
+        else:
+            self.parts += parts
+
     def _nothing_left(self, view: str, dropped: Counter[str]) -> UserError:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())
         cause = f"all were dropped ({reasons}). Check the files, and data.clean" if dropped else "its files are empty"
@@ -217,6 +235,7 @@ class Preparation:
 
     def _make_vocabularies(self) -> dict[str, VocabularyEntry]:
         languages = sorted(self._languages - {self._featured})
+        self.config = with_vocabulary_size(self.config, self.coverage, self.of("train"), self._run)
         texts = [text for text in self._texts() if text[1] in languages]
         return choose_vocabularies(self.config, languages, texts, self.store, self._runner, self.warnings)
 

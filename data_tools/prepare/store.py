@@ -27,6 +27,7 @@ _KINDS = (
 Result = dict[str, Any]  # JSON; its "files" lists what the job wrote
 Job = Callable[[], Result]
 Runner = Callable[[Sequence[Job]], list[Result]]
+Run = Callable[[Callable[..., Result], Sequence[tuple[Any, ...]]], list[Result]]  # Store.run, with its runner
 
 
 def run_in_threads(jobs: Sequence[Job]) -> list[Result]:

@@ -3,21 +3,53 @@
 import logging
 from collections import defaultdict
 from contextlib import suppress
+from statistics import fmean
 
-from data_tools.prepare.store import Runner, Store, run_in_threads
+from data_tools.corpora.estimates import estimated_tokens
+from data_tools.prepare.cleaning import Verdict
+from data_tools.prepare.progress import Part
+from data_tools.prepare.store import Result, Run, Runner, Store, run_in_threads
 from data_tools.prepare.vocabulary import Text, extend_vocabulary, import_vocabulary, min_sentences, train_vocabulary
 from m2scale import storage
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.model_index import INDEX
-from m2scale.artifacts.run_config import starting_model
+from m2scale.artifacts.run_config import starting_model, trains_a_vocabulary
 from m2scale.config import Config
+from m2scale.config.automatic import with_choices
 from m2scale.data.prepared import Manifest, VocabularyEntry, read_hashed
+from m2scale.data.views import is_real_pair
 from m2scale.data.vocabulary import Vocabulary
 from m2scale.errors import DamagedFileError, UserError, listing, suggestion
+from m2scale.languages.coverage import Coverage
 from m2scale.model.keys import key_of
+from m2scale.parallel.sizing import vocabulary_size
 
 log = logging.getLogger(__name__)
+
+
+def with_vocabulary_size(config: Config, coverage: Coverage, parts: list[Part], run: Run) -> Config:
+    """The config, with vocab.size chosen from the kept rows of the training `parts`, if it was left out."""
+    if "vocab.size" not in config.automatic.pending or not trains_a_vocabulary(config, coverage):
+        return config
+    by_view = defaultdict(list)
+    for part in parts:
+        for view, verdicts in part.verdicts.items():
+            if is_real_pair(view) or (config.tasks.monolingual != "none" and part.real_languages):
+                by_view[view].append((part.measures_of(view), verdicts))
+    counts = run(count_kept_letters, [(files,) for files in by_view.values()])
+    tokens = fmean(estimated_tokens(count["letters"], count["rows"]) for count in counts)
+    return with_choices(config, {"vocab.size": vocabulary_size(tokens, config.model)})
+
+
+def count_kept_letters(store: Store, parts: list[tuple[list[str], str]]) -> Result:
+    """The kept rows of a view, and their letters on its mean side. Each part is its measures and its verdicts."""
+    rows, letters = 0, 0.0
+    for measures, verdicts in parts:
+        kept = store.table(verdicts)["verdict"].to_numpy() == Verdict.kept
+        rows += int(kept.sum())
+        letters += fmean(store.table(side)["letters"].to_numpy()[kept].sum() for side in measures)
+    return {"files": [], "rows": rows, "letters": letters}
 
 
 def choose_vocabularies(
@@ -65,7 +97,8 @@ def choose_vocabularies(
                 "is written as ⁇. Train it with byte_fallback=true, or leave it out."
             )
     sizes = {code: entries[owners[code]].size for code in inherited}
-    if "size" in settings.model_fields_set and inherited and not trained and set(sizes.values()) - {settings.size}:
+    is_size_given = "size" in settings.model_fields_set and "vocab.size" not in config.automatic.left_out
+    if is_size_given and inherited and not trained and set(sizes.values()) - {settings.size}:
         kept = listing([f"{code} ({size})" for code, size in sizes.items()])
         warnings.append(f"vocab.size is not used: the weights of train.init_from need their own vocabularies: {kept}.")
     for owner, entry in entries.items():

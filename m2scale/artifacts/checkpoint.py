@@ -23,7 +23,7 @@ _CHANGEABLE_KEYS = re.compile(
     r"|micro_batch_tokens|precision|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every"
     r"|patience|average|max_skipped_steps|profile|route_sentences)|complete_pairs\..*"
 )
-_PRESENT_ONLY_IF_SET = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|vocab\.models\.|data\.clean\.")
+PRESENT_ONLY_IF_SET = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|vocab\.models\.|data\.clean\.")
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,
@@ -98,13 +98,14 @@ class Checkpoint(BaseModel):
 
     def require_same_data(self, config: Config, manifest: Manifest) -> None:
         if content := [key for key, value in manifest.fingerprints().items() if self.data[key] != value]:
-            causes = [key for key in self.changed_settings(config) if key.startswith(("vocab.", "data.clean."))]
+            shaping = "vocab.", "data.clean.", "data.hold_out"
+            causes = [key for key in self.changed_settings(config) if key.startswith(shaping)]
             self._refuse(config, [f"{', '.join(causes or content)} (the prepared data differs)"])
 
     def changed_settings(self, config: Config) -> list[str]:
         """The keys whose values differ. A key that only one side has is ignored, unless the user set it there."""
         before, now = self.settings, settings_of(config)
-        keys = [key for key in now | before if (key in now and key in before) or _PRESENT_ONLY_IF_SET.match(key)]
+        keys = [key for key in now | before if (key in now and key in before) or PRESENT_ONLY_IF_SET.match(key)]
         return [key for key in keys if before.get(key) != now.get(key)]
 
     def _refuse(self, config: Config, details: list[str]) -> None:

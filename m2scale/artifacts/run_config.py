@@ -1,24 +1,45 @@
-"""A config that resumes a run, or trains on from a model, takes its defaults from what is stored."""
+"""The config of a run. One that resumes, or trains on from a model, takes its defaults from what is stored."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from m2scale import storage
-from m2scale.artifacts.checkpoint import Checkpoints
+from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, load_config
+from m2scale.config.automatic import left_out_keys, with_choices, with_pending
+from m2scale.config.loading import given_settings
 from m2scale.config.pack import Pack
 from m2scale.config.presets import ORIGINAL_LAYERS, Tree, with_defaults
-from m2scale.config.schema import flatten
+from m2scale.config.schema import Automatic, flatten
 from m2scale.errors import UserError
+from m2scale.languages.coverage import Coverage
 from m2scale.media.features import FeatureKind
+
+HELD_OUT_ROWS = 500  # of each pair
 
 # The settings that a language may bring, if the starting model lacks it.
 _OF_A_LANGUAGE = re.compile(r"(?:adapters|imported\.languages|imported\.added)\.([^.]+)")
 
 
 def load_run_config(location: str, overrides: Sequence[str] = (), adds_languages: bool = False) -> Config:
+    config = _with_stored_defaults(location, overrides, adds_languages)
+    return with_left_out(config, left_out_keys(given_settings(location, overrides), config))
+
+
+def with_left_out(config: Config, keys: frozenset[str]) -> Config:
+    """The config, with these keys as its run has had them so far. For a new run, they wait for the prepared data."""
+    config = with_pending(config, keys)
+    if checkpoint := _first_training(config.run_dir):
+        own = {"data.hold_out": 0} | checkpoint.settings
+        return with_choices(config, own).with_automatic(Automatic(keys))
+    if config.data.valid or config.model.context_offsets:  # scattered rows would have no context
+        return config
+    return with_choices(config, {"data.hold_out": HELD_OUT_ROWS})
+
+
+def _with_stored_defaults(location: str, overrides: Sequence[str], adds_languages: bool) -> Config:
     config = load_config(location, overrides)
     resumed = _defaults_of_run(config.run_dir)
     if not config.train.init_from:
@@ -89,10 +110,22 @@ def starting_model(config: Config) -> ModelFolder:
     return ModelFolder(config.train.init_from, config.tracking.uri)
 
 
+def trains_a_vocabulary(config: Config, coverage: Coverage) -> bool:
+    """Whether some language of the run has no vocabulary in a starting model."""
+    if config.model.pack:
+        return bool(config.model.pack_target)
+    return not config.train.init_from or not set(coverage.languages) <= set(starting_model(config).languages)
+
+
 def _defaults_of_run(run_dir: str) -> Tree | None:
     """The method and the kind of layers that the run began with, if it has a checkpoint."""
-    for folder in (run_dir, storage.join(run_dir, "round-0")):
-        if checkpoint := Checkpoints(folder).newest():
-            layers = {key: checkpoint.settings[f"model.{key}"] for key in ORIGINAL_LAYERS}
-            return {"method": checkpoint.settings["method"], "model": layers}
-    return None
+    if not (checkpoint := _first_training(run_dir)):
+        return None
+    layers = {key: checkpoint.settings[f"model.{key}"] for key in ORIGINAL_LAYERS}
+    return {"method": checkpoint.settings["method"], "model": layers}
+
+
+def _first_training(run_dir: str) -> Checkpoint | None:
+    """The newest checkpoint of the run, or of its first round of back-translation."""
+    folders = run_dir, storage.join(run_dir, "round-0"), storage.join(run_dir, "round-1")
+    return next(filter(None, (Checkpoints(folder).newest() for folder in folders)), None)

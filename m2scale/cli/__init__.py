@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from m2scale.cli import backtranslate, check, demo, evaluate, experiments, init, models, routes, serve, train, translate
-from m2scale.cli.messages import messages, say
+from m2scale.cli.messages import heartbeat, messages, say
 from m2scale.errors import RunError, UserError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+_WAITING_FOR_INPUT = translate.translate, translate.score, serve.serve  # their silence is no sign of work
 for command in (
     demo.demo,
     init.init,
@@ -40,8 +41,8 @@ for command in (
     models.info,
     serve.serve,
 ):
-    app.command()(command)
-app.command("import")(models.import_model)
+    app.command()(command if command in _WAITING_FOR_INPUT else heartbeat()(command))
+app.command("import")(heartbeat()(models.import_model))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -36,6 +36,7 @@ def backtranslate(
     encoding: str = "utf-8",
     tracking_uri: Annotated[str | None, Option(help="MLflow's store; by default that of the model's run.")] = None,
     experiment: Annotated[str, Option(help="The MLflow experiment.")] = "backtranslation",
+    log_text: Annotated[bool, Option("--log-text", help="Also log a few rows of each direction to MLflow.")] = False,
     workers: Workers = 1,
     accelerator_type: Annotated[str | None, Option(help="Only GPUs of this kind, such as A100.")] = None,
     device: Device = "auto",
@@ -74,7 +75,8 @@ def backtranslate(
         print(json.dumps(expected) if as_json else text)
         return
     run_file = read_run_file(generator.location)
-    tracking = {"uri": tracking_uri or (run_file and recorded_uri(run_file)), "experiment": experiment}
+    uri = tracking_uri or (run_file and recorded_uri(run_file))
+    tracking = {"uri": uri, "experiment": experiment, "log_text": log_text}
     cluster = Cluster(workers=workers, min_workers=1, device=device_kind(device), accelerator_type=accelerator_type)
     result = backtranslate_job(job, sources, cluster, checked(Tracking, tracking, "backtranslate"))
     if export:

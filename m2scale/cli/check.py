@@ -39,7 +39,7 @@ def check(
     elif "run_seconds" in result:
         time = timedelta(seconds=round(result["run_seconds"]))
         speed = f"{result['tokens_per_second']:,.0f} target tokens a second"
-        print(f"{speed}. {settings.train.steps:,} steps would take {time}.")
+        print(f"{speed}. {result['steps']:,} steps would take {time}.")
     if not result["passed"]:
         sys.exit(1)
 

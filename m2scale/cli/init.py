@@ -16,7 +16,8 @@ run_dir: runs/first
 data:
   root: {root}
 {corpora}\
-# Sized for about {tokens:,} tokens in the mean pair of languages.
+# Sized for about {rows:,} rows, on one {device}. Delete these sections, and each run chooses them from the
+# prepared data and its workers, by the same rules.
 {sizes}\
 complete_pairs: {{rounds: 1}}    # a second stage, for the directions that have no pairs
 cluster: {{workers: 1}}    # one for each GPU, if there are any
@@ -32,12 +33,15 @@ def init(
 ) -> None:
     """Write a first config for the corpora in a folder."""
     from data_tools.corpora.discovery import find_corpora
-    from data_tools.corpora.sizing import Sizing, measure
+    from data_tools.corpora.estimates import estimate_settings, measure
+    from data_tools.corpora.listing import ListedSource, coverage_of
     from data_tools.corpora.sources import templates
     from data_tools.corpora.validation_sample import held_out_lines
     from m2scale import storage
-    from m2scale.config.schema import Corpus
+    from m2scale.config import Config
+    from m2scale.config.automatic import KEYS, chosen_settings, nest, with_pending
     from m2scale.languages.direction import directions_among
+    from ray_jobs.runtime.gpus import may_have_gpus
 
     folder, out = folder.expanduser(), out.expanduser()
     if os.path.lexists(out):
@@ -45,12 +49,18 @@ def init(
     corpora, skipped = find_corpora(folder)
     if not any(len(_languages(entry)) > 1 for entry in corpora["train"]):
         raise UserError(f"Found no parallel text in {folder}. Name files like news.de-en.de and news.de-en.en.")
-    training = (templates(Corpus.model_validate(entry), str(folder), "data.train")[0] for entry in corpora["train"])
-    sizes = list(map(measure, training))
-    sizing = Sizing(sizes)
+    config = Config.model_validate({"run_dir": "runs/first", "data": corpora})
+    sources = [templates(corpus, str(folder), "data.train")[0] for corpus in config.data.train]
+    training = [ListedSource("train", place, source) for place, source in enumerate(sources)]
+    coverage, sizes = coverage_of(config, training), list(map(measure, sources))
     validated = {pair for entry in corpora["valid"] for pair in directions_among(_languages(entry))}
-    slices = held_out_lines(sizes, set(sizing.coverage.directions) - validated)
+    slices = held_out_lines(sizes, set(coverage.directions) - validated)
     held_out = [corpora["train"][place] | {"lines": lines} for place, lines in slices.items()]
+    data = corpora | {"valid": corpora["valid"] + held_out}
+    config = with_pending(Config.model_validate({"run_dir": config.run_dir, "data": data}), frozenset(KEYS))
+    chosen = chosen_settings(
+        estimate_settings(config, coverage, list(zip(training, sizes, strict=True)), may_have_gpus())
+    )
     splits = {split: _entries(corpora[split]) for split in ("train", "valid", "test")}
     splits["valid"] += _HELD_OUT + _entries(held_out) if held_out else ""
     text = _TEMPLATE.format(
@@ -60,8 +70,9 @@ def init(
             f"  {split}:\n{entries}" if entries else f"  # {split}: none was found; it takes the same form\n"
             for split, entries in splits.items()
         ),
-        tokens=sizing.mean_tokens,
-        sizes="".join(f"{key}: {json.dumps(value)}\n" for key, value in sizing.settings().items()).replace('"', ""),
+        rows=sum(size.rows for size in sizes),
+        device="GPU" if may_have_gpus() else "CPU",
+        sizes="".join(f"{key}: {json.dumps(value)}\n" for key, value in nest(chosen).items()).replace('"', ""),
     )
     storage.write_bytes(str(out), text.encode())
     if skipped:

@@ -2,11 +2,17 @@
 
 import logging
 import sys
+import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from m2scale.errors import redact
+
+_LONGEST_SILENCE = 20.0  # seconds; well under 30, since a library may keep the thread that speaks waiting
+_last_shown = time.monotonic()
 
 
 class _Messages(logging.Handler):
@@ -29,6 +35,31 @@ class _Messages(logging.Handler):
 
 def say(text: str) -> None:
     print(redact(text), file=sys.stderr, flush=True)  # looked up each time, because a progress bar redirects it
+    note_progress()
+
+
+def note_progress() -> None:
+    """Tell `heartbeat` that the user has just been shown something."""
+    global _last_shown
+    _last_shown = time.monotonic()
+
+
+@contextmanager
+def heartbeat() -> Iterator[None]:
+    """Says that the command is still at work, whenever it has shown nothing else for a while."""
+    started, ended = time.monotonic(), threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(max(0, _last_shown + _LONGEST_SILENCE - time.monotonic())):
+            if time.monotonic() - _last_shown >= _LONGEST_SILENCE:
+                say(f"Still working, after {timedelta(seconds=round(time.monotonic() - started))}.")
+
+    note_progress()
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Training progress on stderr: a bar in a terminal, and a line now and then in a log."""
 
-import sys
 import time
 from datetime import timedelta
 from typing import Self
@@ -8,6 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from m2scale.cli.messages import note_progress, say
 from m2scale.training.events import Event, Record, Started
 
 _LOG_EVERY_SECONDS = 15
@@ -38,7 +38,7 @@ class TrainingProgress:
         if isinstance(event, Started):
             workers, precision = len(event.plan["workers"]), event.plan["precision"]
             verb = f"Resuming at step {event.step}" if event.step else "Training"
-            print(f"{verb} on {workers} × {event.device}, in {precision}.", file=sys.stderr)
+            say(f"{verb} on {workers} × {event.device}, in {precision}.")
             self._first, self._steps = None, event.plan["steps"]  # each stage has its own
             self._bar.update(self._task, completed=event.step, total=self._steps)
             self._bar.start()
@@ -53,7 +53,9 @@ class TrainingProgress:
             left = (record.time - first.time) / (record.step - first.step) * (self._steps - record.step)
             text += f", {timedelta(seconds=round(left))} left"
         self._bar.update(self._task, completed=record.step, description=text)
+        if not self._bar.disable:
+            note_progress()
         if "valid_loss" in metrics or (self._bar.disable and time.monotonic() - self._printed > _LOG_EVERY_SECONDS):
             text += "".join(template.format(metrics[key]) for key, template in _SCORES.items() if key in metrics)
-            print(f"Step {record.step}/{self._steps}: {text}", file=sys.stderr)
+            say(f"Step {record.step}/{self._steps}: {text}")
             self._printed = time.monotonic()

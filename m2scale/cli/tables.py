@@ -48,6 +48,8 @@ def print_report(report: dict[str, Any]) -> None:
 
 
 def print_plan(plan: dict[str, Any]) -> None:
+    from m2scale.config.automatic import as_overrides
+
     def row(rank: int, worker: dict[str, Any]) -> list[object]:
         languages, bar = worker["languages"], "█" * round(8 * worker["load"])
         held = " ".join(languages[:8]) + (f" and {len(languages) - 8} more" if len(languages) > 8 else "")
@@ -68,12 +70,14 @@ def print_plan(plan: dict[str, Any]) -> None:
         _print_completion(stage)
     if reason := plan.get("ctranslate2_obstacle"):
         print(f"The model cannot be exported to CTranslate2: {reason}")
+    if plan["chosen"]:
+        print(f"Chosen for this data and these workers: {as_overrides(plan['chosen'])}")
     print(plan["estimate"])
     for warning in plan["warnings"]:
         print(f"Warning: {warning}")
     if not plan["prepared"]:
         print("The data is not prepared yet, so this assumes full vocabularies and corpora of equal size.")
-        print("Run m2scale prepare first to see the epochs, and a better estimate of the time.")
+        print("Run m2scale prepare first to see the epochs, the exact choices and a better estimate of the time.")
 
 
 def _print_completion(stage: dict[str, Any]) -> None:
@@ -108,6 +112,9 @@ def print_ranking(runs: Sequence["Ranked"]) -> None:
         )
         title = titles.get(scored_on, f"Runs tested on {scored_on}, best first")
         print_table(title, ["run", *columns, "settings that differ (--json has all)"], rows, limit=None)
+        for run in ranked:
+            if run.warning:
+                print(f"Warning of {run.name}: {run.warning}")
         if any(run.intervals for run in ranked):
             print("± gives the 95% confidence interval over the test sentences.")
         if leaders_overlap(ranked):

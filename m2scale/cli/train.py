@@ -54,26 +54,26 @@ def plan(
 
 
 def _plan_summary(config: "Config") -> dict[str, Any]:
-    from data_tools.corpora.listing import coverage_of, list_sources
-    from m2scale.data.prepared import Manifest
+    from m2scale.config.automatic import chosen_settings
     from m2scale.export.ct2.limits import obstacle
     from m2scale.parallel.plan import Plan
     from ray_jobs.workflows.completion_stage import CompletionStage
     from ray_jobs.workflows.forecast import Forecast, expected_hardware
+    from ray_jobs.workflows.settings import expected_run
 
-    coverage = coverage_of(config, list_sources(config, "train", must_exist=False))
-    manifest = Manifest.load(config.run_dir)
-    planned = Plan(config, coverage, manifest if manifest and manifest.was_made_for(config, coverage) else None)
-    hardware, stage = expected_hardware(config), CompletionStage.of(config, coverage)
+    hardware = expected_hardware(config)
+    config, coverage, manifest, warnings = expected_run(config, hardware.has_gpu)
+    planned, stage = Plan(config, coverage, manifest), CompletionStage.of(config, coverage)
     summary = planned.summary(planned.place([""] * config.cluster.workers), hardware.precision)
     completion = stage.summary(planned.manifest, hardware.precision) if stage else None
     forecast = Forecast.of(planned, stage, hardware)
     return summary | {
+        "chosen": chosen_settings(config),
         "complete_pairs": completion and completion | {"estimated_seconds": round(forecast.completion_seconds, 1)},
         "ctranslate2_obstacle": obstacle(config.model),
         "estimated_seconds": round(forecast.seconds, 1),
         "estimate": str(forecast),
-        "warnings": summary["warnings"] + forecast.warnings,
+        "warnings": warnings + summary["warnings"] + forecast.warnings,
     }
 
 

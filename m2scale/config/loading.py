@@ -31,6 +31,16 @@ def load_config(
     `model_config` gives the defaults of the `model` section, in place of a preset. `defaults` has the form of a config,
     and fills in the settings that the file and the overrides leave out.
     """
+    tree = given_settings(location, overrides)
+    given = tree.get("model") or {}
+    if model_config and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
+        stored = model_config.model_dump()
+        tree["model"] = stored | given | {"bridge": stored["bridge"] | given.get("bridge", {})}
+    return checked(Config, with_defaults(tree, defaults), storage.absolute(location))
+
+
+def given_settings(location: str, overrides: Sequence[str] = ()) -> Tree:
+    """What the file and the overrides say, with absolute paths. It is not checked, and has no defaults."""
     location = storage.absolute(location)
     tree = read_tree(location)
     if isinstance(tree.get("data"), dict):
@@ -44,11 +54,7 @@ def load_config(
         is_path = key in _PATH_KEYS and text != "null"
         value = text if is_slice or is_path else _parse(text, f"The override '{override}'")
         _assign(tree, key, _with_absolute_paths(value, key, "."))
-    given = tree.get("model") or {}
-    if model_config and isinstance(given, dict) and "preset" not in given and isinstance(given.get("bridge", {}), dict):
-        stored = model_config.model_dump()
-        tree["model"] = stored | given | {"bridge": stored["bridge"] | given.get("bridge", {})}
-    return checked(Config, with_defaults(tree, defaults), location)
+    return tree
 
 
 def checked(schema: type[S], tree: dict[str, Any], location: str) -> S:

@@ -1,9 +1,10 @@
 """Every setting, with its default and its limits. docs/config.md explains them."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from m2scale.config.imported import Imported
 from m2scale.config.pack import Pack
@@ -118,6 +119,7 @@ class Data(Section):
     train: Annotated[list[Corpus], Field(min_length=1)]
     valid: list[Corpus] = []
     test: list[Corpus] = []
+    hold_out: Annotated[int, Field(ge=0, le=100_000, strict=True)] = 0
     clean: Cleaning = Cleaning()
 
     @model_validator(mode="after")
@@ -447,11 +449,21 @@ class Tracking(Section):
     uri: str | None = None
     experiment: Annotated[str, Field(min_length=1, max_length=250)] = "m2scale"
     name: str | None = None
+    log_text: bool = False
     registered: Annotated[Label | None, Field(alias="register")] = None
     tags: dict[Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=250)], str] = {}
 
 
 Method = Literal["flexible", "fixed", "published", "imported"]
+
+
+@dataclass(frozen=True)
+class Automatic:
+    """The dotted keys of a config whose values are m2scale's to choose."""
+
+    left_out: frozenset[str] = frozenset()
+    pending: frozenset[str] = frozenset()  # those of them that still have the schema's default
+    chosen: frozenset[str] = frozenset()  # those that have been chosen, and not kept from a checkpoint
 
 
 class Config(Section):
@@ -470,6 +482,17 @@ class Config(Section):
     addition: Addition = Addition()
     cluster: Cluster = Cluster()
     tracking: Tracking = Tracking()
+    _automatic: Automatic = PrivateAttr(Automatic())
+
+    @property
+    def automatic(self) -> Automatic:
+        """A copy of the config keeps this. One that is made from its dump has nothing left to choose."""
+        return self._automatic
+
+    def with_automatic(self, automatic: Automatic) -> Self:
+        copy = self.model_copy()
+        copy._automatic = automatic
+        return copy
 
     @model_validator(mode="before")
     @classmethod

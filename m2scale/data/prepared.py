@@ -49,6 +49,7 @@ class Manifest(BaseModel):
     train: dict[str, list[Shard]]  # by view
     valid: dict[str, list[Shard]]
     lexicons: dict[str, str] = {}  # by pair, for tasks.monolingual: unsupervised
+    chosen_vocab_size: int | None = None  # vocab.size, where the config left it to be chosen from the text
 
     @property
     def vocabulary_sizes(self) -> dict[str, int]:
@@ -87,7 +88,8 @@ def settings_digest(config: Config) -> str:
     joint += f"{config.model.pack.new_pieces} more" if config.model.pack else ""
     if (pack := config.model.pack) and (pack.traits.has_context_encoder or pack.is_source):
         joint += f"{pack.kind} {pack.encoder} {pack.pixels}"
-    return storage.digest(config.model_dump_json(include={"data", "vocab"}).encode() + joint.encode())
+    unused = None if config.data.hold_out else {"data": {"hold_out"}}  # data from before that setting keeps its hash
+    return storage.digest(config.model_dump_json(include={"data", "vocab"}, exclude=unused).encode() + joint.encode())
 
 
 def store_of(config: Config) -> str:

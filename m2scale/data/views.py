@@ -15,5 +15,9 @@ def languages_of(view: str) -> list[str]:
     return view.replace(">", ":").split(":")
 
 
+def is_synthetic(view: str) -> bool:
+    return ">" in view
+
+
 def is_real_pair(view: str) -> bool:
     return ":" in view

@@ -8,6 +8,8 @@ from os.path import commonprefix
 from statistics import fmean
 from typing import Any
 
+from m2scale.artifacts.checkpoint import PRESENT_ONLY_IF_SET
+
 COLUMNS = {
     "zero-shot": "zero_shot_bleu",
     "supervised": "supervised_bleu",
@@ -18,7 +20,8 @@ COLUMNS = {
     "validation loss": "valid_loss",
 }
 _NOT_A_SETTING = re.compile(
-    r"run_dir|model_digest|variant|data\.prepared|test_set.*|(mlflow|tracking|synthetic|ray|m2scale)\..*"
+    r"run_dir|model_digest|variant|chosen_settings|data\.prepared|test_set.*"
+    r"|(mlflow|tracking|synthetic|ray|m2scale|warning)\..*"
 )
 _SUMMARY_CHARACTERS, _VALUE_CHARACTERS = 60, 28
 
@@ -37,6 +40,7 @@ class Ranked:
     minutes: float | None
     bleu: dict[str, float]  # by direction
     intervals: dict[str, tuple[float, float]]  # 95% confidence intervals, for the scores that have one
+    warning: str | None  # that its model hardly uses its source
 
     def figure(self, column: str) -> str:
         """A score as text, with half the width of its interval."""
@@ -73,12 +77,13 @@ def leaders_overlap(table: Sequence[Ranked]) -> bool:
 def _describe(table: list[Run], test_set: str | None) -> Iterator[Ranked]:
     """Runs that were scored on the same text, each with the settings that differ among these runs alone."""
     values = defaultdict[str, Counter[str]](Counter)
+    unset = {key: "None" for run in table for key in run["settings"] if PRESENT_ONLY_IF_SET.match(key)}
     for run in table:
-        for key, value in run["settings"].items():
+        for key, value in (unset | run["settings"]).items():
             if not _NOT_A_SETTING.fullmatch(key):
                 values[key][value] += 1
     for run in table:
-        differences = {key: value for key, value in sorted(run["settings"].items()) if len(values[key]) > 1}
+        differences = {key: value for key, value in sorted((unset | run["settings"]).items()) if len(values[key]) > 1}
         scores, scored_on, bleu = _scores(run, test_set)
         summary, tested = _summary(differences, values, len(table)), _test_metrics(run, test_set)
         intervals = {
@@ -86,12 +91,14 @@ def _describe(table: list[Run], test_set: str | None) -> Iterator[Ranked]:
             for title, key in COLUMNS.items()
             if f"{key}_low" in tested and f"{key}_high" in tested
         }
-        identity = run["id"], run["name"], run["status"]
-        yield Ranked(*identity, scores, scored_on, differences, summary, run["minutes"], bleu, intervals)
+        identity, warning = (run["id"], run["name"], run["status"]), run["settings"].get("warning.training")
+        yield Ranked(*identity, scores, scored_on, differences, summary, run["minutes"], bleu, intervals, warning)
 
 
 def _test_metrics(run: Run, test_set: str | None) -> dict[str, float]:
-    prefix = f"test/{test_set}/" if test_set else "test/"
+    settings = run["settings"]
+    digest, main_digest = (settings.get(f"test_set.{name}") for name in (test_set, settings.get("test_set")))
+    prefix = "test/" if not test_set or (digest and digest == main_digest) else f"test/{test_set}/"
     return {key.removeprefix(prefix): value for key, value in run["metrics"].items() if key.startswith(prefix)}
 
 
@@ -115,9 +122,14 @@ def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], st
 
 
 def _summary(differences: dict[str, str], values: Mapping[str, Counter[str]], runs: int) -> str:
-    """The settings that most set a run apart. Keys with many values come first, as the likeliest to be swept."""
+    """The settings that most set a run apart.
+
+    Synthetic data comes first. Then come the keys with many values, as the likeliest to be swept.
+    """
     unusual = [(key, value) for key, value in differences.items() if 2 * values[key][value] <= runs]
-    unusual.sort(key=lambda item: (item[0].startswith("data."), -len(values[item[0]]), item[0]))
+    unusual.sort(
+        key=lambda item: (item[0] != "data.synthetic", item[0].startswith("data."), -len(values[item[0]]), item[0])
+    )
     shown: list[str] = []
     for key, value in unusual:
         text = f"{key}={_distinctive_part(value, list(values[key]))}"

@@ -58,6 +58,7 @@ def _ranking(runs: list[Ranked]) -> str:
         figures = [f"<td>{run.figure(column)}</td>" for column in COLUMNS]
         figures.append("<td></td>" if run.minutes is None else f"<td>{run.minutes:.2f}</td>")
         settings = escape(", ".join(f"{key}={value:.60}" for key, value in run.differences.items()))
+        settings += f"<p><b>Warning:</b> {escape(run.warning)}</p>" if run.warning else ""
         cells = [*figures, f"<td>{escape(run.scored_on or '')}</td>", f'<td class="settings">{settings}</td>']
         rows.append(_row(run.name, cells))
     return f"<table>{''.join(rows)}</table>"

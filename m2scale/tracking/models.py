@@ -1,8 +1,11 @@
 """Logs a model folder as an MLflow model, and downloads one."""
 
+import json
 import logging
 import tempfile
+import time
 import warnings
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
@@ -16,7 +19,8 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from m2scale import storage
-from m2scale.errors import UserError, brief
+from m2scale.errors import UserError, brief, listing
+from m2scale.tracking.names import metric_batches
 
 log = logging.getLogger(__name__)
 # MLflow would check an input example by loading the model, which the driver never does.
@@ -27,30 +31,41 @@ _REQUIREMENTS = (
 )
 
 
-class ModelUpload:
-    """A callable that logs a model folder. A retry continues with the same logged model."""
+def find_logged_model(client: Any, run: Any, digest: str | None) -> Any:
+    """The run's logged model with this digest, or None."""
+    models = client.search_logged_models([run.info.experiment_id], f"source_run_id = '{run.info.run_id}'")
+    return next((model for model in models if model.tags.get("model_digest") == digest), None)
 
-    def __init__(self, uri: str, run_id: str, folder: str, registered_name: str | None) -> None:
+
+class ModelUpload:
+    """A callable that logs a model folder, with its metrics. A retry continues with the same logged model."""
+
+    def __init__(
+        self, uri: str, run_id: str, folder: str, registered_name: str | None, metrics: Mapping[str, float]
+    ) -> None:
         self._uri, self._client = uri, mlflow.MlflowClient(uri)
-        self._run_id, self._folder, self._name = run_id, folder, registered_name
+        self._run_id, self._folder, self._name, self._metrics = run_id, folder, registered_name, metrics
 
     def __call__(self) -> None:
-        client, digest = self._client, storage.digest(storage.read_bytes(storage.join(self._folder, "model.json")))
-        run = client.get_run(self._run_id)
-        logged = self._find_or_create(run, digest)
+        client, content = self._client, storage.read_bytes(storage.join(self._folder, "model.json"))
+        run, digest, index = client.get_run(self._run_id), storage.digest(content), json.loads(content)
+        logged = find_logged_model(client, run, digest) or self._create(run, digest, index)
         if logged.status != "READY":
             self._upload(logged.model_id)
-            client.log_outputs(self._run_id, [LoggedModelOutput(logged.model_id, 0)])
+            client.log_outputs(self._run_id, [LoggedModelOutput(logged.model_id, index["step"])])
             client.finalize_logged_model(logged.model_id, "READY")
+        logged_before = {metric.key: metric.value for metric in logged.metrics or ()}
+        for batch in metric_batches(self._metrics, index["step"], time.time(), logged.model_id):
+            client.log_batch(self._run_id, [each for each in batch if logged_before.get(each.key) != each.value])
         client.set_tag(self._run_id, "model_digest", digest)
         if self._name:
             self._register(self._name, logged.model_id)
 
-    def _find_or_create(self, run: Any, digest: str) -> Any:
-        models = self._client.search_logged_models([run.info.experiment_id], f"source_run_id = '{self._run_id}'")
-        found = next((model for model in models if model.tags.get("model_digest") == digest), None)
-        return found or self._client.create_logged_model(
-            run.info.experiment_id, "model", self._run_id, {"model_digest": digest}
+    def _create(self, run: Any, digest: str, index: dict[str, Any]) -> Any:
+        """Its params tell it from other runs' models. Its name cannot: MLflow finds runs:/ID/model by that name."""
+        params = {"run": run.info.run_name, "languages": listing(sorted(index["vocabularies"]), 20)}
+        return self._client.create_logged_model(
+            run.info.experiment_id, "model", self._run_id, {"model_digest": digest}, params
         )
 
     def _upload(self, model_id: str) -> None:

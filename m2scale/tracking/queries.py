@@ -9,6 +9,7 @@ import mlflow
 
 from m2scale.errors import UserError, brief, suggestion
 from m2scale.tracking.address import sqlite_file
+from m2scale.tracking.names import CHANGED
 
 _MAX_RUNS = 1000  # compared at once: the newest
 
@@ -33,10 +34,16 @@ def read_runs(uri: str, experiment: str | None) -> list[dict[str, Any]]:
             "status": run.info.status,
             "minutes": (run.info.end_time - run.info.start_time) / 60_000 if run.info.end_time else None,
             "metrics": run.data.metrics,
-            "settings": run.data.tags | run.data.params,
+            "settings": _settings(run.data),
         }
         for run in runs
     ]
+
+
+def _settings(run: Any) -> dict[str, str]:
+    """Its tags and params, with the values that it last resumed with."""
+    tags = {key: value for key, value in run.tags.items() if not key.startswith(CHANGED)}
+    return tags | run.params | {key.removeprefix(CHANGED): run.tags[key] for key in run.tags.keys() - tags.keys()}
 
 
 def read_curve(uri: str, run_id: str, metric: str) -> list[tuple[int, float]]:

@@ -12,11 +12,10 @@ import mlflow
 
 from m2scale.errors import brief
 from m2scale.tracking.address import sqlite_file
-from m2scale.tracking.tracker import metric_batches
+from m2scale.tracking.models import find_logged_model
+from m2scale.tracking.names import MAIN_SET, metric_batches
 
 log = logging.getLogger(__name__)
-
-MAIN_SET = "test_set"  # a tag with the first set's name; test_set.NAME has each set's hash
 
 
 def log_scores(
@@ -27,15 +26,16 @@ def log_scores(
     step: int,
     files: Mapping[str, bytes],
 ) -> None:
-    """Log the scores on `test_set`, a name and a hash. A run's first set is also logged unnamed, for `compare`."""
+    """Log the scores on `test_set`, a name and a hash, to the run and its model. The first set's keys lack its name."""
     try:
         if (database := sqlite_file(uri)) and not os.path.exists(database):
             raise FileNotFoundError(f"there is no store at {database}")
         client = mlflow.MlflowClient(uri)
-        name, is_main = _register_test_set(client, run_id, *test_set)
-        named = {f"test/{name}/{key}": value for key, value in metrics.items()}
-        named |= {f"test/{key}": value for key, value in metrics.items()} if is_main else {}
-        for batch in metric_batches(named, step, time.time()):
+        run = client.get_run(run_id)
+        name, is_main = _register_test_set(client, run_id, run.data, *test_set)
+        named = {f"test/{key}" if is_main else f"test/{name}/{key}": value for key, value in metrics.items()}
+        model = find_logged_model(client, run, run.data.tags.get("model_digest"))
+        for batch in metric_batches(named, step, time.time(), model and model.model_id):
             client.log_batch(run_id, metrics=batch)
         with tempfile.TemporaryDirectory() as staging:
             for file, content in files.items():
@@ -45,9 +45,8 @@ def log_scores(
         log.warning("The scores could not be added to the MLflow run %s: %s", run_id, brief(error))
 
 
-def _register_test_set(client: Any, run_id: str, name: str, digest: str) -> tuple[str, bool]:
+def _register_test_set(client: Any, run_id: str, run: Any, name: str, digest: str) -> tuple[str, bool]:
     """Tag the run with the test set. Returns a name that is unique in the run, and whether it is the main set."""
-    run = client.get_run(run_id).data
     if run.tags.get(f"{MAIN_SET}.{name}", digest) != digest:
         name = f"{name}-{digest[:6]}"
     client.set_tag(run_id, f"{MAIN_SET}.{name}", digest)

@@ -4,14 +4,14 @@ import fcntl
 import json
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import mlflow
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from m2scale import storage
@@ -20,16 +20,16 @@ from m2scale.errors import UserError, brief, redact, redact_all
 from m2scale.tracking.address import RUN_FILE, sqlite_file, tracking_uri
 from m2scale.tracking.delivery import Delivery
 from m2scale.tracking.models import ModelUpload
+from m2scale.tracking.names import CHANGED, WARNING, metric_batches, metric_key
 
 log = logging.getLogger(__name__)
 
-_METRICS_PER_CALL, _SETTINGS_PER_CALL, _VALUE_CHARACTERS, _NAME_CHARACTERS = 1000, 100, 5000, 400  # MLflow's limits
+_SETTINGS_PER_CALL, _VALUE_CHARACTERS, _NAME_CHARACTERS = 100, 5000, 400  # MLflow's limits
 _LAST_METRIC = "tokens_per_second"  # sent last in each step, so its newest step shows how far delivery got
 
 
-def metric_key(name: str) -> str:
-    """A metric's name without the characters that MLflow refuses. No language code contains a dot."""
-    return name.replace(":", ".").replace("+", "group.")
+def _as_text(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {metric_key(key): redact(str(value))[:_VALUE_CHARACTERS] for key, value in settings.items()}
 
 
 @contextmanager
@@ -40,11 +40,6 @@ def _database_lock(database: str | None) -> Iterator[None]:
             Path(database).parent.mkdir(parents=True, exist_ok=True)
             fcntl.flock(stack.enter_context(open(f"{database}.lock", "a")), fcntl.LOCK_EX)
         yield
-
-
-def metric_batches(metrics: Mapping[str, float], step: int, seconds: float) -> list[list[Metric]]:
-    points = [Metric(metric_key(name), value, int(seconds * 1000), step) for name, value in metrics.items()]
-    return [points[first : first + _METRICS_PER_CALL] for first in range(0, len(points), _METRICS_PER_CALL)]
 
 
 class Tracker:
@@ -59,6 +54,7 @@ class Tracker:
             with _database_lock(sqlite_file(self.uri)):
                 self._client = mlflow.MlflowClient(self.uri)
                 self.run_id = self._open_run(folder, identity, resuming)
+            logged = self._client.get_run(self.run_id).data
             history = self._client.get_metric_history(self.run_id, _LAST_METRIC)
         except UserError:
             raise
@@ -66,6 +62,7 @@ class Tracker:
             raise UserError(f"tracking.uri needs a database driver that is missing: {error}. Install it.") from None
         except Exception as error:  # each store has its own exception types
             raise UserError(f"Cannot start an MLflow run; check tracking.uri. {brief(error)}") from None
+        self._params, self._tags = dict[str, str](logged.params), set[str](logged.tags)
         self.logged_step = max((point.step for point in history), default=0)
         self._delivery = Delivery(probe=partial(self._client.get_run, self.run_id))
 
@@ -102,12 +99,28 @@ class Tracker:
                 raise
             return self._client.get_experiment_by_name(name).experiment_id
 
-    def log_settings(self, fixed: Mapping[str, Any], changeable: Mapping[str, Any]) -> None:
-        """Log `fixed` as params. Params are immutable, so settings that a resumed run may change are tags."""
-        for entity, argument, settings in ((Param, "params", fixed), (RunTag, "tags", changeable)):
-            items = [entity(metric_key(key), redact(str(value))[:_VALUE_CHARACTERS]) for key, value in settings.items()]
-            for first in range(0, len(items), _SETTINGS_PER_CALL):
-                self._send_batch(argument, items[first : first + _SETTINGS_PER_CALL])
+    def log_params(self, settings: Mapping[str, Any]) -> None:
+        """Params are immutable, so a value that has changed since the run began becomes a tag with a prefix."""
+        values = _as_text(settings)
+        new = {key: value for key, value in values.items() if key not in self._params}
+        self._params |= new
+        self._send_in_batches("params", [Param(*item) for item in new.items()])
+        changed = (key for key in values if values[key] != self._params[key] or CHANGED + key in self._tags)
+        self.log_tags({CHANGED + key: values[key] for key in changed})
+
+    def log_tags(self, tags: Mapping[str, Any]) -> None:
+        values = _as_text(tags)
+        self._tags.update(values)
+        self._send_in_batches("tags", [RunTag(*item) for item in values.items()])
+
+    def log_warnings(self, topic: str, warnings: Sequence[str]) -> None:
+        """Tag the run with what it warns of in this topic, in place of what it did before."""
+        key = WARNING + topic
+        if warnings:
+            self.log_tags({key: " ".join(warnings)})
+        elif key in self._tags:
+            self._tags.remove(key)
+            self._delivery.add("some tags", partial(self._client.delete_tag, self.run_id, key))
 
     def log_step(self, step: int, seconds: float, metrics: Mapping[str, float]) -> None:
         """Log a step's metrics, unless they were logged before a restart."""
@@ -138,9 +151,11 @@ class Tracker:
 
         self._delivery.add(f"{folder}/{storage.file_name(location)}", upload)
 
-    def log_model(self, folder: str) -> None:
+    def log_model(self, folder: str, metrics: Mapping[str, float] | None = None) -> None:
+        """The `metrics` are the model's own. MLflow shows them in the run too."""
         log.info("Sending the model to MLflow.")
-        self._delivery.add("the model", ModelUpload(self.uri, self.run_id, folder, self._settings.registered))
+        upload = ModelUpload(self.uri, self.run_id, folder, self._settings.registered, metrics or {})
+        self._delivery.add("the model", upload)
 
     def close(self, status: str) -> None:
         """Flush the queue and end the run, unless the server stays down."""
@@ -150,6 +165,10 @@ class Tracker:
             if self._delivery.drain(timeout):
                 return
         log.warning("MLflow is still away. Run the same command again to deliver the metrics and the model.")
+
+    def _send_in_batches(self, kind: str, entities: list[Any]) -> None:
+        for first in range(0, len(entities), _SETTINGS_PER_CALL):
+            self._send_batch(kind, entities[first : first + _SETTINGS_PER_CALL])
 
     def _send_batch(self, kind: str, entities: list[Any]) -> None:
         self._delivery.add(f"some {kind}", partial(self._client.log_batch, self.run_id, **{kind: entities}))

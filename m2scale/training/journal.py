@@ -21,6 +21,11 @@ def read_journal(run_dir: str, after_step: int) -> list[Record]:
     return [records[step] for step in sorted(records) if step > after_step]
 
 
+def metrics_at(run_dir: str, step: int) -> dict[str, float]:
+    """Those of the first record from this step on, if there is one."""
+    return next((record.metrics for record in read_journal(run_dir, step - 1)), {})
+
+
 def _files(run_dir: str, after_step: int) -> list[str]:
     """The journal files after a step. Other files in the folder are the user's."""
     folder = storage.join(run_dir, "metrics")

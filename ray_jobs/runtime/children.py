@@ -14,8 +14,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO
 
+from pydantic_core import to_json
+
 from m2scale import storage
 from m2scale.config import Config
+from m2scale.config.automatic import without
 from m2scale.storage.ownership import record, require_owned
 from ray_jobs.runtime import CHILD_VARIABLE
 from ray_jobs.runtime.resources import free_capacity, worker_resources
@@ -33,14 +36,29 @@ class _Child:
     commands: deque[list[str]]
     output: IO[bytes]
     process: subprocess.Popen[bytes] | None = None
+    relayed_bytes: int = 0
+    last_line: str = ""
+
+    def relay(self) -> None:
+        """Show the lines that it has written since the last call: its steps, warnings and errors."""
+        size = os.fstat(self.output.fileno()).st_size
+        new = os.pread(self.output.fileno(), size - self.relayed_bytes, self.relayed_bytes)  # it shares the offset
+        complete = new[: new.rfind(b"\n") + 1]
+        self.relayed_bytes += len(complete)
+        for line in filter(str.strip, complete.decode(errors="replace").splitlines()):
+            log.info("%s: %s", self.name, line)
+            self.last_line = line
 
 
 def write_child_config(config: Config) -> str:
-    """Write a child's config.json. The tracking URI can hold a password, so it goes by the environment instead."""
+    """Write a child's config.json, without the settings that the child is to choose, or to keep from its checkpoint.
+
+    The tracking URI can hold a password, so it goes by the environment instead.
+    """
     location = storage.join(config.run_dir, "config.json")
     record(config.run_dir, require_owned(config.run_dir, ["config.json"]))
-    content = config.model_dump_json(indent=1, by_alias=True, exclude={"tracking": {"uri"}})
-    storage.write_bytes(location, content.encode())
+    settings = without(config.model_dump(mode="json", by_alias=True), {"tracking.uri", *config.automatic.left_out})
+    storage.write_bytes(location, to_json(settings, indent=1))
     return location
 
 
@@ -71,14 +89,16 @@ def run_children(
                 name, commands = waiting.popleft()
                 log.info("%s: started.", name)
                 running.append(_Child(name, deque(commands), stack.enter_context(tempfile.TemporaryFile())))
-            for child in [child for child in running if not child.process or child.process.poll() is not None]:
-                if child.process and child.process.returncode:
-                    child.output.seek(0)
-                    failures[child.name] = (child.output.read().decode(errors="replace").splitlines() or ["killed"])[-1]
+            ended = [child for child in running if not child.process or child.process.poll() is not None]
+            for child in running:
+                child.relay()
+            for child in ended:
+                if child.process and (status := child.process.returncode):
+                    failures[child.name] = child.last_line if status > 0 and child.last_line else "killed"
                 elif child.commands:
                     child.process = _start(child, environment)
                     continue
-                log.info("%s: %s", child.name, failures.get(child.name, "finished."))
+                log.info("%s: %s", child.name, "failed." if child.name in failures else "finished.")
                 running.remove(child)
             time.sleep(0.2)
     if stop.signal_number:

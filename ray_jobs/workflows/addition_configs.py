@@ -5,6 +5,7 @@ from typing import Any
 from data_tools.corpora.listing import ListedSource, list_sources
 from m2scale import storage
 from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import with_left_out
 from m2scale.config import Config, schema
 from m2scale.config.imported import Imported
 from m2scale.config.loading import checked
@@ -64,7 +65,7 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
         settings["tracking"] |= {"name": language, "registered": None}
         if imported := config.model.imported:
             _add_to_import(settings, imported, language, partners)
-        configs[language] = checked(Config, settings, f"Adding {language}")
+        configs[language] = with_left_out(checked(Config, settings, f"Adding {language}"), config.automatic.left_out)
     return configs
 
 

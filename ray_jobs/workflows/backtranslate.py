@@ -26,6 +26,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import open_model
 from m2scale.config import schema
 from m2scale.config.schema import flatten
+from m2scale.data.prepared import read_hashed_table
 from m2scale.errors import UserError
 from m2scale.inference.generate import generate, load_for_generation
 from m2scale.inference.precision import require_int8
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SHARD_LINES = 2000
-_SAMPLE_LINES = 300
+_SAMPLE_LINES, _LOGGED_ROWS = 300, 10
 _REPORT_EVERY_SECONDS = 10
 
 
@@ -81,6 +82,9 @@ def backtranslate_job(
                 require_int8(work.device)
         shards, warnings = _shards(work, sources), _warn_if_weak(work)
         tracker = _open_run(job, work, tracking) if tracking else None
+        if tracker:
+            tracker.log_warnings("model", warnings)
+            _log_inputs(tracker, work, sources, shards)
         finished = set(storage.names_in(storage.join(work.out, "finished")))
         if pending := [shard for shard in shards if shard["name"] not in finished]:
             log.info("Translating %d shards.", len(pending))
@@ -100,6 +104,8 @@ def backtranslate_job(
         if tracker:
             figures = flatten({"rows": summary["rows"], "kept": kept, "dropped": dict(counts)})
             tracker.log_metrics({key.replace(".", "/", 1): count for key, count in figures.items()}, 0, time.time())
+        if tracker and tracking and tracking.log_text:
+            tracker.log_json("samples.json", _samples(work.out))
     return summary | {"out": work.out, "mlflow_run_id": tracker and tracker.run_id, "warnings": warnings}
 
 
@@ -127,8 +133,30 @@ def _open_run(job: Job, work: Backtranslation, tracking: schema.Tracking) -> "Tr
         return None
     run_file = read_run_file(open_model(work.model).location)
     links = {"job": "backtranslate", "out": work.out} | ({"model_run": run_file["mlflow_run_id"]} if run_file else {})
-    tracker.log_settings({}, links | flatten(work.recipe.model_dump(mode="json"), "backtranslate."))
+    tracker.log_tags(links)
+    directions = " ".join(map(str, work.recipe.directions))
+    recipe = work.recipe.model_dump(mode="json") | {"directions": directions}
+    tracker.log_params({"model": work.model} | flatten(recipe, "backtranslate."))
     return tracker
+
+
+def _log_inputs(tracker: "Tracker", work: Backtranslation, sources: list[Source], shards: list[dict[str, str]]) -> None:
+    """Log each input file as a dataset, with a hash of its text. The model's training text is a file in `work.out`."""
+    files = {storage.file_name(source.files[0]): source.files[0] for source in sources}
+    parts = defaultdict[str, str](str)
+    for shard in shards:
+        parts[shard["origin"]] += shard["part"]
+    for name, hashes in parts.items():
+        file = files.get(name) or storage.join(work.out, name)
+        tracker.log_dataset(name, storage.digest(hashes.encode()), "input", file)
+
+
+def _samples(out: str) -> dict[str, list[dict[str, Any]]]:
+    """The first few rows of each direction."""
+    return {
+        str(pair): read_hashed_table(files[0]).select(["source", "target", "score"])[:_LOGGED_ROWS].to_pylist()
+        for pair, files in synthetic.read_index(out).items()
+    }
 
 
 def estimate(work: Backtranslation, sources: list[Source], workers: int) -> dict[str, Any]:

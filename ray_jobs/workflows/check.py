@@ -7,7 +7,6 @@ from typing import Any
 from data_tools.prepare.pipeline import Preparation
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.data.prepared import Manifest
 from m2scale.errors import UserError
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
@@ -17,6 +16,7 @@ from ray_jobs.runtime.preflight import check_nodes, require_persistent, require_
 from ray_jobs.runtime.resources import require_local_gpus, start_workers
 from ray_jobs.workflows.job import Job, run_dir_job
 from ray_jobs.workflows.prepare import run_preparation
+from ray_jobs.workflows.settings import expected_run, workers_have_gpus
 
 _SAMPLED_ROWS = 20_000
 
@@ -31,7 +31,7 @@ def check_job(config: Config, show: Callable[[CheckResult], None]) -> dict[str, 
             show(event)
 
     require_persistent({"run_dir": folder})
-    preparation, manifest = Preparation(config), Manifest.load(config.run_dir)
+    Preparation(config)  # names a missing file at once
     record(config.run_dir, require_owned(config.run_dir, ["check"]))
     with run_dir_job(trial := _trial_config(config, folder)) as job:
         try:
@@ -41,20 +41,26 @@ def check_job(config: Config, show: Callable[[CheckResult], None]) -> dict[str, 
             on_event(_run_check("storage", "every node reads and writes run_dir", check_storage))
             on_event(_run_check("mlflow", "every node writes to MLflow", lambda: _write_to_mlflow(job, trial)))
             if results[0].passed:
-                if not (manifest and manifest.was_made_for(config, preparation.coverage)):
-                    manifest, _ = run_preparation(Preparation(trial), job)
+                config, _, manifest, _ = expected_run(config, workers_have_gpus(job.session))
+                trial = _trial_config(config, folder)
+                manifest = manifest or run_preparation(Preparation(trial), job)[0]
                 _run_workers(job, Plan(trial, manifest.coverage, manifest), on_event)
         finally:
             storage.remove(storage.join(folder, "data"))
     storage.remove(folder)
     figures = {name: value for result in results for name, value in result.figures.items()}
     checks = {result.name: {"passed": result.passed, "text": result.text} for result in results}
-    return {"passed": all(result.passed for result in results), "checks": checks, **figures}
+    return {
+        "passed": all(result.passed for result in results),
+        "checks": checks,
+        "steps": config.train.steps,
+        **figures,
+    }
 
 
 def _trial_config(config: Config, folder: str) -> Config:
     settings: dict[str, Any] = config.model_dump() | {"run_dir": folder}
-    settings["data"] |= {"prepared": None, "valid": [], "test": []}
+    settings["data"] |= {"prepared": None, "valid": [], "test": [], "hold_out": 0}
     for corpus in settings["data"]["train"]:
         start, stop, step = [*corpus["lines"].split(":"), ""][:3]
         last = int(start or 0) + _SAMPLED_ROWS * int(step or 1)

@@ -77,7 +77,7 @@ def evaluate_job(
         for pair, lines in hypotheses.items():
             files[f"{pair.source}.{pair.target}.txt"] = "".join(f"{line}\n" for line in lines).encode()
     files["scores.json"] = json.dumps(result, indent=1).encode()
-    metrics = _metrics(result, with_means=not directions)  # a mean over some directions is not comparable
+    metrics = score_metrics(result, with_means=not directions)  # a mean over some directions is not comparable
     test_set, digest = identify(sources, name)
     waiting = options.wait and f"wait-{options.wait}".replace(":", "-")
     variant = [options.domain, options.glossary and "glossary", scoring.tokenizer, options.decoder, waiting]
@@ -90,7 +90,7 @@ def evaluate_job(
     return result
 
 
-def _metrics(result: dict[str, Any], with_means: bool) -> dict[str, float]:
+def score_metrics(result: dict[str, Any], with_means: bool) -> dict[str, float]:
     """The scores under their names in MLflow."""
     metrics: dict[str, float] = {}
     for direction, scores in result["directions"].items():

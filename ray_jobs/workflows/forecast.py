@@ -79,6 +79,7 @@ def _epoch_warnings(plan: Plan) -> list[str]:
     few = [f"{name} ({count:.2g})" for name, count in epochs.items() if count < FEWEST_EPOCHS]
     many = [f"{name} ({count:,.0f})" for name, count in epochs.items() if count > MOST_EPOCHS]
     is_unbalanced = bool(epochs) and max(epochs.values()) > MOST_EPOCHS / FEWEST_EPOCHS * min(epochs.values())
+    is_unbalanced &= "tasks.temperature" not in plan.config.automatic.left_out  # or else it suits the steps already
     balance = "Balance the corpora with tasks.temperature (1 samples them by size) or their weights." * is_unbalanced
     warnings = []
     if few:
@@ -91,7 +92,7 @@ def _epoch_warnings(plan: Plan) -> list[str]:
 
 
 def _validation_warnings(plan: Plan) -> list[str]:
-    if plan.config.data.valid:
+    if plan.config.data.valid or (plan.manifest.valid if plan.manifest else plan.config.data.hold_out):
         return []
     return [
         "There is no validation text, so the run cannot detect overfitting, keep its best checkpoint or choose routes. "

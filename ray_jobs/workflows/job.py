@@ -1,6 +1,6 @@
 """What every workflow does first and last: take the lock, open the MLflow run, and set its status."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -34,16 +34,16 @@ class Job:
 
         tracker = Tracker(self.lease.folder, settings, identity, resuming)
         self._cleanup.push(lambda kind, error, trace: tracker.close(_status(error)))
-        tracker.log_settings({}, settings.tags | origin_tags())
+        tracker.log_tags(settings.tags | origin_tags())
         return tracker
 
-    def log_model(self, tracker: "Tracker", location: str) -> None:
+    def log_model(self, tracker: "Tracker", location: str, metrics: Mapping[str, float] | None = None) -> None:
         """Log a model to MLflow, without any word list from which training sentences can be read."""
         model = ModelFolder(location)
         if languages := model.unfiltered_word_lists():
             model.copy_to(location := storage.join(self._staging, "model"), drop_word_lists=languages)
             write_card(location, [model])
-        tracker.log_model(location)
+        tracker.log_model(location, metrics)
 
     def require_lock(self) -> None:
         if self.lease.lost:

@@ -19,11 +19,14 @@ from m2scale.data.prepared import store_of
 from m2scale.evaluation.scoring import Scoring
 from m2scale.languages.direction import Direction
 from m2scale.tracking.address import read_run_file
+from m2scale.training.journal import metrics_at
 from ray_jobs.workflows.backtranslate import Backtranslation, backtranslate_job
 from ray_jobs.workflows.evaluate import evaluate_job
 from ray_jobs.workflows.job import require_no_training_in, run_dir_job
 from ray_jobs.workflows.outcome import Outcome
 from ray_jobs.workflows.prepare import run_preparation
+from ray_jobs.workflows.run_log import log_config, model_metrics
+from ray_jobs.workflows.settings import settled_config
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +41,11 @@ def rounds_job(config: Config, train: Train) -> Outcome:
         open_model(config.backtranslate.teacher, config.tracking.uri)  # a wrong name shows before round 0
     last = config.backtranslate.rounds
     with run_dir_job(config, "model", *(f"round-{n}" for n in range(last + 1))) as job:
-        run_preparation(preparation, job)  # its text is what each round translates
+        manifest, _ = run_preparation(preparation, job)  # its text is what each round translates
+        config = settled_config(preparation, manifest, job.session)  # once, so that all rounds have the same
         job.session.close()  # each part of a round starts its own
         tracker, model = job.open_run(config.tracking), config.train.init_from
+        log_config(tracker, config, manifest)
         for number in range(1 if model else 0, last + 1):
             job.require_lock()
             log.info("Round %d of %d.", number, last)
@@ -59,7 +64,8 @@ def rounds_job(config: Config, train: Train) -> Outcome:
             tracker.log_metrics(_test_scores(config, run_dir), number, time.time())
         job.require_lock()
         publish_round(ModelFolder(outcome.model), out)
-        job.log_model(tracker, out)
+        validation = metrics_at(round_config.run_dir, outcome.progress.model_step(round_config))
+        job.log_model(tracker, out, model_metrics(validation))
     return replace(outcome, model=out, mlflow_run_id=tracker.run_id)
 
 

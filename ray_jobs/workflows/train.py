@@ -17,10 +17,11 @@ from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config
 from m2scale.data.prepared import Manifest
 from m2scale.errors import RunError, UserError
+from m2scale.languages.coverage import Coverage
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
 from m2scale.training.events import Event, Started
-from m2scale.training.journal import read_journal
+from m2scale.training.journal import metrics_at
 from ray_jobs.runtime import cluster_address
 from ray_jobs.runtime.preflight import check_nodes
 from ray_jobs.runtime.resources import ScaleUpRequest, require_local_gpus, start_workers, worker_resources
@@ -33,7 +34,8 @@ from ray_jobs.workflows.job import Job, run_dir_job
 from ray_jobs.workflows.outcome import Outcome
 from ray_jobs.workflows.prepare import run_preparation
 from ray_jobs.workflows.routes import record_validation_routes
-from ray_jobs.workflows.run_log import RunLog
+from ray_jobs.workflows.run_log import RunLog, model_metrics
+from ray_jobs.workflows.settings import settled_config
 
 if TYPE_CHECKING:
     from ray_jobs.runtime.root_cause import Fault
@@ -51,9 +53,9 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
     any warnings about the config are logged first.
     """
     preparation, settings = Preparation(config), deepspeed_settings(config)
-    Plan(config, preparation.coverage).place([""] * config.cluster.workers)  # refuses an impossible one at once
-    if stage := CompletionStage.of(config, preparation.coverage):
-        stage.summary(None, "fp32")  # and so for the second stage
+    if not (places_later := _placement_needs_data(config)):
+        _require_placement(config, preparation.coverage)
+    stage = CompletionStage.of(config, preparation.coverage)
     if cluster_address(config.cluster.address) is None:
         require_local_gpus(config.cluster)
     checkpoints, model = Checkpoints(config.run_dir), storage.join(config.run_dir, "model")
@@ -75,17 +77,20 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
         early_workers = job.session.in_background(start_workers) if starts_early else None
         if checkpoint and not job.session.is_private:
             check_nodes(job.session, config, run_log.address)
-        run_log.begin(manifest, report)
+        config = settled_config(preparation, manifest, job.session)
+        if places_later:
+            _require_placement(config, manifest.coverage)
+        stage = CompletionStage.of(config, manifest.coverage)
+        run_log.begin(config, manifest, report)
 
         tracker, rounds = run_log.tracker, []
         is_in_second_stage = stage and _is_complete(progress, config, first_stage_folder(config.run_dir))
         if not is_in_second_stage:
             restore_first_stage(config.run_dir)  # the config may now ask for more steps, or for no second stage
             if announce and not progress.is_finished(config):
-                _announce(Plan(config, manifest.coverage, manifest), stage, job.session, progress.step)
+                _announce(Plan(config, manifest.coverage, manifest), stage, job.session, progress.step, run_log)
             progress = _first_stage(config, manifest, settings, job, run_log, progress, early_workers)
-            records = read_journal(config.run_dir, after_step=progress.model_step(config) - 1)
-            section = training_section(config, report, records[0].metrics if records else {})
+            section = training_section(config, report, metrics_at(config.run_dir, progress.model_step(config)))
             write_card(model, [starting_model(config)] if config.train.init_from else [], section)
         if stage := CompletionStage.of(config, manifest.coverage, progress.step):
             from ray_jobs.workflows.complete_pairs import complete_pairs  # it loads PyTorch
@@ -96,7 +101,8 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
         elif config.complete_pairs.rounds:
             log.info("The pairs are not completed: %s.", why_no_stage(config))
         _choose_routes(config, job)
-        job.log_model(tracker, model)
+        last = (rounds[-1]["run_dir"], rounds[-1]["steps"]) if rounds else (config.run_dir, progress.model_step(config))
+        job.log_model(tracker, model, model_metrics(metrics_at(*last)))
         changes = _compare_with_start(config, job, run_log, progress.step) if compare else []
         return Outcome(model, progress, tracker.run_id, tracker.uri, changes, rounds)
 
@@ -106,10 +112,24 @@ def _starts_early(session: Session, config: Config, progress: Progress) -> bool:
     return session.is_private and not progress.is_finished(config)
 
 
-def _announce(plan: Plan, stage: CompletionStage | None, session: Session, steps_done: int) -> None:
+def _placement_needs_data(config: Config) -> bool:
+    """Whether settings that are yet to be chosen decide if the run fits its workers."""
+    pending = config.automatic.pending
+    return {"train.batch_tokens", "train.batches_per_step"} <= pending or bool(pending and config.cluster.memory_gb)
+
+
+def _require_placement(config: Config, coverage: Coverage) -> None:
+    """Refuse workers on which either stage cannot be placed."""
+    Plan(config, coverage).place([""] * config.cluster.workers)
+    if stage := CompletionStage.of(config, coverage):
+        stage.summary(None, "fp32")
+
+
+def _announce(plan: Plan, stage: CompletionStage | None, session: Session, steps_done: int, run_log: RunLog) -> None:
     resources = worker_resources(session)
     hardware = worker_hardware(plan.config, "GPU" in resources, int(resources["CPU"]))
-    Forecast.of(plan, stage, hardware, steps_done).announce()
+    (forecast := Forecast.of(plan, stage, hardware, steps_done)).announce()
+    run_log.tracker.log_warnings("config", forecast.warnings)
 
 
 def _first_stage(

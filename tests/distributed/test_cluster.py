@@ -60,7 +60,7 @@ def test_a_submitted_job_trains_and_its_model_translates_from_mlflow(submit, cli
     assert logged_steps(uri) == ("FINISHED", list(range(1, 13)))
     client = mlflow.MlflowClient(uri)
     run = client.get_run(run_id).data
-    assert (run.params["model.width"], run.tags["train.steps"], run.tags["team"]) == ("32", "12", "mt")
+    assert (run.params["model.width"], run.params["train.steps"], run.tags["team"]) == ("32", "12", "mt")
     assert run.metrics["loss"] == pytest.approx(result["loss"])
     assert {"loss/en.qaa", "loss/qab.qab", "valid_loss/qab.en", "data/corpus.0.kept", "peak_memory_mb/worker-1"} < set(
         run.metrics

@@ -16,6 +16,7 @@ from m2scale.artifacts.model_folder import read_tensors
 from m2scale.config import load_config
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import deepspeed_settings
+from m2scale.parallel.sizing import choose_settings
 
 SMALL = {
     "run_dir": "run",
@@ -52,8 +53,8 @@ def make_config(folder, *overrides, languages=("qaa", "qab"), pairs=400):
 
 
 def make_plan(config):
-    manifest = Preparation(config).run()
-    return Plan(config, manifest.coverage, manifest)
+    manifest = (preparation := Preparation(config)).run()
+    return Plan(choose_settings(preparation.config, manifest, has_gpu=False), manifest.coverage, manifest)
 
 
 class Recorder:

@@ -166,7 +166,9 @@ def test_the_reference_lists_every_setting_with_its_default():
     assert set(documented) == set(defaults)
     for key, value in defaults.items():
         if isinstance(value, str | int | float) and key != "run_dir":
-            assert documented[key].strip("`") == (str(value).lower() if isinstance(value, bool) else str(value)), key
+            assert documented[key].removeprefix("chosen ").strip("(`)") == (
+                str(value).lower() if isinstance(value, bool) else str(value)
+            ), key
 
 
 def test_one_setting_gives_the_published_method_and_the_config_still_wins(load):

@@ -61,6 +61,10 @@ def test_compare_shows_intervals_and_only_what_differs_within_a_table(capsys):
     print_ranking(ranked)
     out = capsys.readouterr().out
     assert all(text in out for text in ("21.00 ±1.00", "synthetic", "intervals overlap"))
+    cleaned = run("cleaned", 22, **a["settings"], **{"data.clean.min_similarity": "0.5"})
+    assert [each.differences for each in rank([a, cleaned])] == [
+        {"data.clean.min_similarity": x} for x in ("0.5", "None")
+    ]
     print_ranking(rank([a, run("c", 23, test_set="news")]))
     assert "overlap" not in capsys.readouterr().out
 

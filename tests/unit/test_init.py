@@ -2,12 +2,9 @@ import gzip
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from data_tools.corpora.sizing import CorpusSize, Sizing
 from data_tools.toy_languages import generate
-from m2scale.config import Config, load_config
+from m2scale.config import load_config
 from m2scale.data.prepared import Manifest
 from tests.support.trees import write_files
 
@@ -75,13 +72,6 @@ def test_more_text_gets_a_larger_vocabulary_and_more_steps(cli, tmp_path):
     assert small.complete_pairs.rounds == large.complete_pairs.rounds == 1
     assert (large.vocab.size, large.model.encoder_layers) == (6000, 2)
     assert large.train.steps > 10_000
-
-
-@given(tokens=st.lists(st.integers(0, 10**11), min_size=1, max_size=4))
-def test_any_sizes_give_settings_that_are_valid(tokens):
-    sizing = Sizing([CorpusSize(("en", f"x{n}"), count // 20, count) for n, count in enumerate(tokens)])
-    config = Config.model_validate({"run_dir": "x", "data": {"train": [{"file": "x"}]}} | sizing.settings())
-    assert config.train.warmup_steps < config.train.steps / 10
 
 
 def test_corpora_that_differ_a_hundredfold_get_sound_epochs_and_validation_text(cli, tmp_path):

@@ -50,13 +50,20 @@ def test_each_test_set_keeps_its_own_scores(cli, model, tracker_for, uri, tmp_pa
             "supervised_bleu"
         ]
 
+    tracker = tracker_for(experiment="sets")
+    tracker.log_model(model, {"model/valid_loss": 2.5})
+    tracker.close("FINISHED")
     first, second, third = bleu("valid"), bleu("test"), bleu("train.en-qaa", "--name=valid")
     metrics = mlflow.MlflowClient(uri).get_run(run_id).data.metrics
     logged = {
         key.removesuffix("supervised_bleu")[:11]: x for key, x in metrics.items() if key.endswith("supervised_bleu")
     }
-    assert logged == pytest.approx({"test/": first, "test/valid/": first, "test/test/": second, "test/valid-": third})
-    for options, expected in (([], first), (["--test-set=test"], second)):
+    assert logged == pytest.approx({"test/": first, "test/test/": second, "test/valid-": third})
+    client = mlflow.MlflowClient(uri)
+    (logged_model,) = client.search_logged_models([client.get_run(run_id).info.experiment_id])
+    assert {metric.key: metric.value for metric in logged_model.metrics} == metrics
+    assert (metrics["model/valid_loss"], logged_model.params["languages"]) == (2.5, "en, qaa, qab")
+    for options, expected in (([], first), (["--test-set=valid"], first), (["--test-set=test"], second)):
         (run,) = json.loads(cli("compare", "--tracking-uri", uri, "--experiment=sets", "--json", *options)[1])["runs"]
         assert run["scores"]["supervised"] == pytest.approx(expected)
         low, high = run["intervals"]["supervised"]
@@ -103,9 +110,9 @@ def test_training_on_reports_the_size_of_the_vocabularies_that_it_kept(model, ur
     manifest = preparation.run()
     report = write_report(preparation, manifest)
     run_log = RunLog(config, False, partial(Tracker, config.run_dir), show=print)
-    run_log.begin(manifest, report)
+    run_log.begin(config, manifest, report)
     run_log.tracker.close("FINISHED")
-    logged = mlflow.MlflowClient(uri).get_run(run_log.tracker.run_id).data.tags["vocab.size"]
+    logged = mlflow.MlflowClient(uri).get_run(run_log.tracker.run_id).data.params["vocab.size"]
     base = ModelFolder(model)
     largest = max(len(base.vocabulary(code)) for code in base.languages)
     assert (int(logged), "size: 8000" in training_section(config, report, {})) == (largest, False)

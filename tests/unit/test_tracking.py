@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import subprocess
 import sys
@@ -7,9 +8,10 @@ from functools import partial
 
 import pytest
 
+from m2scale.evaluation.ranking import rank
 from m2scale.tracking.queries import read_runs
 from m2scale.tracking.tracker import Tracker
-from m2scale.training.events import Record
+from m2scale.training.events import Record, Samples
 from m2scale.training.journal import write_journal
 from ray_jobs.workflows.run_log import RunLog
 from tests.support.runs import make_config, make_plan
@@ -17,7 +19,7 @@ from tests.support.stored import FORMAT_2
 
 pytestmark = pytest.mark.integration
 
-REPORT = {"corpora": [], "directions": {"pt-BR:zh_Hant": {"rows": 5}}, "languages": {}}
+REPORT = {"corpora": [], "directions": {"pt-BR:zh_Hant": {"rows": 5}}, "languages": {}, "warnings": []}
 
 
 def record(step):
@@ -29,7 +31,7 @@ def record(step):
 def attempt(config, resuming, steps):
     """Returns the run's id and the steps of its loss curve."""
     log = RunLog(config, resuming, partial(Tracker, config.run_dir), show=lambda event: None)
-    log.begin(make_plan(config).manifest, REPORT)
+    log.begin(config, make_plan(config).manifest, REPORT)
     for step in steps:
         log.on_event(record(step))
     log.tracker.close("KILLED")
@@ -84,3 +86,38 @@ def test_a_logged_model_requires_every_library_that_translating_imports():
     used = subprocess.check_output([sys.executable, "-c", _LIBRARIES_USED, FORMAT_2 / "run"], text=True).split()
     assert {"torch", "babel"} < set(used)
     assert set(used) <= {name.partition(".")[0].replace("-", "_") for name in _REQUIREMENTS.split()}
+
+
+def begun(config):
+    log = RunLog(config, False, partial(Tracker, config.run_dir), show=lambda event: None)
+    log.begin(config, make_plan(config).manifest, REPORT)
+    return log
+
+
+def test_changed_settings_and_the_latest_warning_reach_mlflow_and_compare(tmp_path):
+    def validated(log, step, gain):
+        metrics = {"valid_loss": 4, "valid_loss/en:qaa": 4, "valid_source_gain/en:qaa": gain, "tokens_per_second": 1}
+        log.on_event(Record(step=step, time=time.time(), metrics=metrics))
+        log.tracker.close("FINISHED")
+        (run,) = read_runs(log.tracker.uri, None)
+        return log.tracker._client.get_run(log.tracker.run_id).data, run["settings"]["train.steps"], rank([run])[0]
+
+    data, steps, ranked = validated(begun(make_config(tmp_path, "train.steps=100")), 100, gain=0)
+    assert (data.params["train.steps"], steps, "hardly uses its source" in ranked.warning) == ("100", "100", True)
+    assert json.loads(data.params["data.train"])[0] == {"files": {"en": "train.en-qaa.en", "qaa": "train.en-qaa.qaa"}}
+    data, steps, ranked = validated(begun(make_config(tmp_path, "train.steps=200")), 200, gain=2)
+    assert (data.params["train.steps"], data.tags["resumed_with.train.steps"]) == ("100", "200")
+    assert (steps, ranked.warning) == ("200", None)
+
+
+def test_samples_of_training_text_are_logged_only_on_request(tmp_path):
+    def is_logged(name, *overrides):
+        log = begun(make_config(tmp_path, f"run_dir={tmp_path / name}", f"data.prepared={tmp_path}/data", *overrides))
+        log.on_event(Samples(1, {"en:qaa": [{"source": "a secret"}]}))
+        log.tracker.close("FINISHED")
+        return bool(log.tracker._client.list_artifacts(log.tracker.run_id, "samples"))
+
+    held_out = "data.valid=[]", "data.hold_out=10"
+    sliced = "data.valid=[{files: {en: train.en-qaa.en, qaa: train.en-qaa.qaa}, lines: '::20'}]"
+    assert (is_logged("own"), is_logged("asked", *held_out, "tracking.log_text=true")) == (True, True)
+    assert (is_logged("held-out", *held_out), is_logged("sliced", sliced)) == (False, False)
