@@ -9,6 +9,7 @@ from typing import NamedTuple
 from data_tools.corpora import archives
 from data_tools.corpora.lines import DECOMPRESSORS, content_name
 from data_tools.corpora.listing import ListedSource
+from data_tools.corpora.opus import OpusSource
 from data_tools.corpora.readers import read_rows
 from data_tools.corpora.sources import Source
 from m2scale.artifacts.run_config import trains_a_vocabulary
@@ -22,7 +23,7 @@ from m2scale.languages.length import letters
 from m2scale.parallel.sizing import choose_settings, mean_tokens, vocabulary_size
 
 _SAMPLED_ROWS = 20_000
-_LETTERS_PER_TOKEN = 4
+_LETTERS_PER_TOKEN, _LETTERS_PER_WORD = 4, 5.5
 _LETTERS_PER_BYTE = {False: 0.9, True: 2.5}  # by whether the file is compressed
 _TMX_TEXT_SHARE = 0.5
 _PADDING = 1.2  # a row takes the room of its longer side, rounded up to a bucket
@@ -41,7 +42,9 @@ def estimated_tokens(letter_count: float, rows: int) -> float:
 
 def measure(source: Source) -> CorpusSize:
     """Counted in a small corpus, and estimated from the first rows and the file sizes of a large one."""
-    sample = []
+    if isinstance(source, OpusSource) and (listed := _listed_size(source)):
+        return listed
+    source, sample = source.downloaded(), []
     with suppress(UserError):  # the user needs the config to mend it, by `encoding` or `columns`; `prepare` names it
         for row in islice(read_rows(source), _SAMPLED_ROWS):
             sample.append(row)
@@ -54,6 +57,15 @@ def measure(source: Source) -> CorpusSize:
         scale = max(1, estimate * (_TMX_TEXT_SHARE if source.format == "tmx" else 1) / total)
     tokens = estimated_tokens(total / len(source.languages), len(sample))
     return CorpusSize(source.languages, round(scale * len(sample)), round(scale * tokens))
+
+
+def _listed_size(source: OpusSource) -> CorpusSize | None:
+    """From the counts that OPUS lists, if it has them, which spares the download."""
+    pairs, words = source.entry.alignment_pairs, max(source.entry.source_tokens, source.entry.target_tokens)
+    if not (pairs and words):
+        return None
+    rows = len(range(pairs)[source.line_slice])
+    return CorpusSize(source.languages, rows, round(estimated_tokens(_LETTERS_PER_WORD * words * rows / pairs, rows)))
 
 
 def estimate_settings(

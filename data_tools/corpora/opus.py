@@ -50,6 +50,8 @@ class Entry(BaseModel):
     url: Annotated[str, Field(pattern=r"^https?://\S+$")]
     size: _Number = 0  # in kilobytes
     alignment_pairs: _Number = 0
+    source_tokens: _Number = 0  # words
+    target_tokens: _Number = 0
 
     def __str__(self) -> str:
         return f"{self.corpus} {self.version} {self.source}-{self.target}"

@@ -60,8 +60,8 @@ def read_rows(source: Source) -> Iterator[Row]:
     rows = readers.get(source.format, _keyed_rows)(source)
     rows = in_documents(rows, source) if source.documents else rows
     rows = map(partial(_with_absolute_media_path, source), rows) if source.media and not source.voices else rows
-    start, stop, step = (int(part) if part else None for part in [*source.lines.split(":"), ""][:3])
-    yield from islice(rows, start, stop, step)
+    chosen = source.line_slice
+    yield from islice(rows, chosen.start, chosen.stop, chosen.step)
     for _ in rows:
         pass
 

@@ -42,6 +42,10 @@ class Source:
         return [archives.stamp(file) for file in (*self.files, self.documents) if file not in ("", BLANK_LINES)]
 
     @property
+    def line_slice(self) -> slice:
+        return slice(*(int(part) if part else None for part in self.lines.split(":")))
+
+    @property
     def size(self) -> int:
         """The bytes of its files."""
         return sum(map(archives.size, self.files))

@@ -56,8 +56,6 @@ def expected_run(config: Config, has_gpu: bool) -> ExpectedRun:
     if not config.automatic.pending & _WORTH_READING_FOR:
         return ExpectedRun(config, coverage, None, [])
     unchosen = "The settings that the config leaves out cannot be chosen yet, so this assumes a large run."
-    if any(corpus.opus or corpus.sacrebleu for corpus in config.data.train):
-        return ExpectedRun(config, coverage, None, [f"{unchosen} m2scale prepare downloads the public corpora."])
     try:
         corpora = [(listed, measure(listed.source)) for listed in list_sources(config, "train")]
     except UserError as error:

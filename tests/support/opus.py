@@ -62,7 +62,8 @@ class _Server(ThreadingHTTPServer):
             archive.writestr("LICENSE", "None.")
         self.files[path := f"/OPUS-{corpus}/{version}/moses/{pair}.txt.zip"] = content.getvalue()
         row = {"corpus": corpus, "version": version, "source": source, "target": target, "documents": ""}
-        row |= {"alignment_pairs": len(texts[source]), "source_tokens": "", "target_tokens": "", "id": len(self.rows)}
+        row |= {"alignment_pairs": len(texts[source]), "id": len(self.rows)}
+        row |= {"source_tokens": len(" ".join(texts[source]).split()), "target_tokens": ""}
         self.rows.append(row | {"preprocessing": "moses", "url": self.url + path, "size": content.tell() // 1024})
         self.rows.append(row | {"preprocessing": "tmx", "url": f"{self.url}/{pair}.tmx.gz", "size": ""})
         for each in self.rows:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import pickle
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -13,9 +14,12 @@ import pytest
 from sacrebleu import DATASETS
 
 from data_tools.corpora import opus
+from data_tools.corpora.estimates import measure
 from data_tools.corpora.held_out import identify, read_test_sets
 from data_tools.corpora.listing import list_sources
 from data_tools.corpora.readers import read_rows
+from data_tools.prepare.pipeline import Preparation
+from data_tools.prepare.report import write_report
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import load_config
 from m2scale.errors import UserError
@@ -173,6 +177,29 @@ def test_a_damaged_zip_is_not_kept(server, tmp_path, damage):
         prepare(tmp_path, [EUROPARL])
     server.files[path] = intact
     assert len(stored_pairs(tmp_path, EUROPARL)) == 20
+
+
+def test_init_and_plan_size_a_run_without_downloading(server, cli, tmp_path):
+    publish(server, "Europarl", "v8", "de-en", "en-fr", count=3000)
+    assert cli("init", "opus:Europarl", "--out", file := tmp_path / "a.yaml")[0] == 2
+    assert "Europarl v8 de-en: 3,000 pairs" in cli("init", "opus:Europarl", "--for=de,fr", "--out", file)[2]
+    assert load_config(str(file)).data.train[0].version == "v8"
+    assert json.loads(cli("plan", file, "--json")[1])["chosen"]["model.preset"] == "small"
+    assert {path for path, _ in server.requests} == {"/opusapi"}
+    (source,) = sources_of(tmp_path, train=[EUROPARL | {"lines": "::3"}])
+    listed, counted = measure(source), measure(source.downloaded())
+    assert (listed.rows, listed.tokens) == (counted.rows, pytest.approx(counted.tokens, rel=0.5))
+
+
+def test_the_tutorials_configs_hold_out_their_test_pairs(server, tmp_path):
+    publish(server, "Tatoeba", "v1", "de-en", "en-fr", "de-fr", "en-es", "de-es", count=400)
+    texts = re.findall(r"(?s)```yaml\n(.*?)```", (PACKAGING.parents[1] / "docs/real-text.md").read_text())
+    for text, pair in zip(texts, [("de", "fr"), ("de", "es")], strict=True):
+        (tmp_path / "a.yaml").write_text(text)
+        preparation = Preparation(load_config(str(tmp_path / "a.yaml"), ["vocab.size=300"]))
+        (corpus,) = write_report(preparation, preparation.run())["corpora"]
+        assert [part.listed.source.languages for part in preparation.of("test")] == [pair]
+        assert corpus["dropped"]["overlap"] > 0
 
 
 def sgm(code, pair):
