@@ -1,5 +1,6 @@
 """The translate and score commands."""
 
+import gc
 from dataclasses import replace
 from typing import Annotated
 
@@ -47,6 +48,7 @@ def translate(
     )
     options = replace(options, domain=domain, decoder=decoder, wait=wait, documents=documents)
     router = Translator.load(model, device, precision, max_languages=len(targets) + 2).router
+    gc.freeze()  # or each full collection, and the one at exit, walks all of PyTorch's objects
     job = TranslateCommand(router, source, targets, options, input_file, encoding, n_best is not None)
     parts = job.output(file_format, pictures)
     with output_file(output) as out:

@@ -71,6 +71,11 @@ class Vocabulary:
         return {word: rank for rank, word in enumerate(words_in(self.model))}
 
     @cached_property
+    def sorted_words(self) -> tuple[list[str], list[str]]:
+        """The word list in alphabetical order, and likewise with each word spelt backwards."""
+        return sorted(self.word_ranks), sorted(word[::-1] for word in self.word_ranks)
+
+    @cached_property
     def alphabet(self) -> str:
         """The commonest lower-case letters."""
         counts = Counter("".join(self.spellings[SPECIAL_TOKENS:]).lower())

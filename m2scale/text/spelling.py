@@ -1,5 +1,9 @@
 """Guesses what a mistyped word was meant to be. The pipeline takes a guess only if the model finds it much clearer."""
 
+import re
+from bisect import bisect
+from os.path import commonprefix
+
 import regex
 
 from m2scale.data.vocabulary import UNSPACED, Vocabulary
@@ -7,6 +11,7 @@ from m2scale.data.word_list import LONGEST_WORD, WORD
 from m2scale.text.casing import capitalises_nouns
 from m2scale.text.typos import SHORTEST_WORD
 
+_SPACE = re.compile(r"(\s+)")  # what str.split takes for one
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
 
 
@@ -18,13 +23,14 @@ def respelt(text: str, language: str, vocabulary: Vocabulary) -> str:
         word = match[0]
         if word in ranks or word.lower() in ranks or word.capitalize() in ranks or not _may_be_a_slip(word, language):
             return word
-        guess = min(ranks.keys() & _neighbours(word, vocabulary.alphabet), key=ranks.__getitem__, default=word)
+        guess = min(ranks.keys() & _neighbours(word, vocabulary), key=ranks.__getitem__, default=word)
         if guess == word[:-1] and word[-1] != word[-2]:  # more likely an inflection, and each guess costs a search
             return word
         return guess if len(vocabulary.encode(guess)) < len(vocabulary.encode(word)) else word
 
-    is_known = all(word in ranks or len(word) < SHORTEST_WORD for word in text.rstrip(".").split())
-    return WORD.sub(meant, text) if ranks and not is_known else text
+    unknown = [chunk for chunk in text.split() if len(chunk) >= SHORTEST_WORD and chunk.rstrip(".,") not in ranks]
+    changed = {chunk: new for chunk in unknown if ranks and (new := WORD.sub(meant, chunk)) != chunk}
+    return "".join(changed.get(part, part) for part in _SPACE.split(text)) if changed else text
 
 
 def _may_be_a_slip(word: str, language: str) -> bool:
@@ -34,13 +40,23 @@ def _may_be_a_slip(word: str, language: str) -> bool:
     return word == word.lower() or (word.istitle() and capitalises_nouns(language))
 
 
-def _neighbours(word: str, alphabet: str) -> list[str]:
-    cuts = [(word[:place], word[place:]) for place in range(len(word) + 1)]
-    gaps = [*cuts[1:], *((start, rest[1:]) for start, rest in cuts[1:-1])]  # for a letter to be added, or replaced
+def _neighbours(word: str, vocabulary: Vocabulary) -> list[str]:
+    """The spellings one slip away, but for those whose start or end no known word has."""
+    forwards, backwards = vocabulary.sorted_words
+    last, kept = _known_start(word, forwards), _known_start(word[::-1], backwards)
+    cuts = [(word[:place], word[place:]) for place in range(max(0, len(word) - kept - 2), last + 1)]
+    # The gaps are for a letter to be added, or replaced.
+    gaps = {(start, end) for start, rest in cuts for end in (rest, rest[1:]) if len(end) <= kept}
+    alphabet = vocabulary.alphabet
     initials = alphabet.upper() if word.istitle() else alphabet
     return [
         *(start + rest[1:] for start, rest in cuts),
         *(start + rest[1:2] + rest[:1] + rest[2:] for start, rest in cuts),
-        *[letter + rest for rest in (word, word[1:]) for letter in initials],
-        *[f"{start}{letter}{rest}" for start, rest in gaps for letter in alphabet],
+        *[f"{start}{letter}{end}" for start, end in gaps for letter in (alphabet if start else initials)],
     ]
+
+
+def _known_start(word: str, words: list[str]) -> int:
+    """The length of the longest start that the word shares with any of the sorted `words`."""
+    place = bisect(words, word)
+    return max(len(commonprefix([word, other])) for other in words[max(0, place - 1) : place + 1])

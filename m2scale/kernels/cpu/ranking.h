@@ -20,16 +20,32 @@ inline void insert(Choice* best, Int k, Choice choice) {
     best[place] = choice;
 }
 
+// 2^x for x <= 0, right to 3e-7, in half the instructions of `exponential`.
+inline Floats power_of_two(Floats x) {
+    constexpr float ROUNDER = 0x1.8p23f;  // a sum with it has the nearest integer in its lowest bits
+    x = larger(splat(-100), x);
+    Floats rounded = x + ROUNDER, r = x - (rounded - ROUNDER);
+    Floats series = 1.f + r * (0.693146856f + r * (0.240222379f + r * (0.0555089306f + r * (0.00967170723f + r * 0.00132186773f))));
+    return (Floats)((Words)series + ((Words)rounded << 23));
+}
+
 // Adds a chunk of logits, which starts at token `first`, to the k best. Returns the log of the sum of their exponentials.
 inline float scan(const float* logits, Int count, Int first, Choice* best, Int k) {
     constexpr Int GROUP = 2 * LANES;
     Floats most = splat(LOWEST), total = {};
     for (Int i = 0; i < count; i += GROUP) most = larger(most, larger(load(logits + i), load(logits + i + LANES)));
-    float peak = largest(most);
-    for (Int i = 0; i < count; i += LANES) total += exponential(load(logits + i) - peak);
-    for (Int i = 0; i < count && peak > best[k - 1].log_prob; i += GROUP)
-        if (largest(larger(load(logits + i), load(logits + i + LANES))) > best[k - 1].log_prob)
-            for (Int j = i; j < i + GROUP; j++) insert(best, k, {logits[j], int32_t(first + j)});
+    float peak = largest(most), needed = peak;
+#pragma GCC unroll 2
+    for (Int i = 0; i < count; i += LANES) total += power_of_two((load(logits + i) - peak) * 1.44269504f);
+    if (peak > best[k - 1].log_prob) {
+        // Nothing below the k-th largest of the lanes' maxima can be among the best.
+        for (Int i = 1; i < k && needed > LOWEST; i++) needed = largest(most = most < needed ? most : splat(LOWEST));
+        needed = std::max(needed, best[k - 1].log_prob);
+        for (Int i = 0; i < count; i += GROUP)
+            if (largest(larger(load(logits + i), load(logits + i + LANES))) >= needed)
+                for (Int j = i; j < i + GROUP; j++)
+                    if (logits[j] >= needed) insert(best, k, {logits[j], int32_t(first + j)});
+    }
     return peak + std::log(sum(total));
 }
 
