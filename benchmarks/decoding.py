@@ -5,7 +5,6 @@ The weights are random and the end token is ruled out, so both sides write the s
 
 import json
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import torch
 
 from benchmarks.harness import Bench, Contender, compare, ratio
 from benchmarks.peers.install import python_of
-from benchmarks.rounds import answer
+from benchmarks.rounds import answer, clock_for
 from data_tools.prepare.pipeline import Preparation
 from m2scale.artifacts.model_folder import ModelFolder, write_tensors
 from m2scale.artifacts.model_index import ModelIndex
@@ -48,13 +47,16 @@ def measure(bench: Bench) -> dict[str, Any]:
         contenders |= {
             f"CTranslate2 {p}": Contender([*theirs, folder, bench.device, p, beam]) for p in their_precisions
         }
+        if on_cpu:  # on AMD it avoids MKL by default, though MKL's packed weights are faster in fp32
+            command = [*theirs, folder, bench.device, "fp32", beam]
+            contenders["CTranslate2 fp32 with MKL"] = Contender(command, {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"})
         figures = compare(bench, contenders)
         outputs = {name: entry.pop("first_outputs") for name, entry in figures.items()}
         peers = [name for name in figures if name.startswith("CTranslate2")]
         results[f"beam {beam}"] = {
             "figures": figures,
             "best_vs_best": max(ratio(figures, f"m2scale {p}", *peers) for p in our_precisions),
-            "fp32_vs_fp32": ratio(figures, "m2scale fp32", "CTranslate2 fp32"),
+            "fp32_vs_fp32": ratio(figures, "m2scale fp32", *(name for name in peers if "fp32" in name)),
             "same_output_in_fp32": np.mean(
                 [a == b for a, b in zip(outputs["m2scale fp32"], outputs["CTranslate2 fp32"], strict=True)]
             ),
@@ -88,18 +90,19 @@ def _write_model(bench: Bench) -> Path:
 @torch.inference_mode()
 def _run_rounds(folder: str, device: str, precision: str, beam: str) -> None:
     model, search = LoadedModel(ModelFolder(folder), device, precision, 2), Search(int(beam))
+    clock = clock_for(device)
     model.vocabulary("de").banned_ids.append(END)
     sources = [tuple(row) for row in json.loads(Path(folder, "job.json").read_text())["sources"]]
 
     def decode(rows: list[tuple[int, ...]]) -> tuple[float, list[list[int]]]:
-        start, best, tokens = time.perf_counter(), {}, 0
+        start, best, tokens = clock(), {}, 0
         for numbers in model.search_batches(rows, search.beam):
             batch = [rows[number] for number in numbers]
             (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
             found = model.generator("de").generate(memory, np.full(len(batch), LENGTH), search)
             best |= {row: hypotheses[0].tokens for row, hypotheses in zip(batch, found, strict=True)}
             tokens += sum(len(hypotheses[0].tokens) for hypotheses in found)
-        return tokens / (time.perf_counter() - start), [best[row] for row in rows]
+        return tokens / (clock() - start), [best[row] for row in rows]
 
     spellings = model.vocabulary("de").spellings
     answer(first_outputs=[[spellings[token] for token in row] for row in decode(sources[:200])[1][:100]])

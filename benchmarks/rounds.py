@@ -4,10 +4,16 @@ import json
 import os
 import signal
 import time
+from collections.abc import Callable
 from typing import Any
 
 WARMUP_STEPS = 4
 ROUND_SECONDS = 6.0
+
+
+def clock_for(device: str) -> Callable[[], float]:
+    """On a CPU, the process's own time, which other programs on its core do not lengthen."""
+    return time.process_time if device == "cpu" else time.perf_counter
 
 
 def answer(**figures: Any) -> None:

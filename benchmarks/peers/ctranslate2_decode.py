@@ -2,25 +2,24 @@
 
 import json
 import sys
-import time
 from pathlib import Path
 
 import ctranslate2
 
-from benchmarks.rounds import answer
+from benchmarks.rounds import answer, clock_for
 
 folder, device, precision, beam = Path(sys.argv[1]), sys.argv[2], sys.argv[3], int(sys.argv[4])
-job = json.loads((folder / "job.json").read_text())
+job, clock = json.loads((folder / "job.json").read_text()), clock_for(device)
 
 
 def decode(batch_tokens: int) -> tuple[float, list[list[str]]]:
     lengths = {"min_decoding_length": job["length"], "max_decoding_length": job["length"]}
-    start = time.perf_counter()
+    start = clock()
     results = translator.translate_batch(
         sources, beam_size=beam, max_batch_size=batch_tokens, batch_type="tokens", **lengths
     )
     outputs = [result.hypotheses[0] for result in results]
-    return sum(map(len, outputs)) / (time.perf_counter() - start), outputs
+    return sum(map(len, outputs)) / (clock() - start), outputs
 
 
 compute = {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[precision]
