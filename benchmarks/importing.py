@@ -26,10 +26,11 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import Pretrained
 from m2scale.config import schema
 from m2scale.data.sentences import Sentences
-from m2scale.data.vocabulary import SPECIAL_TOKENS, START
+from m2scale.data.vocabulary import END, SPECIAL_TOKENS
 from m2scale.importing.folder import import_model
 from m2scale.importing.weights import architecture_of, modules_of, sizes_of
 from m2scale.inference.loaded import LoadedModel
+from m2scale.kernels import prepacked
 from m2scale.languages.direction import Direction
 from m2scale.model.keys import key_of
 from m2scale.model.network import Network
@@ -136,6 +137,15 @@ def _write_m2m_418m(folder: Path) -> None:
     hf.M2M100ForConditionalGeneration(hf.M2M100Config()).save_pretrained(folder)
 
 
+def _time_decoding(ours: LoadedModel, text: Sentences) -> None:
+    ours.vocabulary("de").banned_ids.append(END)
+    network, generator = ours.network("en"), ours.generator("de")
+    started = time.process_time()
+    found = generator.generate(network.encode(["en"], [text])[0], np.full(len(text), _TOKENS), Search(beam=1))
+    seconds, tokens = time.process_time() - started, sum(len(best.tokens) for (best,) in found)
+    print(f"greedy decoding of {tokens} tokens in {ours.precision}: {seconds:.2f} CPU seconds")
+
+
 @torch.inference_mode()
 def size(folder: Path) -> None:
     if not (original := folder / "original").exists():
@@ -146,20 +156,14 @@ def size(folder: Path) -> None:
     subprocess.run([sys.executable, "-c", script, "import", f"hf:{original}", "--out", folder / "model"], check=True)
     print(f"import: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]):.0f} CPU seconds")
     rows = np.random.default_rng(0).integers(1000, 100_000, (_SENTENCES, _TOKENS))
-    ours = LoadedModel(ModelFolder(str(folder / "model")), "cpu", "fp32", 2)
-    network, generator, everyone = ours.network("en"), ours.generator("de"), np.arange(_SENTENCES)
-    started = time.process_time()
-    stepper = generator.stepper(network.encode(["en"], [Sentences.of(rows)])[0], _SENTENCES * _TOKENS)
-    tokens = np.full(_SENTENCES, START)
-    for _ in range(_TOKENS):
-        tokens = stepper.step(everyone, everyone, tokens).argmax(1).numpy()
-    own = time.process_time() - started
+    for precision in ("fp32", "int8") if prepacked.has_int8() else ("fp32",):
+        _time_decoding(LoadedModel(ModelFolder(str(folder / "model")), "cpu", precision, 2), Sentences.of(rows))
     theirs = hf.AutoModelForSeq2SeqLM.from_pretrained(original).eval()
     source, lengths = torch.tensor(np.pad(rows, ((0, 0), (1, 1)), constant_values=2)), _TOKENS + 1
     theirs.generate(input_ids=source[:1], max_new_tokens=1)  # its weights are read from the disk at their first use
     started = time.process_time()
     theirs.generate(input_ids=source, min_new_tokens=lengths, max_new_tokens=lengths, num_beams=1)
-    print(f"greedy decoding: {own:.1f} CPU seconds, against {time.process_time() - started:.1f} for transformers")
+    print(f"greedy decoding in transformers: {time.process_time() - started:.2f} CPU seconds")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def respelt(text: str, language: str, vocabulary: Vocabulary) -> str:
         guess = min(ranks.keys() & _neighbours(word, vocabulary), key=ranks.__getitem__, default=word)
         if guess == word[:-1] and word[-1] != word[-2]:  # more likely an inflection, and each guess costs a search
             return word
-        return guess if len(vocabulary.encode(guess)) < len(vocabulary.encode(word)) else word
+        return guess if guess != word and len(vocabulary.encode(guess)) < len(vocabulary.encode(word)) else word
 
     unknown = [chunk for chunk in text.split() if len(chunk) >= SHORTEST_WORD and chunk.rstrip(".,") not in ranks]
     changed = {chunk: new for chunk in unknown if ranks and (new := WORD.sub(meant, chunk)) != chunk}
