@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from m2scale.errors import UserError
 from m2scale.kernels import compiler
 from m2scale.kernels.prepacked import LinearWeights, PackedLinear
 from m2scale.model.compiled import Norm, Stack, can_run, stack_of
 from m2scale.model.decoder import TargetEmbeddings
+from m2scale.model.embedding import DecoderInputs
 from m2scale.model.packed import Memory
 from m2scale.search.beam import Search
 from m2scale.search.stepper import Hypothesis, NBest
@@ -65,24 +67,30 @@ class CompiledSearch:
         job = _Job(beam=1, candidates=min(k, len(self.embeddings.projection)), top_p=top_p)
         return [drawn for (drawn,) in self._run(job, memory, limits, seeds)]
 
-    def _run(self, job: _Job, memory: Memory, limits: np.ndarray, seeds: np.ndarray | None) -> list[NBest]:
-        assert self.embeddings.inputs
-        assert isinstance(self.embeddings.logits, PackedLinear)
-        positions = len(self.embeddings.before_start) + 1 + int(limits.max())
-        inputs, states = self.embeddings.inputs(positions), self.adapter(memory.states).contiguous()
-        prefix = (c_int64 * (len(self.embeddings.before_start) + 1))(*self.embeddings.before_start, inputs.start)
-        job.decoder = _Decoder(
-            stack_of(self.layers, positions),
+    def _decoder(self, inputs: DecoderInputs) -> _Decoder:
+        """It points into `inputs`, which must outlive it."""
+        logits, prefix = self.embeddings.logits, (*self.embeddings.before_start, inputs.start)
+        assert isinstance(logits, PackedLinear)
+        assert logits.packed.outputs <= len(inputs.tokens)
+        if max(prefix) >= len(inputs.tokens):
+            raise UserError(f"The model is damaged: its decoder starts from token {max(prefix)}, which it lacks.")
+        return _Decoder(
+            stack_of(self.layers, len(inputs.positions)),
             inputs.tokens.data_ptr(),
             inputs.positions.data_ptr(),
             inputs.scale,
             Norm.of(inputs.norm),
             Norm.of(self.norm),
-            prefix,
+            (c_int64 * len(prefix))(*prefix),
             len(prefix),
-            self.embeddings.logits.packed,
+            logits.packed,
         )
-        job.memory, job.sentences = states.data_ptr(), len(limits)
+
+    def _run(self, job: _Job, memory: Memory, limits: np.ndarray, seeds: np.ndarray | None) -> list[NBest]:
+        assert self.embeddings.inputs
+        inputs = self.embeddings.inputs(len(self.embeddings.before_start) + 1 + int(limits.max()))
+        states = self.adapter(memory.states).contiguous()
+        job.decoder, job.memory, job.sentences = self._decoder(inputs), states.data_ptr(), len(memory.layout)
 
         order = np.argsort(-memory.layout.lengths, kind="stable")  # so that no long sentence is left to end alone
         layout, room = memory.layout.select(order), np.repeat(limits[order], job.beam).astype(np.int64)

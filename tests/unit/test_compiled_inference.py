@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from m2scale import UserError
 from m2scale.config import schema
 from m2scale.cpu_info import cpu_flags
 from m2scale.data.sentences import Sentences
@@ -191,6 +192,13 @@ def test_weights_that_are_not_finite_give_no_hypothesis(in_int8):
     network, generator = load("rotary", in_int8)
     generator.decoder.layers[-1].feed_forward.norm.weight.fill_(torch.nan)
     assert search_with((network, generator), *sentences(0, 3), Search(2)) == [[], [], []]
+
+
+def test_a_start_token_beyond_the_vocabulary_is_refused():
+    network, generator = loaded("m2m-100", False)
+    damaged = replace(generator, embeddings=replace(generator.embeddings, before_start=(1100,)))
+    with pytest.raises(UserError, match="token 1100"):
+        search_with((network, damaged), *sentences(0, 1), Search(1))
 
 
 def test_an_interrupt_ends_a_long_search():

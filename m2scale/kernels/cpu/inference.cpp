@@ -1,4 +1,4 @@
-// The kernels that translate with fixed weights, as kernels/prepacked.py and model/compiled.py call them.
+// The kernels that translate with fixed weights, as kernels/prepacked.py and model/compiled*.py call them.
 #include "search.h"
 
 extern "C" {
