@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect
-from os.path import commonprefix
 
 import regex
 
@@ -58,5 +57,8 @@ def _neighbours(word: str, vocabulary: Vocabulary) -> list[str]:
 
 def _known_start(word: str, words: list[str]) -> int:
     """The length of the longest start that the word shares with any of the sorted `words`."""
-    place = bisect(words, word)
-    return max(len(commonprefix([word, other])) for other in words[max(0, place - 1) : place + 1])
+    place, length = bisect(words, word), 0
+    for other in words[max(0, place - 1) : place + 1]:
+        while length < len(word) and other.startswith(word[: length + 1]):
+            length += 1
+    return length
