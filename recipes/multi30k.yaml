@@ -17,15 +17,15 @@ data:
         fr: test_2016_flickr.fr.gz
         cs: test_2016_flickr.cs.gz
 vocab: {size: 2000}
-tasks: {hub: en}
-model: {preset: small, encoder_layers: 1, bridge: {layers: 1}, tie_output: true}
+tasks: {hub: en, synthetic_ratio: 2}
+model: {preset: small, feed_forward: 256, encoder_layers: 1, bridge: {layers: 1}, tie_output: true}
 train:
-  steps: 2000
-  batch_tokens: 800
+  steps: 1400
+  batch_tokens: 640
   learning_rate: 0.005
   warmup_steps: 100
   schedule: linear
-  checkpoint_every: 500
-complete_pairs: {rounds: 1}
+  checkpoint_every: 350
+complete_pairs: {rounds: 1, steps: 850}
 cluster: {workers: 2}
 tracking: {experiment: multi30k}

@@ -5,7 +5,8 @@ run_dir: ../../runs/ablation
 settings:
   method: published
   train: {steps: 800, batch_tokens: 480, learning_rate: 0.003, warmup_steps: 100, checkpoint_every: 400}
-  model: {encoder_layers: 2, dropout: 0, bridge: {layers: 1, queries: 16}}   # so short a run does not overfit
+  # So short a run does not overfit, and needs no dropout.
+  model: {feed_forward: 512, encoder_layers: 2, dropout: 0, bridge: {layers: 1, queries: 16}}
   complete_pairs.rounds: 0
   cluster.workers: 1
   tracking.experiment: ablation
