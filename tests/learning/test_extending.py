@@ -49,7 +49,7 @@ def test_a_toy_term_and_a_toy_pack_train_and_translate(fluent_model, tmp_path):
     shutil.copytree(ROOT / "m2scale", tmp_path / "m2scale")
     shutil.copytree(ROOT / "tests/support", tmp_path / "tests/support")
     changed = apply_page((ROOT / "docs/extending.md").read_text(), tmp_path)
-    assert changed == {"m2scale/config/schema.py", "m2scale/tasks/choice.py", "m2scale/pack_kind.py"}
+    assert changed == {"m2scale/config/training.py", "m2scale/tasks/choice.py", "m2scale/pack_kind.py"}
 
     output = subprocess.check_output(
         [sys.executable, "-c", _TRAIN_AND_TRANSLATE, fluent_model], cwd=tmp_path, text=True
