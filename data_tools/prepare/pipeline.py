@@ -24,6 +24,7 @@ from data_tools.prepare.store import Runner, Store, run_in_threads, run_sequenti
 from data_tools.prepare.vocabulary import Text
 from data_tools.prepare.vocabulary_choice import choose_vocabularies, with_vocabulary_size
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints
+from m2scale.artifacts.run_config import starting_model
 from m2scale.config import Config, schema
 from m2scale.config.pack import PICTURE
 from m2scale.data.prepared import Manifest, Shard, VocabularyEntry, settings_digest, store_of
@@ -62,6 +63,10 @@ class Preparation:
             require_identifiable(sorted(self._languages - {self._featured}))
         if config.data.clean.min_similarity:
             require_library()
+
+    @cached_property
+    def _inherited_languages(self) -> set[str]:
+        return set(starting_model(self.config).languages if self.config.train.init_from else ())
 
     @cached_property
     def input_bytes(self) -> int:
@@ -168,7 +173,8 @@ class Preparation:
                 self.warnings.append(f"{key}: its speech is synthetic. A model needs real recordings to hear people.")
             if not result["files"]:
                 self.warnings.append(f"{key}: {listed.source.files[0]} has no rows.")
-            if unused := sorted(set(listed.source.languages) - set(languages)):
+            expected = set() if listed.split == "train" else self._inherited_languages  # they are scored afterwards
+            if unused := sorted(set(listed.source.languages) - set(languages) - expected):
                 hint = "" if unused[0] in self._languages else f" {suggestion(unused[0], self._languages)}"
                 self.warnings.append(f"{key}: no task uses its {', '.join(unused)} text.{hint}")
             self.parts += [Part(listed, text, views, languages) for text in result["files"] if languages]

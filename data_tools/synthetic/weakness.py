@@ -1,6 +1,7 @@
 """Warns of a model that translates too badly for its synthetic data to help."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 from data_tools.synthetic.backtranslation import Recipe
 from m2scale.artifacts.card import validation_bleu
@@ -11,9 +12,14 @@ LEAST_BLEU = 5.0  # a rule of thumb: below it, a translation shares little more 
 
 
 def weakness_warnings(model: str, recipe: Recipe) -> list[str]:
-    """Judged by the validation BLEU that the model's card records, so a direction without one is not judged."""
-    scores, used = validation_bleu(model), sorted(set(_generated_directions(recipe)))
-    weak = [f"{pair} ({scores[pair]:.1f})" for pair in used if pair in scores and scores[pair] < LEAST_BLEU]
+    """Judged by the validation BLEU that the model's card records."""
+    recorded = validation_bleu(model)
+    scores = {pair: _score_or_bound(pair, recorded) for pair in sorted(set(_generated_directions(recipe)))}
+    weak = [
+        f"{pair} ({'' if pair in recorded else 'at most about '}{score:.1f})"
+        for pair, score in scores.items()
+        if score < LEAST_BLEU
+    ]
     if not weak:
         return []
     return [
@@ -21,6 +27,13 @@ def weakness_warnings(model: str, recipe: Recipe) -> list[str]:
         "The filters do not catch fluent but wrong translations. Train it for longer, use a stronger model, or "
         "generate a zero-shot direction through the hub."
     ]
+
+
+def _score_or_bound(pair: Direction, scores: Mapping[Direction, float]) -> float:
+    """A direction with no score, such as a zero-shot one, is hardly better than its encoder's or decoder's best."""
+    encoding = [score for other, score in scores.items() if other.source == pair.source]
+    decoding = [score for other, score in scores.items() if other.target == pair.target]
+    return scores.get(pair, min(max(encoding, default=math.inf), max(decoding, default=math.inf)))
 
 
 def _generated_directions(recipe: Recipe) -> Iterator[Direction]:

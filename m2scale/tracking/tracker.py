@@ -25,6 +25,7 @@ from m2scale.tracking.names import CHANGED, WARNING, metric_batches, metric_key
 log = logging.getLogger(__name__)
 
 _SETTINGS_PER_CALL, _VALUE_CHARACTERS, _NAME_CHARACTERS = 100, 5000, 400  # MLflow's limits
+_TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}  # or the UI shows its pages for agents
 _LAST_METRIC = "tokens_per_second"  # sent last in each step, so its newest step shows how far delivery got
 
 
@@ -93,7 +94,7 @@ class Tracker:
         database = sqlite_file(self.uri)
         artifacts = (Path(database).parent / "mlartifacts").as_uri() if database else None
         try:
-            return self._client.create_experiment(name, artifacts)
+            return self._client.create_experiment(name, artifacts, _TRAINING_EXPERIMENT)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another job may just have made it
                 raise
@@ -114,10 +115,10 @@ class Tracker:
         self._send_in_batches("tags", [RunTag(*item) for item in values.items()])
 
     def log_warnings(self, topic: str, warnings: Sequence[str]) -> None:
-        """Tag the run with what it warns of in this topic, in place of what it did before."""
+        """Tag the run with each warning's first sentence, since the UI cuts long tags. It replaces the topic's last."""
         key = WARNING + topic
         if warnings:
-            self.log_tags({key: " ".join(warnings)})
+            self.log_tags({key: " ".join(text.partition(". ")[0].rstrip(".") + "." for text in warnings)})
         elif key in self._tags:
             self._tags.remove(key)
             self._delivery.add("some tags", partial(self._client.delete_tag, self.run_id, key))

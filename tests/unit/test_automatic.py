@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from data_tools.corpora.estimates import CorpusSize, estimate_settings
 from data_tools.corpora.listing import coverage_of, list_sources
+from data_tools.prepare.pipeline import Preparation
 from data_tools.toy_languages import generate, write_corpora
 from m2scale.artifacts.checkpoint import Checkpoint, Checkpoints, Progress, settings_of
 from m2scale.artifacts.model_folder import ModelFolder
@@ -189,11 +190,14 @@ def test_a_stored_manifest_gives_its_chosen_vocabulary_size(tmp_path):
 
 
 def test_each_added_language_chooses_for_itself_and_keeps_the_models_shape(model, tmp_path):
-    data = {"train": write_corpora(tmp_path, ["qac"], 300)["train"]}
+    corpora = write_corpora(tmp_path, ["qaa", "qac"], 300)
+    data = {"train": corpora["train"][1:], "test": corpora["test"]}
     parent = load_run_config(write_config(tmp_path, {"run_dir": "run", "data": data}), [f"train.init_from={model}"])
     (child,) = addition_configs(parent, ModelFolder(model)).values()
     file = write_child_config(child)
     assert "steps" not in json.loads(Path(file).read_text())["train"]
+    (preparation := Preparation(load_run_config(file))).run()
+    assert preparation.warnings == []  # the test set's old languages are no mistake
     config = make_plan(load_run_config(file)).config
     assert config.model == ModelFolder(model).model_config
     assert (config.vocab.size, config.train.steps, config.data.hold_out) == (1000, 1000, 500)

@@ -88,3 +88,5 @@ def test_back_translation_warns_of_the_weak_directions_that_it_would_use(cli, mo
     assert "under 5 in qaa:qab (0.9)." in warnings("--directions=qab:qaa")[0]
     assert warnings("--directions=qaa:qab", "--forward")
     assert not warnings("--directions=qab:qaa", "--via=en")
+    write_card(folder, [], training_section(config, report, {"valid_bleu/qaa:en": 30.0, "valid_bleu/en:qab": 2.0}))
+    assert "qaa:qab (at most about 2.0)" in warnings("--directions=qab:qaa")[0]
