@@ -21,7 +21,6 @@ BENCHMARKS = {
     "stack": "stack.overhead",
     "workers": "stack.two_workers",
     "memory": "stack.memory",
-    "gpu": "gpu.measure",
     "learning": "learning.measure",
     "preparing": "preparing.measure",
     "languages": "languages.measure",

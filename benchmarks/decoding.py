@@ -96,7 +96,7 @@ def _run_rounds(folder: str, device: str, precision: str, beam: str) -> None:
 
     def decode(rows: list[tuple[int, ...]]) -> tuple[float, list[list[int]]]:
         start, best, tokens = clock(), {}, 0
-        for numbers in model.search_batches(rows, search.beam):
+        for numbers in model.search_batches(rows, search.beam, ["de"]):
             batch = [rows[number] for number in numbers]
             (memory,) = model.network("en").encode(["en"], [Sentences.of(batch)])
             found = model.generator("de").generate(memory, np.full(len(batch), LENGTH), search)

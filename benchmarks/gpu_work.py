@@ -1,46 +1,60 @@
 """python -m benchmarks.gpu_work [--json]: the operators, waits and bytes of a `base` step and of a search on an H100.
 
 It needs no GPU. The step is Worker.step with the real optimizer; only DeepSpeed's wrapper is left out, which on one
-worker adds no operator. Times are estimates from the constants below.
+worker adds no operator. The device's time is an estimate from the constants below. The host's is measured on this
+machine, with real batches of generated text, plus a constant for each launch.
 """
 
 import json
 import os
+import statistics
 import sys
+import tempfile
+import time
 from collections import Counter
+from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks.counting import as_on_an_h100
+from benchmarks import generated
+from benchmarks.counting import as_on_an_h100, seconds_to_enter
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.config import Config
 from m2scale.data.prepared import BUCKET_LENGTHS
 from m2scale.data.sentences import Sentences
+from m2scale.inference.gpu_memory import batches_that_fit
 from m2scale.languages.coverage import Coverage
 from m2scale.languages.direction import Direction
 from m2scale.model.grouped import GroupedNetwork
 from m2scale.model.specs import build_module
 from m2scale.parallel.bundles import longest_chain
 from m2scale.parallel.flat import FlatParameters
+from m2scale.parallel.memory import RUNTIME_BYTES
 from m2scale.parallel.muon import layer_matrices
 from m2scale.parallel.optimizer import ModuleOptimizer
 from m2scale.parallel.plan import Plan
-from m2scale.search.beam import Search
+from m2scale.search.beam import Search, length_limits
 from m2scale.tasks.task import Batch
+from m2scale.training.loader import BatchLoader
 from m2scale.training.meter import Meter
 
 VOCABULARY = 16004
-_FLOPS, _BYTES, _LEAST_KERNEL, _HOST_PER_OPERATOR = 600e12, 2.6e12, 2e-6, 15e-6  # reached a second; seconds
+_FLOPS, _BYTES, _LEAST_KERNEL = 600e12, 2.6e12, 2e-6  # reached a second; seconds
+_HOST_SECONDS = {"calls": 2e-6, "operators": 4e-6, "triton": 12e-6}  # that each costs on a GPU, in place of counting
+_MICRO_BATCH_TOKENS, _WARMUP_STEPS, _TIMED_STEPS = 1 << 18, 1, 5
+_SMALL_CARD = 15 << 30
 _SEARCHED_SENTENCES, _SEARCHED_LENGTH = 655, 24  # a full batch on a GPU
 
 
-def hub_plan(languages: int, **train: Any) -> Plan:
+def hub_plan(languages: int, preset: str = "base", **train: Any) -> Plan:
     """The defaults, for English and some others."""
-    others = [f"q{chr(97 + n // 26)}{chr(97 + n % 26)}" for n in range(languages - 1)]
-    config = Config.model_validate({"run_dir": "x", "data": {"train": [{"file": "x.tsv"}]}, "train": train})
+    others = generated.language_codes(languages)[1:]
+    settings = {"run_dir": "x", "data": {"train": [{"file": "x.tsv"}]}, "model": {"preset": preset}, "train": train}
+    config = Config.model_validate(settings)
     directions = sorted(pair for code in others for pair in (Direction("en", code), Direction(code, "en")))
     return Plan(config, Coverage(["en"], directions, ["en", *others]))
 
@@ -69,10 +83,10 @@ def _network(plan: Plan) -> GroupedNetwork:
 class _Engine:
     replicas = 1
 
-    def __init__(self, modules: dict[Any, Any], plan: Plan) -> None:
+    def __init__(self, modules: dict[Any, Any], plan: Plan, dtype: torch.dtype) -> None:
         self.keys = list(modules)
         self.flat = FlatParameters(modules, first=[m for module in modules.values() for m in layer_matrices(module)])
-        self.flat.bind(torch.bfloat16)
+        self.flat.bind(dtype)
         self._optimizer = ModuleOptimizer(self.flat, plan.config.train, 0, lambda shard: shard)
 
     def step(self, learning_rate: float, loss_scale: float) -> None:
@@ -81,22 +95,51 @@ class _Engine:
         self.flat.refresh()
 
 
-def count_step(languages: int) -> Counter[str]:
-    """Count one step. Each all-reduce is counted as with several workers: a copy to the device and one back."""
+def _worker(plan: Plan, dtype: torch.dtype = torch.bfloat16) -> Any:
+    """One on the meta device. Each all-reduce counts as with several workers: a copy to the device and one back."""
     os.environ.setdefault("DS_ACCELERATOR", "cpu")  # or DeepSpeed prints a warning as it is imported
     from m2scale.training.worker import Worker
 
-    plan, worker = hub_plan(languages), Worker.__new__(Worker)
-    network, batches = _network(plan), generated_batches(plan, np.random.default_rng(0))
+    worker, network = Worker.__new__(Worker), _network(plan)
     bundles = plan.bundles(plan.place([""]))
-    engines = [_Engine({key: network.modules[key] for key in each.keys}, plan) for each in bundles]
+    engines = [_Engine({key: network.modules[key] for key in each.keys}, plan, dtype) for each in bundles]
     comm = SimpleNamespace(all_reduce=lambda values: (values.to("meta").cpu(), values)[1])
     parts = {"plan": plan, "config": plan.config, "network": network, "engines": engines, "comm": comm}
-    vars(worker).update(parts, progress=Progress(), translator=None, _fp16=None)
+    vars(worker).update(parts, progress=Progress(), translator=None, _fp16=None, micro_batch_tokens=_MICRO_BATCH_TOKENS)
+    return worker
+
+
+def count_step(languages: int) -> Counter[str]:
+    worker = _worker(plan := hub_plan(languages))
+    batches = generated_batches(plan, np.random.default_rng(0))
     with as_on_an_h100() as count:
         worker.step(batches, Meter())
-        comm.all_reduce(torch.zeros(1))  # the loop's question whether to stop
+        worker.comm.all_reduce(torch.zeros(1))  # the loop's question whether to stop
     return count.totals + Counter(tokens=sum(batch.target_tokens for batch in batches.values()))
+
+
+def host_milliseconds(languages: int) -> dict[str, float]:
+    """A step's median CPU time in the training process, batches included; and what the loader's processes take."""
+    with tempfile.TemporaryDirectory() as scratch:
+        generated.write_text(Path(scratch))
+        settings = {"model": {"preset": "base"}, "train": {"batch_tokens": 4096}}
+        plan = generated.plan_of(generated.write_config(Path(scratch), "base", languages, settings))
+        worker, loader, host, loading = _worker(plan), BatchLoader(plan, range(len(plan.schedule.slots))), [], []
+        with closing(loader.from_step(0, for_gpu=True)) as upcoming:
+            for step in range(_WARMUP_STEPS + _TIMED_STEPS):
+                with as_on_an_h100() as count:
+                    started = time.process_time()
+                    worker.step(next(upcoming), Meter())
+                    ended = time.process_time()
+                loader.batches(step)
+                loading.append(time.process_time() - ended)
+                counting = count.seconds + count.totals["calls"] * seconds_to_enter()
+                launching = sum(count.totals[name] * seconds for name, seconds in _HOST_SECONDS.items())
+                host.append(ended - started - counting + launching)
+    times = {"host": host, "loader": loading}
+    return {
+        f"{name}_ms_{languages}": round(1000 * statistics.median(x[_WARMUP_STEPS:]), 1) for name, x in times.items()
+    }
 
 
 def count_search() -> dict[str, float]:
@@ -113,6 +156,29 @@ def count_search() -> dict[str, float]:
     return {name: total / (_SEARCHED_LENGTH + 1) for name, total in count.totals.items()}
 
 
+def small_card_peaks() -> dict[str, float]:
+    """The peak GiB on a 15 GiB card in fp32: of the largest of 200 `base` steps, and of `big` searching short lines."""
+    plan, random = hub_plan(12), np.random.default_rng(0)
+    steps = (generated_batches(plan, random) for _ in range(200))
+    batches = max(steps, key=lambda step: sum(batch.sizes.sum() for batch in step.values()))
+    with as_on_an_h100() as training:
+        worker = _worker(plan, torch.float32)
+        worker.micro_batch_tokens = plan.micro_batch_tokens(plan.parameters, None, _SMALL_CARD, 4)
+        for _ in range(2):  # the first makes the optimizer's state
+            worker.step(batches, Meter())
+    with as_on_an_h100() as searching:
+        network, lengths = _network(hub_plan(2, "big")), np.full(4096, 4)
+        sizes = VOCABULARY, 4, _SMALL_CARD - RUNTIME_BYTES - searching.memory.live
+        lengths = lengths[batches_that_fit(lengths.tolist(), 4, network.model_config, *sizes)[0]]
+        with network.evaluating():
+            (memory,) = network.encode(["qaa"], [text := Sentences(np.full(lengths.sum(), 5), lengths)])
+            network.generator("en", SimpleNamespace(banned_ids=[0])).generate(
+                memory, length_limits(text), Search(beam=4)
+            )
+    peaks = {"training": training.memory.peak, "search": searching.memory.peak}
+    return {f"peak_gib_{name}": round((peak + RUNTIME_BYTES) / 2**30, 1) for name, peak in peaks.items()}
+
+
 def _figures(totals: Any, name: object) -> dict[str, float]:
     device = totals["operators"] * _LEAST_KERNEL + totals["flops"] / _FLOPS + totals["bytes"] / _BYTES
     figures = {
@@ -120,18 +186,19 @@ def _figures(totals: Any, name: object) -> dict[str, float]:
         "copies": totals["copies"],
         "waits": totals["waits"],
         "gigabytes": totals["bytes"] / 1e9,
+        "gigaflops": totals["flops"] / 1e9,
+        "attention_gigaflops": totals["attention_flops"] / 1e9,
         "estimated_device_ms": 1000 * device,
-        "estimated_host_ms": 1000 * _HOST_PER_OPERATOR * (totals["operators"] + totals["copies"]),
     } | ({"target_tokens": totals["tokens"]} if "tokens" in totals else {})
     return {f"{key}_{name}": round(value, 2) for key, value in figures.items()}
 
 
-def measure() -> dict[str, float]:
+def counts() -> dict[str, float]:
     large = hub_plan(100, batches_per_step=512)
     figures = _figures(count_step(4), 4) | _figures(count_step(12), 12) | _figures(count_search(), "search")
     return figures | {"reduction_chain": longest_chain(large.bundles(large.place([""] * 256)))}
 
 
 if __name__ == "__main__":
-    found = measure()
+    found = counts() | small_card_peaks() | host_milliseconds(12)
     print(json.dumps(found) if "--json" in sys.argv else "\n".join(f"{key}: {value:,}" for key, value in found.items()))

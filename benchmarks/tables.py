@@ -78,7 +78,6 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
     "memory": lambda r: _table(
         ["step", *r["peak_memory_mb_by_step"]], [["peak, MB", *r["peak_memory_mb_by_step"].values()]]
     ),
-    "gpu": lambda r: _speeds(r["gpu"]["training"], {"m2scale / plain loop": r["gpu"]["vs_plain"]}),
     "learning": lambda r: _table(
         ["", "seconds", "BLEU"],
         [

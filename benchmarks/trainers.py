@@ -16,8 +16,8 @@ from m2scale.data.prepared import Manifest
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, PAD, START
 from m2scale.kernels.gpu import trials
-from m2scale.kernels.hardware import DTYPES, keep_freed_memory
-from m2scale.model.grouped import GroupedNetwork
+from m2scale.kernels.hardware import DTYPES, keep_freed_memory, tune_for
+from m2scale.kernels.layout import to_device
 from m2scale.model.layers import sinusoids
 from m2scale.model.network import Network
 from m2scale.model.specs import build_module
@@ -30,7 +30,7 @@ from m2scale.training.loader import BatchLoader
 Step = Callable[[dict[int, Batch]], None]
 
 
-def with_deepspeed(plan: Plan, device: torch.device, network: type[Network] | None = None) -> Step:
+def with_deepspeed(plan: Plan, device: torch.device) -> Step:
     """The product's own step, with no Ray around it."""
     os.environ["DS_ACCELERATOR"] = device.type
     from m2scale.parallel.communicator import Communicator
@@ -38,14 +38,7 @@ def with_deepspeed(plan: Plan, device: torch.device, network: type[Network] | No
     from m2scale.training.worker import Worker
 
     worker = Worker(plan, {}, Communicator(torch.distributed.HashStore(), 0, 1, device, timeout=600), node="")
-    if network:
-        worker.network = network(worker.network.model_config, worker.network.modules)
     return lambda batches: worker.step(batches, Meter())
-
-
-def grouped(plan: Plan, device: torch.device) -> Step:
-    """The GPU's grouped layers, on any device."""
-    return with_deepspeed(plan, device, GroupedNetwork)
 
 
 def plain_loop(plan: Plan, device: torch.device) -> Step:
@@ -53,9 +46,9 @@ def plain_loop(plan: Plan, device: torch.device) -> Step:
     os.environ["M2SCALE_COMPILE"] = "0"
     trials.HOMES.clear()
     config, sizes, dtype = plan.config, plan.manifest.vocabulary_sizes, DTYPES[plan.config.train.precision]
-    network = Network(
-        config.model, {key: build_module(key, config.model, sizes).to(device, dtype) for key in plan.parameters}
-    )
+    tune_for(device)
+    modules = {key: build_module(key, config.model, sizes).to(device, dtype) for key in plan.parameters}
+    network = Network(config.model, modules)
     optimizer = torch.optim.AdamW(
         [p for module in network.modules.values() for p in module.parameters()], 1e-5, fused=True
     )
@@ -119,7 +112,8 @@ def products(plan: Plan, device: torch.device) -> Step:
 
 def plain_transformer(plan: Plan, device: torch.device) -> Step:
     """torch.nn.Transformer on padded batches, with autocast and a fused optimizer."""
-    model, size, dtype = plan.config.model, plan.config.vocab.size, DTYPES[plan.config.train.precision]
+    tune_for(device)
+    model, size, dtype = plan.config.model, plan.config.vocab.size + 16, DTYPES[plan.config.train.precision]
     layers = model.encoder_layers, model.decoder_layers
     core = nn.Transformer(model.width, model.heads, *layers, model.feed_forward, model.dropout, batch_first=True)
     tables, output = [nn.Embedding(size, model.width) for _ in range(2)], nn.Linear(model.width, size, bias=False)
@@ -128,8 +122,7 @@ def plain_transformer(plan: Plan, device: torch.device) -> Step:
     positions = sinusoids(torch.arange(512), model.width).to(device)
 
     def padded(text: Sentences) -> torch.Tensor:
-        rows = torch.from_numpy(text.tokens).split(text.lengths.tolist())
-        return nn.utils.rnn.pad_sequence(list(rows), batch_first=True).to(device, non_blocking=True)
+        return to_device(text.grid(PAD), device)
 
     def step(batches: dict[int, Batch]) -> None:
         (batch,) = batches.values()
@@ -157,12 +150,8 @@ def main(kind: str, config_file: str, device_name: str, *overrides: str) -> None
     device = torch.device(device_name, 0) if device_name == "cuda" else torch.device("cpu")
     manifest = Manifest.load(config.run_dir)
     plan = Plan(config, manifest.coverage, manifest)
-    if kind != "plain_transformer":
-        keep_freed_memory()
-    kinds = {
-        function.__name__: function
-        for function in (with_deepspeed, grouped, plain_loop, bare, products, plain_transformer)
-    }
+    keep_freed_memory()
+    kinds = {function.__name__: function for function in (with_deepspeed, bare, products)}
     step, timer = kinds[kind](plan, device), StepTimer(version=version("torch"))
     for batches in BatchLoader(plan, range(len(plan.schedule.slots))).from_step(0):
         step(batches)

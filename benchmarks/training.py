@@ -1,4 +1,4 @@
-"""Training speed beside eole, MAMMOTH and a plain torch.nn.Transformer, in target tokens a second."""
+"""Training speed beside eole and MAMMOTH, in target tokens a second."""
 
 import sys
 from typing import Any
@@ -7,13 +7,6 @@ from benchmarks.harness import Bench, Contender, compare, ratio
 from benchmarks.peers.configs import eole_config, mammoth_config, write_pieces
 from benchmarks.peers.install import python_of
 from data_tools.prepare.pipeline import Preparation
-
-_BASE_PRESET = [
-    "model.encoder_layers=6",
-    "model.decoder_layers=6",
-    "train.batch_tokens=24576",
-    "train.micro_batch_tokens=24576",
-]
 
 
 def ours(
@@ -35,8 +28,7 @@ def measure(bench: Bench) -> dict[str, Any]:
     write_pieces(bench, Preparation(bench.bilingual()).run())
     results = {precision: _against_peers(bench, precision) for precision in bench.precisions}
     best = bench.precisions[0]
-    summary = {"training": results, "precision": best, "train_vs_fastest_peer": results[best]["vs_fastest_peer"]}
-    return summary | ({"base_on_gpu": _base_on_gpu(bench)} if bench.device == "cuda" else {})
+    return {"training": results, "precision": best, "train_vs_fastest_peer": results[best]["vs_fastest_peer"]}
 
 
 def _against_peers(bench: Bench, precision: str) -> dict[str, Any]:
@@ -59,20 +51,5 @@ def _against_peers(bench: Bench, precision: str) -> dict[str, Any]:
         "figures": figures,
         "did_not_run": failures,
         "vs_fastest_peer": ratio(figures, "m2scale", *peers) if peers else None,
-        "share_of_limit": ratio(figures, "m2scale", "matrix products alone"),
-    }
-
-
-def _base_on_gpu(bench: Bench) -> dict[str, Any]:
-    settings = [*_BASE_PRESET, f"train.precision={bench.precisions[0]}"]
-    kinds = {
-        "m2scale": "with_deepspeed",
-        "torch.nn.Transformer": "plain_transformer",
-        "matrix products alone": "products",
-    }
-    figures = compare(bench, {name: ours(bench, kind, *settings) for name, kind in kinds.items()})
-    return {
-        "figures": figures,
-        "vs_plain": ratio(figures, "m2scale", "torch.nn.Transformer"),
         "share_of_limit": ratio(figures, "m2scale", "matrix products alone"),
     }

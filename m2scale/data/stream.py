@@ -49,18 +49,17 @@ class Epochs:
     def _read(self, shards: np.ndarray, positions: np.ndarray) -> Columns:
         """The rows at these positions of the shards' indexes. A missing neighbour or column is an empty sequence."""
         rows: list[dict[str, np.ndarray]] = [{} for _ in positions]
-        for columns, number, position in zip(rows, shards.tolist(), positions.tolist(), strict=True):
-            shard = self._shards[number]
-            row = int(row_index(self._store, shard.index)[position])
-            near = [
-                offset
-                for offset in self._neighbours
-                if abs(offset) <= row_index(self._store, shard.index, "before" if offset < 0 else "after")[position]
-            ]
-            for language, column in shard.columns.items():
-                offsets, tokens = token_column(self._store, column)
-                for offset in (0, *near):
-                    columns[neighbour(language, offset)] = tokens[offsets[row + offset] : offsets[row + offset + 1]]
+        for number in np.unique(shards).tolist():
+            shard, own = self._shards[number], np.flatnonzero(shards == number)
+            numbers = row_index(self._store, shard.index)[positions[own]].astype(np.int64)
+            for offset in (0, *self._neighbours):
+                side = "before" if offset < 0 else "after"
+                near = abs(offset) <= row_index(self._store, shard.index, side)[positions[own]] if offset else ...
+                for language, column in shard.columns.items():
+                    (offsets, tokens), name = token_column(self._store, column), neighbour(language, offset)
+                    starts, ends = (offsets[numbers[near] + offset + edge].tolist() for edge in (0, 1))
+                    for row, start, end in zip(own[near].tolist(), starts, ends, strict=True):
+                        rows[row][name] = tokens[start:end]
         return as_columns(rows)
 
 

@@ -10,6 +10,7 @@ from m2scale.config.schema import Generation, Noise
 from m2scale.data.noise import add_noise
 from m2scale.data.order import derive_seed
 from m2scale.data.sentences import Sentences
+from m2scale.inference.gpu_memory import run_batches
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.teacher import Teacher
 from m2scale.languages.direction import Direction
@@ -61,13 +62,16 @@ def generate(
     model = model.view(decoder=settings.decoder)
     rows = [model.vocabulary(source).encode(text) for text in texts]
     results = {target: [Translation("", 0.0)] * len(rows) for target in targets}
-    for batch in model.search_batches(rows, settings.hypotheses):
+
+    def run(batch: list[int]) -> None:
         text = Sentences.of([rows[row] for row in batch])
         (memory,) = model.network(source).encode([source], [text])
         for target in targets:
             hypotheses = _decode(model, target, memory, length_limits(text), seeds[target][batch], settings)
             for row, (tokens, score) in zip(batch, hypotheses, strict=True):
                 results[target][row] = Translation(model.vocabulary(target).decode(tokens), score)
+
+    run_batches(run, model.search_batches(rows, settings.hypotheses, targets))
     return results
 
 

@@ -13,6 +13,7 @@ from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.data.context import as_columns
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import Vocabulary
+from m2scale.inference.gpu_memory import batches_that_fit, free_bytes, run_batches
 from m2scale.inference.precision import settle_precision
 from m2scale.kernels import prepacked
 from m2scale.kernels.hardware import DTYPES, choose_device, tune_for
@@ -29,7 +30,7 @@ from m2scale.search.beam import Search, length_limits
 from m2scale.search.stepper import NBest
 from m2scale.text.pipeline import Rows
 
-_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # source tokens × beam
+_CPU_BATCH_TOKENS = 8192  # source tokens × beam
 _COMPILED_TOKENS_PER_THREAD, _MOST_COMPILED_TOKENS = 8192, 65536  # source tokens
 _MAX_VIEWS = 8  # domains and decoders that are kept in memory
 
@@ -99,15 +100,19 @@ class LoadedModel:
     def token_counts(self, texts: list[str], language: str) -> list[int]:
         return list(map(len, self.vocabulary(language).piece_ids(texts)))
 
-    def batches(self, rows: Rows, beam: int = 1) -> list[list[int]]:
-        return batches_by_length(list(map(len, rows)), _BATCH_TOKENS[self.device.type] // beam)
+    def batches(self, rows: Rows, beam: int = 1, targets: Sequence[str] = ()) -> list[list[int]]:
+        if self.device.type == "cpu":
+            return batches_by_length(list(map(len, rows)), _CPU_BATCH_TOKENS // beam)
+        vocabulary = max((len(self.vocabulary(code)) for code in targets), default=0)
+        sizes = vocabulary, self._dtype.itemsize, free_bytes(self.device)
+        return batches_that_fit(list(map(len, rows)), beam, self.folder.model_config, *sizes)
 
-    def search_batches(self, rows: Rows, beam: int) -> list[list[int]]:
+    def search_batches(self, rows: Rows, beam: int, targets: Sequence[str]) -> list[list[int]]:
         """The compiled search draws on its batch a few sentences at a time, so its batches can be larger."""
         config = self.folder.model_config
         is_ordinary = config.pack is None or config.pack_kind.role == "domain" or config.pack_target
         if not (self._is_prepacked and is_ordinary and fits_registers(config.width, config.heads, config.feed_forward)):
-            return self.batches(rows, beam)
+            return self.batches(rows, beam, targets)
         tokens = min(_COMPILED_TOKENS_PER_THREAD * torch.get_num_threads(), _MOST_COMPILED_TOKENS)
         return batches_by_length(list(map(len, rows)), tokens)
 
@@ -118,13 +123,16 @@ class LoadedModel:
         """For each target and row, its hypotheses. Each row is encoded once."""
         found: list[dict[int, NBest]] = [{} for _ in targets]
         rows = self._tagged(rows, source)
-        for batch in self.search_batches(rows, search.beam):
+
+        def run(batch: list[int]) -> None:
             text = Sentences.of([rows[row] for row in batch])
             (memory,) = self.network(source).encode([source], [text])
             for by_row, target in zip(found, targets, strict=True):
                 extended = self._with_context(memory, text, source, target, [contexts[n] for n in batch if contexts])
                 hypotheses = self.generator(target).generate(extended, length_limits(text), search)
                 by_row.update(zip(batch, hypotheses, strict=True))
+
+        run_batches(run, self.search_batches(rows, search.beam, targets))
         return [[by_row[row] for row in range(len(rows))] for by_row in found]
 
     def memory(self, rows: Rows, source: str) -> Memory:

@@ -18,7 +18,3 @@ def kernels_for_logits(x: torch.Tensor) -> Any:
     if not x.is_cpu:
         return gpu_kernels(x.device, x.dtype)
     return native if x.dtype in (torch.float32, torch.bfloat16) and compiler.library() else portable
-
-
-def grouped_kernels_for(x: torch.Tensor) -> Any:
-    return portable if x.is_cpu else gpu_kernels(x.device, x.dtype)

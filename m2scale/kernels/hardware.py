@@ -37,7 +37,21 @@ def choose_device(name: str) -> torch.device:
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"This machine has {torch.cuda.device_count()} GPUs, so '{name}' is not there. Use cpu.")
+    require_support(device)
     return device
+
+
+def require_support(device: torch.device) -> None:
+    """Refuses a GPU that is older than any that this build of PyTorch has kernels for. ROCm's names are different."""
+    if device.type != "cuda":
+        return
+    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(device)
+    if built and 10 * major + minor < min(built):
+        raise UserError(
+            f"This build of PyTorch cannot run on a {device_name(device)}. Install one for an older CUDA, "
+            "with: pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
+        )
 
 
 def tune_for(device: torch.device, deterministic: bool = False) -> None:

@@ -1,13 +1,13 @@
 """Where sentences lie in a matrix of packed tokens."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-BLOCK_ROWS = 32
+_BLOCK_ROWS, _MOST_PADDING = 32, 1.5
 
 
 def filled(rows: int) -> int:
@@ -15,7 +15,7 @@ def filled(rows: int) -> int:
 
     oneDNN compiles a kernel for each new shape, at about 1 ms and 0.6 MB, and keeps only the last 1,024.
     """
-    multiple = max(BLOCK_ROWS, 1 << max(0, rows.bit_length() - 4))
+    multiple = max(_BLOCK_ROWS, 1 << max(0, rows.bit_length() - 4))
     return -(-rows // multiple) * multiple
 
 
@@ -26,22 +26,12 @@ def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
-@dataclass(frozen=True, eq=False)
-class Groups:
-    """Runs of rows that each have weights of their own. A run is a whole number of blocks."""
-
-    sizes: list[int]
-    ends: Tensor  # [groups]
-    of_block: Tensor  # [blocks]: the group of each
-    membership: Tensor  # [groups, blocks]: 1 where the block is the group's
-
-    @classmethod
-    def of(cls, sizes: Sequence[int], device: torch.device) -> "Groups":
-        assert not any(size % BLOCK_ROWS for size in sizes)
-        of_block = np.repeat(np.arange(len(sizes)), np.array(sizes) // BLOCK_ROWS)
-        membership = np.arange(len(sizes))[:, None] == of_block
-        parts = np.cumsum(sizes).astype(np.int32), of_block.astype(np.int32), membership.astype(np.float32)
-        return cls(list(sizes), *(to_device(part, device) for part in parts))
+def similar_lengths(lengths: np.ndarray) -> list[np.ndarray]:
+    """The indices, in classes that padding to their longest makes at most half as large again."""
+    if len(lengths) * lengths.max() <= _MOST_PADDING * lengths.sum():
+        return [np.arange(len(lengths))]
+    classes = np.ceil(np.log(np.maximum(lengths, 1)) / np.log(_MOST_PADDING))
+    return [np.flatnonzero(classes == each) for each in np.unique(classes)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +61,13 @@ class Layout:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         return int(self.lengths.sum())
+
+    @cached_property
+    def is_back_to_back(self) -> bool:
+        return np.array_equal(self.starts, np.cumsum(self.lengths) - self.lengths)
 
     def select(self, sentences: np.ndarray) -> "Layout":
         """Some of the sentences, where they lie now."""

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from m2scale.kernels import portable
 from m2scale.kernels.compiler import Argument, call
 from m2scale.kernels.layout import Layout
 from m2scale.kernels.portable import draw_seed
 
 LANES = 16  # the most that any CPU has; widths must be multiples of this
 _NORM_BLOCK = 64
+
+best_matches = portable.best_matches
 
 
 def _mask(rate: float) -> tuple[float, int]:

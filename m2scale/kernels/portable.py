@@ -1,11 +1,13 @@
 """The kernels in PyTorch alone. They define what the faster ones compute, and stand in for any that cannot run."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from m2scale.kernels.layout import Groups, Layout
+from m2scale.kernels.layout import Layout, Padding, similar_lengths, to_device
 
 QK_NORM_EPSILON = 1e-5  # that of the layer norms, since CTranslate2 has one value for all norms
 
@@ -50,25 +52,6 @@ def add_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, rate: fl
     return F.layer_norm(residual + dropout(x, rate), weight.shape, weight, bias)
 
 
-def grouped_product(x: Tensor, weights: Tensor, groups: Groups) -> Tensor:
-    """Each group's rows @ its own weights.T; those are [groups, outputs, inputs]."""
-    return torch.cat([rows @ own.T for rows, own in zip(x.split(groups.sizes), weights, strict=True)])
-
-
-def grouped_shift(x: Tensor, biases: Tensor, groups: Groups, relu: bool = False, rate: float = 0.0) -> Tensor:
-    """Adds each group's own bias; with `relu`, that and dropout follow."""
-    shifted = torch.cat([rows + own for rows, own in zip(x.split(groups.sizes), biases, strict=True)])
-    return relu_dropout(shifted, rate) if relu else shifted
-
-
-def grouped_add_norm(
-    x: Tensor, shifts: Tensor, residual: Tensor, weights: Tensor, biases: Tensor, groups: Groups, rate: float
-) -> Tensor:
-    """add_norm of the shifted rows, with each group's own weight and bias."""
-    rows = grouped_shift(x, shifts, groups).split(groups.sizes), residual.split(groups.sizes)
-    return torch.cat([add_norm(*own, rate) for own in zip(*rows, weights, biases, strict=True)])
-
-
 def attend(
     q: Tensor,
     k: Tensor,
@@ -84,20 +67,36 @@ def attend(
 
     A causal query sees to the end of its `block`, of which sentences have a whole number. Only this kernel has that.
     """
-    q_grid, k_grid = queries.padding(q.device), keys.padding(q.device)
     work = torch.float32 if q.device.type == "cpu" else q.dtype  # in bf16, oneDNN would compile every new shape
 
     def by_head(x: Tensor, rows: Tensor) -> Tensor:  # [sentences, heads, longest, head width]
         return x.to(work).index_select(0, rows.flatten()).view(*rows.shape, heads, -1).transpose(1, 2)
 
-    grids = by_head(q, q_grid.rows), by_head(k, k_grid.rows), by_head(v, k_grid.rows)
-    visible = None if causal else k_grid.real[:, None, None, :]  # a causal query never reaches the padding
-    if block > 1:
-        blocks = torch.arange(k_grid.rows.shape[1], device=q.device) // block
-        visible, causal = blocks <= blocks[:, None], False
-    mixed = F.scaled_dot_product_attention(*grids, attn_mask=visible, dropout_p=rate, is_causal=causal)
-    packed = mixed.transpose(1, 2).reshape(-1, q.shape[1]).index_select(0, q_grid.cells)
+    (classes, order), parts = _padded_classes(queries, keys, q.device), []
+    for q_grid, k_grid in classes:
+        grids = by_head(q, q_grid.rows), by_head(k, k_grid.rows), by_head(v, k_grid.rows)
+        visible = None if causal else k_grid.real[:, None, None, :]  # a causal query never reaches the padding
+        if block > 1:
+            blocks = torch.arange(k_grid.rows.shape[1], device=q.device) // block
+            visible = blocks <= blocks[:, None]
+        mixed = F.scaled_dot_product_attention(*grids, attn_mask=visible, dropout_p=rate, is_causal=visible is None)
+        parts.append(mixed.transpose(1, 2).reshape(-1, q.shape[1]).index_select(0, q_grid.cells))
+    packed = parts[0] if order is None else torch.cat(parts).index_select(0, order)
     return F.pad(packed.to(q.dtype), (0, 0, 0, len(q) - len(packed)))
+
+
+@lru_cache(maxsize=4)  # the layers of a stack ask for the same ones in turn
+def _padded_classes(
+    queries: Layout, keys: Layout, device: torch.device
+) -> tuple[list[tuple[Padding, Padding]], Tensor | None]:
+    """The grids of each class of lengths. With several, also where each query lies among all their results."""
+    classes = similar_lengths(np.maximum(queries.lengths, keys.lengths))
+    if len(classes) == 1:
+        return [(queries.padding(device), keys.padding(device))], None
+    order = np.argsort(queries.select(np.concatenate(classes)).rows())
+    return [(queries.select(c).padding(device), keys.select(c).padding(device)) for c in classes], to_device(
+        order, device
+    )
 
 
 def attend_cached(q: Tensor, cache: Tensor, ancestry: Tensor, heads: int) -> Tensor:
@@ -107,6 +106,30 @@ def attend_cached(q: Tensor, cache: Tensor, ancestry: Tensor, heads: int) -> Ten
     k, v = gathered.view(rows, steps, 2, heads, -1).permute(2, 0, 3, 1, 4)
     mixed = F.scaled_dot_product_attention(q[:rows].reshape(rows, heads, 1, -1), k, v)
     return F.pad(mixed.reshape(rows, -1), (0, 0, 0, len(q) - rows))
+
+
+def best_matches(x: Tensor, y: Tensor, x_layout: Layout, y_layout: Layout, block: int) -> Tensor:
+    """[blocks, sentences of x, sentences of y], in fp32, for each block of sentences. Only x gets a gradient.
+
+    Each token takes its largest product with a token of the other sentence. A pair's value is the mean of that over
+    the one sentence, plus the mean over the other. The values of an empty sentence mean nothing.
+    """
+
+    def padded(states: Tensor, layout: Layout, blocks: np.ndarray) -> tuple[Tensor, Tensor]:
+        """[blocks, sentences × longest, width], padded with each first token; and each token's share of its mean."""
+        starts, lengths = (each.reshape(-1, block, 1)[blocks] for each in (layout.starts, layout.lengths))
+        real = np.arange(lengths.max()) < lengths
+        rows = to_device(((starts + np.arange(lengths.max()) * real) * (lengths > 0)).ravel(), x.device)
+        shares = to_device((real / np.maximum(lengths, 1)).astype(np.float32), x.device)
+        return states.index_select(0, rows).float().view(len(blocks), -1, x.shape[1]), shares
+
+    classes, parts = similar_lengths(np.maximum(x_layout.lengths, y_layout.lengths).reshape(-1, block).max(1)), []
+    for blocks in classes:
+        (first, x_shares), (second, y_shares) = padded(x, x_layout, blocks), padded(y.detach(), y_layout, blocks)
+        products = (first @ second.mT).view(*x_shares.shape, *y_shares.shape[1:])
+        precision = (products.max(4).values * x_shares[..., None]).sum(2)
+        parts.append(precision + (products.max(2).values * y_shares[:, None]).sum(3))
+    return torch.cat(parts).index_select(0, to_device(np.argsort(np.concatenate(classes)), x.device))
 
 
 def cross_entropy_(logits: Tensor, labels: Tensor, weights: Tensor, smoothing: float) -> Tensor:

@@ -9,8 +9,8 @@ from torch.autograd import Function
 
 from m2scale.kernels import kernels_for
 
-_CPU_CHUNK_ROWS, _GPU_CHUNK_VALUES = 512, 1 << 29  # of the logits that exist at a time
-_GPU_ALIGNMENT = 8  # without it, the largest products miss the tensor cores' fast path
+_CPU_CHUNK_ROWS, _GPU_CHUNK_VALUES = 512, 1 << 28  # of the logits that exist at a time
+_GPU_ALIGNMENT = 16  # without it, the products miss the tensor cores' fast path, and the loss loads 2 bytes at a time
 
 
 class _Lookup(Function):
@@ -39,7 +39,10 @@ class _ProjectedLoss(Function):
     def forward(
         ctx: Any, states: Tensor, projection: Tensor, labels: Tensor, weights: Tensor, smoothing: float, learning: bool
     ) -> tuple[Tensor, Tensor]:
-        classes, rows = len(projection), _CPU_CHUNK_ROWS if states.is_cpu else _GPU_CHUNK_VALUES // len(projection)
+        classes, rows = (
+            len(projection),
+            _CPU_CHUNK_ROWS if states.is_cpu else _GPU_CHUNK_VALUES // len(projection) // 16 * 16,
+        )
         if not states.is_cpu and classes % _GPU_ALIGNMENT:  # the added logits are 0, and stay so as gradients
             projection = F.pad(projection, (0, 0, 0, -classes % _GPU_ALIGNMENT))
         grad_states = torch.empty_like(states) if learning and ctx.needs_input_grad[0] else None

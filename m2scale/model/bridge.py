@@ -19,7 +19,10 @@ class TokenBridge(nn.Module):
         self.layers = nn.ModuleList(BridgeLayer(model_config) for _ in range(model_config.bridge.layers))
 
     def forward(self, encoded: Packed) -> Memory:
-        return _run_layers(self.layers, Packed(encoded.states + self.offset, encoded.layout), encoded)
+        return _run_layers(self.layers, self.queries_for(encoded), encoded)
+
+    def queries_for(self, encoded: Packed) -> Packed:
+        return Packed(encoded.states + self.offset, encoded.layout)
 
 
 class FixedBridge(nn.Module):
@@ -35,9 +38,12 @@ class FixedBridge(nn.Module):
         self.layers = nn.ModuleList(layers)
 
     def forward(self, encoded: Packed) -> Memory:
+        return _run_layers(self.layers, self.queries_for(encoded), encoded)
+
+    def queries_for(self, encoded: Packed) -> Packed:
         layout = Layout.of(np.full(len(encoded.layout), len(self.queries)))
         queries = Packed(self.queries.to(encoded.states, non_blocking=True).repeat(len(layout), 1), layout)
-        return _run_layers(self.layers, Packed(queries.zero_filled(), layout), encoded)
+        return Packed(queries.zero_filled(), layout)
 
 
 def _run_layers(layers: nn.ModuleList, queries: Packed, encoded: Packed) -> Memory:

@@ -44,7 +44,7 @@ class TargetEmbeddings:
     ) -> "TargetEmbeddings":
         """A copy whose logits rule out the vocabulary's banned tokens. They come from linear(weight, bias)."""
         bias = self.projection.new_zeros(len(self.projection)) if self.bias is None else self.bias.detach().clone()
-        bias[vocabulary.banned_ids] = IMPOSSIBLE
+        bias.index_fill_(0, to_device(np.array(vocabulary.banned_ids, np.int64), bias.device), IMPOSSIBLE)
         return replace(self, logits=linear(self.projection, bias))
 
 

@@ -119,8 +119,13 @@ class Embedding(nn.Module):
 def add_positions(vectors: Tensor, positions: np.ndarray) -> Tensor:
     """The tokens' vectors, scaled, with their positions added."""
     width = vectors.shape[1]
-    table = _position_table(1 << int(positions.max()).bit_length(), width, vectors.device, vectors.dtype)
+    table = position_table(int(positions.max()), width, vectors.device, vectors.dtype)
     return table.index_select(0, to_device(positions, vectors.device)).add_(vectors, alpha=width**0.5)
+
+
+def position_table(last: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The sinusoids of the positions up to `last`, and perhaps some more."""
+    return _position_table(1 << last.bit_length(), width, device, dtype)
 
 
 @lru_cache(maxsize=64)

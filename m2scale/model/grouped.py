@@ -1,83 +1,44 @@
-"""Runs a layer of all the languages' encoders, or decoders, at once, so that a GPU's launches do not grow with them."""
+"""Runs a layer of all the languages' encoders, or decoders, at once, so that a GPU's launches do not grow with them.
+
+It needs Triton. Its backward pass adds the layers' gradients to each parameter's `main_grad`, and not to `grad`.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from operator import attrgetter
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from m2scale.data.sentences import Sentences
-from m2scale.data.vocabulary import END, PAD, START
-from m2scale.kernels import grouped_kernels_for, kernels_for
-from m2scale.kernels.layout import BLOCK_ROWS, Groups, Layout, to_device
-from m2scale.kernels.vocabulary import lookup
+from m2scale.data.vocabulary import END, START
+from m2scale.kernels.gpu.embedding import embed
+from m2scale.kernels.gpu.groups import Groups, Weights, addresses_of
+from m2scale.kernels.gpu.rotary import NormRotation
+from m2scale.kernels.gpu.sublayers import Rows, Sublayer
+from m2scale.kernels.layout import Layout, to_device
+from m2scale.kernels.vocabulary import projected_loss
 from m2scale.model.causal_decoder import CausalDecoder
-from m2scale.model.decoder import DecoderBatch, DecoderLoss
-from m2scale.model.embedding import Embedding, add_positions
+from m2scale.model.decoder import DecoderLoss
+from m2scale.model.embedding import Embedding, position_table
 from m2scale.model.encoder import Encoder
+from m2scale.model.keys import BRIDGE, ModuleKey, key_of
+from m2scale.model.layers import CrossAttention, SelfAttention
 from m2scale.model.network import LanguageBatch, Network
-from m2scale.model.packed import Packed
+from m2scale.model.packed import Memory, Packed
+from m2scale.model.rotary import rotations_between
 
 _ORDINARY = {"encoder": Encoder, "decoder": CausalDecoder}
 
 
-class _GroupedLayout:
-    """Several languages' sentences in one matrix. After each language, a sentence of filler completes its block."""
-
-    def __init__(self, lengths: Sequence[np.ndarray], device: torch.device) -> None:
-        self.by_language = list(map(Layout.of, lengths))
-        self.fillers = [BLOCK_ROWS - layout.tokens % BLOCK_ROWS for layout in self.by_language]
-        filled = [np.append(real, filler) for real, filler in zip(lengths, self.fillers, strict=True)]
-        self.layout, self.groups = Layout.of(np.concatenate(filled)), Groups.of([int(n.sum()) for n in filled], device)
-
-    def split(self, states: Tensor) -> list[Packed]:
-        return list(map(Packed, states.split(self.groups.sizes), self.by_language))
-
-
-class _Sublayers:
-    """The same sublayer of each language. It computes what layers.py does."""
-
-    def __init__(self, layers: Sequence[Any], name: str, rows: _GroupedLayout) -> None:
-        self._members, self._rows = [getattr(layer, name) for layer in layers], rows
-        self._first = self._members[0]
-
-    def feed_forward(self, x: Tensor) -> Tensor:
-        return self._finish(x, self._linear("expand", x, self._rows, relu=True))
-
-    def self_attention(self, x: Tensor) -> Tensor:
-        projected = self._linear("query_key_value", x, self._rows)
-        q, k, v = self._first.norm_rotate(projected, self._rows.layout).chunk(3, dim=1)
-        return self._finish(x, self._attend(q, k, v, self._rows, self._first.causal))
-
-    def cross_attention(self, x: Tensor, memory: Tensor, keys: _GroupedLayout) -> Tensor:
-        k, v = self._linear("key_value", memory, keys).chunk(2, dim=1)
-        return self._finish(x, self._attend(self._linear("query", x, self._rows), k, v, keys, False))
-
-    def _stacked(self, path: str) -> Tensor:
-        return torch.stack(list(map(attrgetter(path), self._members)))
-
-    def _linear(self, name: str, x: Tensor, rows: _GroupedLayout, relu: bool = False) -> Tensor:
-        kernels = grouped_kernels_for(x)
-        product = kernels.grouped_product(x, self._stacked(f"{name}.weight"), rows.groups)
-        rate = self._first.dropout if relu else 0.0
-        return kernels.grouped_shift(product, self._stacked(f"{name}.bias"), rows.groups, relu, rate)
-
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, keys: _GroupedLayout, causal: bool) -> Tensor:
-        heads, rate = self._first.heads, self._first.dropout
-        return kernels_for(q, heads).attend(q, k, v, self._rows.layout, keys.layout, heads, causal, rate)
-
-    def _finish(self, x: Tensor, inner: Tensor) -> Tensor:
-        kernels, groups = grouped_kernels_for(x), self._rows.groups
-        product = kernels.grouped_product(inner, self._stacked("output.weight"), groups)
-        shifts, weights, biases = map(self._stacked, ("output.bias", "norm.weight", "norm.bias"))
-        return kernels.grouped_add_norm(product, shifts, x, weights, biases, groups, self._first.dropout)
-
-
 class GroupedNetwork(Network):
     """A network that groups its encoders and decoders. Shared embeddings and packs still run one at a time."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._addresses = cache(_addresses)  # a module's weights stay in place once it runs
 
     def training_losses(self, batches: Mapping[str, LanguageBatch], smoothing: float) -> dict[str, DecoderLoss]:
         results: dict[str, DecoderLoss] = {}
@@ -89,54 +50,125 @@ class GroupedNetwork(Network):
     def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
         results: dict[str, Packed] = {}
         for languages in self._language_groups("encoder", sources):
-            x, rows = self._embed_all(languages, [sources[code] for code in languages])
-            for layers in zip(*(self.module("encoder", code).layers for code in languages), strict=True):
-                x = _Sublayers(layers, "self_attention", rows).self_attention(x)
-                x = _Sublayers(layers, "feed_forward", rows).feed_forward(x)
-            results.update(zip(languages, rows.split(x), strict=True))
+            texts = [sources[code] for code in languages]
+            x, rows, positions = self._embed_all(languages, texts)
+            x = self._run_layers([self.module("encoder", code) for code in languages], x, rows, positions)
+            parts = zip(x.split(rows.groups.sizes), texts, strict=True)
+            results.update(zip(languages, (Packed(own, Layout.of(text.lengths)) for own, text in parts), strict=True))
         return results | super()._run_encoders({code: text for code, text in sources.items() if code not in results})
 
+    def _run_bridge(self, encoded: Packed) -> Memory:
+        if BRIDGE not in self.modules or self._is_overlaid(BRIDGE):
+            return self.bridge(encoded)
+        bridge, keys = self.modules[BRIDGE], _one_group(encoded)
+        if isinstance(bridge, Encoder):
+            positions = to_device(encoded.layout.positions(), encoded.states.device)
+            return Packed(self._run_layers([bridge], encoded.states, keys, positions), encoded.layout)
+        queries = bridge.queries_for(encoded)
+        rows = keys if queries.layout is encoded.layout else _one_group(queries)
+        return Packed(self._run_layers([bridge], queries.states, rows, memory=(encoded.states, keys)), queries.layout)
+
+    def _is_overlaid(self, key: ModuleKey) -> bool:
+        pack = self.model_config.pack
+        return pack is not None and key._replace(pack=pack.name) in self.modules
+
     def _language_groups(self, kind: str, languages: Collection[str]) -> list[list[str]]:
-        """The languages whose modules of this kind can run together. Frozen ones have no dropout, so go apart."""
-        if self.model_config.imported:  # all its languages run through the same layers
-            return []
+        """The languages whose modules of this kind can run together. Frozen ones go apart."""
         groups = defaultdict(list)
         for code in languages:
-            embedding, module = self.module("embedding", code), self.module(kind, code)
+            keys = [key_of(each, code, self.model_config) for each in ("embedding", kind)]
+            if any(map(self._is_overlaid, keys)):
+                continue
+            embedding, module = (self.modules[key] for key in keys)
             if type(module) is _ORDINARY[kind] and type(embedding) is Embedding and embedding.tags is None:
-                groups[embedding.training, module.training].append(code)
+                learns = next(module.parameters()).requires_grad
+                groups[embedding.training, embedding.weight.requires_grad, module.training, learns].append(code)
         return list(groups.values())
 
-    def _embed_all(self, languages: list[str], texts: list[Sentences]) -> tuple[Tensor, _GroupedLayout]:
-        embeddings = [self.module("embedding", code) for code in languages]
-        table = torch.cat([each.weight for each in embeddings])
-        rows = _GroupedLayout([text.lengths for text in texts], table.device)
-        firsts = np.cumsum([0, *(len(each.weight) for each in embeddings)])
-        ids = [
-            first + np.pad(text.tokens, (0, filler), constant_values=PAD)
-            for text, filler, first in zip(texts, rows.fillers, firsts, strict=False)
-        ]
-        x = add_positions(lookup(table, to_device(np.concatenate(ids), table.device)), rows.layout.positions())
-        return kernels_for(x).dropout(x, embeddings[0].rate if embeddings[0].training else 0.0), rows
+    def _embed_all(self, languages: list[str], texts: list[Sentences]) -> tuple[Tensor, Rows, Tensor]:
+        """The first states of all the texts, their rows, and each row's position in its sentence."""
+        embeddings, joined = [self.module("embedding", code) for code in languages], Sentences.join(texts)
+        table, rate = embeddings[0].weight, embeddings[0].rate if embeddings[0].training else 0.0
+        rows = Rows(Layout.of(joined.lengths), Groups([len(text.tokens) for text in texts], table.device))
+        tokens, positions = (to_device(each, table.device) for each in (joined.tokens, rows.layout.positions()))
+        tables = Weights(to_device(np.array(list(map(addresses_of, embeddings))), table.device), len(table))
+        sinusoids = position_table(int(joined.lengths.max()), table.shape[1], table.device, table.dtype)
+        return embed(table, tokens, positions, sinusoids, tables, rows.groups, rate), rows, positions
+
+    def _run_layers(
+        self,
+        modules: Sequence[Any],
+        x: Tensor,
+        rows: Rows,
+        positions: Tensor | None = None,
+        memory: tuple[Tensor, Rows] | None = None,
+    ) -> Tensor:
+        """Each group's rows through its own module's layers. Self-attention needs `positions`, and cross `memory`."""
+        addresses = iter(to_device(np.stack([self._addresses(module) for module in modules], axis=1), x.device))
+        heads, how = self.model_config.heads, None
+        for sublayer in _sublayers(modules[0]):
+            weights = {name: Weights(next(addresses), part.weight.shape[0]) for name, part in sublayer.named_children()}
+            grouped = Sublayer(weights, sublayer.norm.weight, rows, sublayer.dropout)
+            if isinstance(sublayer, SelfAttention):
+                assert positions is not None
+                how = how or _norm_rotation(sublayer, rows.layout, positions)
+                x = grouped.self_attention(x, heads, sublayer.causal, how)
+            elif isinstance(sublayer, CrossAttention):
+                assert memory is not None
+                x = grouped.cross_attention(x, heads, *memory)
+            else:
+                x = grouped.feed_forward(x)
+        return x
 
     def _losses(
         self, languages: list[str], batches: Mapping[str, LanguageBatch], smoothing: float
     ) -> Iterator[DecoderLoss]:
         ordered, decoders = [batches[code] for code in languages], [self.module("decoder", code) for code in languages]
-        x, rows = self._embed_all(languages, [batch.target.preceded_by(START) for batch in ordered])
-        keys = _GroupedLayout(
-            [np.concatenate([m.layout.lengths for m in batch.memories]) for batch in ordered], x.device
+        x, rows, positions = self._embed_all(languages, [batch.target.preceded_by(START) for batch in ordered])
+        memories = [
+            (decoder, memory) for decoder, batch in zip(decoders, ordered, strict=True) for memory in batch.memories
+        ]
+        keys = Rows(
+            Layout.of(np.concatenate([memory.layout.lengths for _, memory in memories])),
+            Groups([sum(memory.layout.tokens for memory in batch.memories) for batch in ordered], x.device),
         )
-        zeros, parts = x.new_zeros(BLOCK_ROWS, x.shape[1]), []
-        for decoder, batch, filler in zip(decoders, ordered, keys.fillers, strict=True):
-            parts += [*(decoder.adapter(memory.real_states()) for memory in batch.memories), zeros[:filler]]
-        memory = torch.cat(parts)
-        for layers in zip(*(decoder.layers for decoder in decoders), strict=True):
-            x = _Sublayers(layers, "self_attention", rows).self_attention(x)
-            x = _Sublayers(layers, "cross_attention", rows).cross_attention(x, memory, keys)
-            x = _Sublayers(layers, "feed_forward", rows).feed_forward(x)
-        for code, batch, output in zip(languages, ordered, rows.split(x), strict=True):
-            scored = DecoderBatch(
-                batch.target, batch.memories[0], self.target_embeddings(code), batch.weights, smoothing
-            )
-            yield scored.cross_entropy(output, batch.target.followed_by(END).tokens)
+        adapted = torch.cat([decoder.adapter(memory.real_states()) for decoder, memory in memories])
+        x = self._run_layers(decoders, x, rows, positions, (adapted, keys))
+
+        labels = Sentences.join([batch.target for batch in ordered]).followed_by(END).tokens
+        scales = np.concatenate([batch.weights for batch in ordered], dtype=np.float32).repeat(rows.layout.lengths)
+        parts = [
+            each.split(rows.groups.sizes) for each in (x, to_device(labels, x.device), to_device(scales, x.device))
+        ]
+        scored = [
+            projected_loss(states, self.target_embeddings(code).projection, wanted, weights, smoothing)
+            for code, states, wanted, weights in zip(languages, *parts, strict=True)
+        ]
+        sums = rows.layout.sums(torch.cat([losses for _, losses in scored])).split(
+            [len(each.target) for each in ordered]
+        )
+        for batch, states, (total, losses), own in zip(ordered, parts[0], scored, sums, strict=True):
+            yield DecoderLoss(total, own, Packed(states, Layout.of(batch.target.lengths + 1)), losses)
+
+
+def _sublayers(module: Any) -> list[Any]:
+    """In the order in which they run, which is that in which layers.py makes them."""
+    return [sublayer for layer in module.layers for sublayer in layer.children()]
+
+
+def _addresses(module: nn.Module) -> np.ndarray:
+    return np.array([addresses_of(part) for sublayer in _sublayers(module) for part in sublayer.children()])
+
+
+def _one_group(packed: Packed) -> Rows:
+    return Rows(packed.layout, Groups([len(packed.states)], packed.states.device))
+
+
+def _norm_rotation(attention: SelfAttention, layout: Layout, positions: Tensor) -> NormRotation | None:
+    if not (attention.rotary or attention.qk_gain):
+        return None
+    width, longest = attention.head_width, int(layout.lengths.max())
+    turns = (
+        rotations_between(0, longest, width, positions.device).index_select(0, positions) if attention.rotary else None
+    )
+    return NormRotation(2 * attention.heads * width, width, attention.qk_gain, turns)

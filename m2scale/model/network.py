@@ -68,7 +68,7 @@ class Network:
         memories: dict[int, Memory] = {}
         for learns in (True, False):  # apart, so that a frozen encoder's rows cost a frozen bridge no backward pass
             if together := [language for language in groups if encoded[language].states.requires_grad == learns]:
-                memory = self.bridge(Packed.join([encoded[language] for language in together]))
+                memory = self._run_bridge(Packed.join([encoded[language] for language in together]))
                 order = [index for language in together for index in groups[language]]
                 memories.update(zip(order, memory.split([len(texts[index]) for index in order]), strict=True))
         return [self._adapted(language, memories[index]) for index, language in enumerate(languages)]
@@ -138,6 +138,9 @@ class Network:
 
     def _run_encoders(self, sources: Mapping[str, Sentences]) -> dict[str, Packed]:
         return {code: self.module("encoder", code)(self.embed(code, text)) for code, text in sources.items()}
+
+    def _run_bridge(self, encoded: Packed) -> Memory:
+        return self.bridge(encoded)
 
     def bridge(self, encoded: Packed) -> Memory:
         return self._overlaid(BRIDGE)(encoded) if BRIDGE in self.modules else encoded

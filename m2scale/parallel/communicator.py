@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from m2scale.kernels.hardware import require_support
+
 _NCCL_GRACE_SECONDS = 60  # its watchdog kills a worker that waits, so the driver must name the slow one first
 K = TypeVar("K")
 T = TypeVar("T")
@@ -20,6 +22,7 @@ class Communicator:
         self._timeout = timedelta(seconds=timeout + _NCCL_GRACE_SECONDS * (device.type == "cuda"))
         self._groups: dict[tuple[int, ...], Any] = {}
         if device.type == "cuda":
+            require_support(device)
             torch.cuda.set_device(device)
         backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=self._timeout)

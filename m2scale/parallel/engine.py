@@ -31,12 +31,14 @@ from m2scale.parallel.presets import zero_of
 _mlflow = sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
 try:
     import deepspeed
+    from deepspeed.runtime.zero import stage_1_and_2
     from deepspeed.utils import groups
 finally:
     if _mlflow is None:
         del sys.modules["mlflow"]
 
 Tensors = dict[str, Tensor]
+_GATHERED_VALUES = 1 << 22  # of all replicas together, on a GPU at a time
 
 
 def start_deepspeed(comm: Communicator, precision: str) -> None:
@@ -44,6 +46,7 @@ def start_deepspeed(comm: Communicator, precision: str) -> None:
     if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise UserError("This worker's device cannot train in fp16. Use a GPU, or another train.precision.")
     deepspeed.ops.__compatible_ops__ = {}  # or it probes the compilers, and a CPU run builds an op for over a minute
+    stage_1_and_2.get_norm_dtype = lambda: torch.float32  # or offload copies the gradient to fp64, for an unused norm
     os.environ |= {"RANK": str(comm.rank), "WORLD_SIZE": str(comm.size), "LOCAL_RANK": str(comm.device.index or 0)}
     deepspeed.init_distributed(dist.get_backend(), dist_init_required=False, verbose=False)
 
@@ -94,12 +97,14 @@ class Engine:
         # ZeRO aligns partitions to two elements; padded like this, they are all the same size.
         self.flat = FlatParameters(modules, 2 * self.replicas if self._partitioned else 1, matrices).to(comm.device)
         self._shard = self._mpu.get_data_parallel_rank() if self._partitioned else 0
-        self._optimizer = ModuleOptimizer(self.flat, train, self._shard, self._all_gather)
+        self._optimizer = ModuleOptimizer(self.flat, train, self._shard, self._total)
         full_settings = self._settings(settings)
         self._engine = deepspeed.initialize(
             model=self.flat, optimizer=self._optimizer, mpu=self._mpu, config=full_settings, dist_init_required=False
         )[0]
         self._engine.enable_backward_allreduce = self.replicas > 1 or self._partitioned
+        if self._offloads:  # a buffer as large as the vector, for summing over backward passes, which we do ourselves
+            self._engine.optimizer.temp_grad_buffer_for_gpu_offload = None
         self.flat.bind(dtype)
 
     def _settings(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -141,11 +146,13 @@ class Engine:
         return self._state_dict(key, self.flat.vector.data)
 
     def optimizer_states(self) -> dict[ModuleKey, Tensors]:
-        """Each module's optimizer state, by parameter name. It is empty before the first update."""
+        """Each module's optimizer state, by parameter name. Only the first replica gets it, after the first update."""
         moments = self._optimizer.moments
         if not moments["step"]:
             return {}
-        whole = {kind: self._all_gather(moments[kind]) for kind in MOMENTS}
+        whole = {kind: self._gathered(moments[kind]) for kind in MOMENTS}
+        if self._mpu.get_data_parallel_rank():
+            return {}
         states = {key: {"step": moments["step"].to("cpu", copy=True)} for key in self.keys}
         for key, kind in product(self.keys, MOMENTS):
             states[key] |= {f"{kind}.{name}": each for name, each in self._state_dict(key, whole[kind]).items()}
@@ -166,13 +173,25 @@ class Engine:
                     moment = optimizer_state[f"{kind}.{part.name}"].flatten()[held] if optimizer_state else 0
                     optimizer.moments[kind][local] = moment
 
-    def _all_gather(self, shard: Tensor) -> Tensor:
-        if not self._partitioned:
+    def _total(self, values: Tensor) -> Tensor:
+        """Their sum over the replicas that share the optimizer's state between them."""
+        if self._partitioned and self.replicas > 1:
+            dist.all_reduce(values, group=self._mpu.replicas)
+        return values
+
+    def _gathered(self, shard: Tensor) -> Tensor:
+        """All replicas' shards, joined in the first one's host memory. They pass through its GPU in small pieces."""
+        if not self._partitioned or self.replicas == 1:
             return shard
-        parts = [torch.empty_like(shard, device=self._device) for _ in range(self.replicas)]
-        dist.all_gather(parts, shard.to(self._device), group=self._mpu.replicas)
-        return torch.cat(parts)
+        group, size = self._mpu.replicas, max(1, _GATHERED_VALUES // self.replicas)
+        is_first = not self._mpu.get_data_parallel_rank()
+        whole = torch.empty(self.replicas if is_first else 0, len(shard))
+        for piece, destination in zip(shard.split(size), whole.split(size, dim=1), strict=True):
+            arrived = torch.empty(destination.shape, device=self._device)
+            dist.gather(piece.to(self._device), list(arrived) or None, dist.get_global_rank(group, 0), group)
+            destination.copy_(arrived)
+        return whole.flatten()
 
     def _state_dict(self, key: ModuleKey, vector: Tensor) -> Tensors:
-        parts = zip(self.flat.parts, self.flat.views(vector), strict=True)
-        return {part.name: view.to("cpu", copy=True) for part, view in parts if part.key == key}
+        parts = (part for part in self.flat.parts if part.key == key)
+        return {p.name: vector[p.start : p.end].view(p.parameter.shape).to("cpu", copy=True) for p in parts}

@@ -1,13 +1,14 @@
 """Some modules' parameters as one fp32 vector, so that an update costs a few calls instead of a few per tensor."""
 
 from collections.abc import Collection, Mapping
-from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from m2scale.model.keys import ModuleKey
+
+_ALIGNMENT = 8  # values; a GPU's fast loads need weights that start at a multiple of 16 bytes
 
 
 class Part(NamedTuple):
@@ -28,11 +29,15 @@ class FlatParameters(nn.Module):
         leading = set(first)
         named = [(key, name, each) for key, module in modules.items() for name, each in module.named_parameters()]
         named.sort(key=lambda n: (0, *n[2].shape) if n[2] in leading else (1 if n[0].kind == "embedding" else 2,))
-        edges = [0, *accumulate(each.numel() for _, _, each in named)]
-        self.parts = [Part(*each, *span) for each, *span in zip(named, edges, edges[1:], strict=False)]
+        self.parts: list[Part] = []
+        end, stack = 0, None
+        for key, name, each in named:
+            start = end if each in leading and each.shape == stack else end + -end % _ALIGNMENT
+            end, stack = start + each.numel(), each.shape
+            self.parts.append(Part(key, name, each, start, end))
         self.leading = self.parts[: len(leading)]
-        padding = named[0][2].new_zeros(-edges[-1] % multiple_of)
-        self.vector = nn.Parameter(torch.cat([*(each.detach().flatten() for _, _, each in named), padding]))
+        self.vector = nn.Parameter(named[0][2].new_zeros(end + -end % multiple_of))
+        torch._foreach_copy_(self.views(self.vector.data), [part.parameter.data for part in self.parts])
 
     def views(self, vector: Tensor) -> list[Tensor]:
         return [vector[part.start : part.end].view(part.parameter.shape) for part in self.parts]
@@ -40,10 +45,10 @@ class FlatParameters(nn.Module):
     def bind(self, dtype: torch.dtype) -> None:
         """Make the modules' parameters views of the vector, wherever that now is, or of its copy in lower precision."""
         self._working = self.vector.data.to(dtype)
-        for part, view in zip(self.parts, self.views(self._working), strict=True):
-            part.parameter.data = view
         self.gradient = torch.zeros_like(self.vector.data)
-        self._gradients, self._is_zero = self.views(self.gradient), True
+        for part, value, total in zip(self.parts, self.views(self._working), self.views(self.gradient), strict=True):
+            part.parameter.data = value
+            part.parameter.main_grad = total  # type: ignore[attr-defined]  # the grouped layers add to it directly
 
     def refresh(self) -> None:
         """Copy the updated fp32 weights into the lower-precision ones, if there are any."""
@@ -51,22 +56,12 @@ class FlatParameters(nn.Module):
             self._working.copy_(self.vector.data)
 
     def absorb_gradients(self) -> None:
-        """Move what a backward pass has left on the parameters into the fp32 sum."""
-        sums, grads = [], []
-        for part, total in zip(self.parts, self._gradients, strict=True):
-            if part.parameter.grad is not None:
-                sums.append(total)
-                grads.append(part.parameter.grad)
-                part.parameter.grad = None
-        if not grads:
-            return
-        if self._is_zero:
-            torch._foreach_copy_(sums, grads)
-        else:  # a GPU adds lists in one launch only if they are of one precision
-            pieces = torch.cat([grad.flatten() for grad in grads]).float().split([grad.numel() for grad in grads])
-            torch._foreach_add_([total.view(-1) for total in sums], pieces)
-        self._is_zero = False
+        """Move what autograd has left on the parameters into the fp32 sum."""
+        reached: list[Any] = [part.parameter for part in self.parts if part.parameter.grad is not None]
+        if reached:
+            torch._foreach_add_([each.main_grad for each in reached], [each.grad for each in reached])
+        for each in reached:
+            each.grad = None
 
     def clear_gradient(self) -> None:
         self.gradient.zero_()
-        self._is_zero = True

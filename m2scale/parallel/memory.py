@@ -1,4 +1,4 @@
-"""Estimates of the bytes that a worker needs. None has been checked on a GPU."""
+"""Estimates of the bytes that a worker needs."""
 
 from m2scale.config import schema
 from m2scale.parallel.presets import Zero
@@ -6,15 +6,16 @@ from m2scale.parallel.presets import Zero
 RUNTIME_BYTES = 700 << 20  # Python, PyTorch, Ray and DeepSpeed, as measured on CPUs
 FROZEN_BYTES = 4
 _ASSUMED_LENGTH = 25  # tokens per sentence
-_CPU_TOKENS = 8192
-_ACTIVATION_SHARE = 0.5  # of a GPU's memory, counted in fp32; the rest is for weights, their state and the allocator
+CPU_TOKENS, FEWEST_TOKENS = 8192, 1024  # in an automatic micro-batch
+_USABLE_SHARE = 0.9  # of a GPU's memory; the allocator loses the rest between its blocks
+_GPU_SCRATCH_BYTES = 2 << 30  # CUDA's context, and a chunk of logits or a stack of Muon's
 
 
 def trained_bytes(zero: Zero, replicas: int, on_gpu: bool) -> float:
     """The bytes that one trained parameter takes on the compute device."""
     always = 4 + 4 + 4  # its fp32 value, its fp32 gradient, and one backward pass's gradient and 16-bit copy
     if zero.offloads and on_gpu:
-        return always
+        return always + 2  # in the update, DeepSpeed copies the fp32 gradient, where the 16-bit one was
     partitioned = zero.offloads or (zero.partitions and replicas > 1)
     return always + (12 / replicas if partitioned else 8)  # two moments, and under ZeRO a copy of the value
 
@@ -27,8 +28,7 @@ def activation_bytes(model_config: schema.Model, value_bytes: int) -> float:
     return layers * (10 * model_config.width + 2 * model_config.feed_forward) * value_bytes
 
 
-def automatic_tokens(model_config: schema.Model, gpu_bytes: float | None) -> int:
-    """The tokens in a micro-batch when train.micro_batch_tokens is auto."""
-    if gpu_bytes is None:
-        return _CPU_TOKENS
-    return max(1024, int(_ACTIVATION_SHARE * gpu_bytes / activation_bytes(model_config, 4)) // 1024 * 1024)
+def tokens_that_fit(gpu_bytes: float, held_bytes: float, token_bytes: float) -> int:
+    """The tokens in a GPU's micro-batch when train.micro_batch_tokens is auto."""
+    room = _USABLE_SHARE * gpu_bytes - _GPU_SCRATCH_BYTES - held_bytes
+    return max(1, int(room / token_bytes) // FEWEST_TOKENS) * FEWEST_TOKENS

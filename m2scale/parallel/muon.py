@@ -15,30 +15,33 @@ def layer_matrices(module: nn.Module) -> list[Tensor]:
     return [part.weight for name, part in parts if isinstance(part, nn.Linear) and "layers" in name.split(".")]
 
 
-def muon_step_(momenta: Tensor, in_bf16: bool) -> None:
-    """Replace momenta [count, rows, columns], in place, by the update for a learning rate of 1."""
-    torch.mul(orthogonalize(momenta, in_bf16), _ADAM_SIZE * max(momenta.shape[1:]) ** 0.5, out=momenta)
+def step_size(shape: torch.Size) -> float:
+    """What an orthogonal matrix of this shape is multiplied by, for a learning rate of 1."""
+    return _ADAM_SIZE * max(shape) ** 0.5
 
 
 def orthogonalize(matrices: Tensor, in_bf16: bool = False) -> Tensor:
     """[count, rows, columns], each with its singular values moved to about 1 by Newton-Schulz steps.
 
-    The steps are polynomials in X @ X.T. In fp32 they can run on that smaller square, and touch X once.
+    The steps are polynomials in the smaller of X @ X.T and X.T @ X. In fp32 they can run on that, and touch X once.
     """
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalize(matrices.mT, in_bf16).mT
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    a, b, c = _COEFFICIENTS
+    x, is_tall = matrices.bfloat16() if in_bf16 else matrices, matrices.shape[1] > matrices.shape[2]
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     if in_bf16:
-        x = x.bfloat16().contiguous()
         for _ in range(_ITERATIONS):
-            gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        return x.float()
-    gram, product = x @ x.mT, None
+            x = x @ _polynomial(x.mT @ x) if is_tall else _polynomial(x @ x.mT) @ x
+        return x
+    gram, product = x.mT @ x if is_tall else x @ x.mT, None
     for remaining in reversed(range(_ITERATIONS)):
-        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal(dim1=1, dim2=2).add_(a)
+        factor = _polynomial(gram)
         product = factor if product is None else factor @ product
         gram = factor @ gram @ factor if remaining else gram
-    return product @ x
+    assert product is not None
+    return x @ product.mT if is_tall else product @ x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    constant, linear, square = _COEFFICIENTS
+    factor = torch.baddbmm(gram, gram, gram, beta=linear, alpha=square)
+    factor.diagonal(dim1=1, dim2=2).add_(constant)
+    return factor

@@ -1,8 +1,9 @@
 """The update of one engine's vector: each module is clipped by itself, then Muon and AdamW step."""
 
 from collections.abc import Callable
-from itertools import groupby
-from typing import Any
+from functools import cached_property
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,31 +12,36 @@ from torch.optim.adamw import adamw
 from m2scale.config import schema
 from m2scale.kernels.hardware import has_fast_bf16
 from m2scale.parallel.flat import FlatParameters
-from m2scale.parallel.muon import muon_step_
+from m2scale.parallel.muon import orthogonalize, step_size
 
 MOMENTS = ("exp_avg", "exp_avg_sq")  # Muon keeps its momentum in the first
+_STACK_VALUES = 1 << 25  # that are orthogonalized at once, which bounds the temporaries
+
+
+class _Stack(NamedTuple):
+    """Neighbouring matrices of one shape in the vector."""
+
+    start: int
+    end: int
+    shape: torch.Size
+    is_divided: bool  # it is one matrix, which lies in several replicas' shards
 
 
 class ModuleOptimizer(torch.optim.Optimizer):
     """Muon for the flat vector's leading matrices, and AdamW for the rest, with no host-device sync.
 
-    Under ZeRO it holds one equal shard of the vector, number `part`, and `gather` joins all the replicas' shards.
+    Under ZeRO it holds one equal shard of the vector, number `part`, and `total` sums a tensor over the replicas.
     """
 
-    def __init__(
-        self, flat: FlatParameters, train: schema.Train, part: int, gather: Callable[[Tensor], Tensor]
-    ) -> None:
+    def __init__(self, flat: FlatParameters, train: schema.Train, part: int, total: Callable[[Tensor], Tensor]) -> None:
         super().__init__(flat.parameters(), {"lr": 0.0})
-        self._flat, self._train, self._part, self._gather = flat, train, part, gather
+        self._flat, self._train, self._part, self._total = flat, train, part, total
         self.keys = sorted({each.key for each in flat.parts})
         self.scale = 1.0  # undoes the loss scale and DeepSpeed's mean over replicas
         self.norms: Tensor | None = None  # each module's, at the last update and before clipping
-        runs = [list(run) for _, run in groupby(flat.parts, lambda each: each.key)]
-        self._runs = [(self.keys.index(run[0].key), run[0].start, run[-1].end) for run in runs]
-        owners = torch.tensor([owner for owner, _, _ in self._runs], device=flat.vector.device)
-        self._membership = (torch.arange(len(self.keys), device=owners.device)[:, None] == owners).float()
-        stacks = [list(run) for _, run in groupby(flat.leading, lambda each: each.parameter.shape)]
-        self._stacks = [(run[0].start, run[-1].end, run[0].parameter.shape) for run in stacks]
+        self._runs = [next(run) for _, run in groupby(flat.parts, lambda each: each.key)]  # the first part of each
+        self._owners = torch.tensor([self.keys.index(run.key) for run in self._runs], device=flat.vector.device)
+        self._membership = (torch.arange(len(self.keys), device=self._owners.device)[:, None] == self._owners).float()
         self._matrices_end = flat.leading[-1].end if flat.leading else 0
         self._tables_end = max([self._matrices_end, *(e.end for e in flat.parts if e.key.kind == "embedding")])
 
@@ -62,32 +68,54 @@ class ModuleOptimizer(torch.optim.Optimizer):
         gradient, rate = self.weights.grad, self.param_groups[0]["lr"]
         assert gradient is not None
         self._clip(gradient)
-        if self._stacks:
+        if self._flat.leading:
             self._muon(gradient, rate)
         embeddings = self.local_slice(self._matrices_end, self._tables_end)
         self._adamw(gradient, embeddings, rate * self._train.embedding_rate)
-        self._adamw(gradient, self.local_slice(self._tables_end, self._runs[-1][2]), rate)
+        self._adamw(gradient, self.local_slice(self._tables_end, self._flat.parts[-1].end), rate)
         self.moments["step"] += 1
 
+    @cached_property
+    def _run_sizes(self) -> list[int]:
+        edges = [self.local_slice(run.start, run.start).start for run in self._runs]
+        return [end - start for start, end in pairwise([*edges, len(self.weights)])]
+
+    @cached_property
+    def _stacks(self) -> list[_Stack]:
+        """The divided ones come first, so that no replica waits for another's own work."""
+        size, stacks = len(self.weights), []
+        places = groupby(self._flat.leading, lambda e: (e.parameter.shape, e.start // size, (e.end - 1) // size))
+        for (shape, first_shard, last_shard), run in places:
+            parts, count = list(run), max(1, _STACK_VALUES // shape.numel())
+            pieces = (parts[first : first + count] for first in range(0, len(parts), count))
+            stacks += [_Stack(own[0].start, own[-1].end, shape, first_shard != last_shard) for own in pieces]
+        return sorted(stacks, key=lambda stack: not stack.is_divided)
+
     def _clip(self, gradient: Tensor) -> None:
-        runs = [gradient[self.local_slice(start, end)] for _, start, end in self._runs]
+        runs = gradient.split(self._run_sizes)
         squares = self._membership @ torch.stack(torch._foreach_norm(runs)).square().to(self._membership.device)
-        self.norms = self._gather(squares).view(-1, len(self.keys)).sum(0).sqrt() * self.scale
+        self.norms = self._total(squares).sqrt() * self.scale
         factors = ((self._train.clip_norm or torch.inf) / (self.norms + 1e-6)).clamp(max=1) * self.scale
-        factors = factors.to(gradient.device)
-        for run, (owner, _, _) in zip(runs, self._runs, strict=True):
-            run.mul_(factors[owner])
+        torch._foreach_mul_(runs, factors.index_select(0, self._owners).to(gradient.device).unbind())
 
     def _muon(self, gradient: Tensor, rate: float) -> None:
-        span, train = self.local_slice(0, self._matrices_end), self._train
+        """Each replica orthogonalizes the matrices of its own shard, on the compute device."""
+        span, train, device = self.local_slice(0, self._matrices_end), self._train, self._owners.device
         momentum = self.moments["exp_avg"][span].lerp_(gradient[span], 1 - train.muon_momentum)
         gradient[span].lerp_(momentum, train.muon_momentum)  # Nesterov's look ahead
-        whole = self._gather(gradient)
-        in_bf16 = self._flat.leading[0].parameter.dtype == torch.bfloat16 and has_fast_bf16(whole.device)
-        for start, end, shape in self._stacks:
-            muon_step_(whole[start:end].view(-1, *shape), in_bf16)
-        step = whole[self._part * len(gradient) :][span].to(gradient.device)
-        self.weights[span].mul_(1 - rate * train.muon_decay).add_(step, alpha=-rate)
+        self.weights[span].mul_(1 - rate * train.muon_decay)
+        in_bf16 = self._flat.leading[0].parameter.dtype == torch.bfloat16 and has_fast_bf16(device)
+        for start, end, shape, is_divided in self._stacks:
+            local = self.local_slice(start, end)
+            first = max(0, self._part * len(gradient) - start)
+            held, ahead = slice(first, first + local.stop - local.start), gradient[local].to(device)
+            if is_divided:
+                whole = ahead.new_zeros(end - start)
+                whole[held] = ahead
+                ahead = self._total(whole)
+            if local.start < local.stop:
+                step = orthogonalize(ahead.view(-1, *shape), in_bf16).flatten()[held]
+                self.weights[local].add_(step.to(gradient.device), alpha=-rate * step_size(shape))
 
     def _adamw(self, gradient: Tensor, span: slice, rate: float) -> None:
         if span.start == span.stop:

@@ -16,7 +16,14 @@ from m2scale.languages.coverage import Coverage
 from m2scale.model.keys import BRIDGE, ModuleKey, key_of, with_changed_stacks
 from m2scale.model.specs import spec_for
 from m2scale.parallel.bundles import Bundle, bundle, longest_chain
-from m2scale.parallel.memory import FROZEN_BYTES, RUNTIME_BYTES, activation_bytes, automatic_tokens, trained_bytes
+from m2scale.parallel.memory import (
+    CPU_TOKENS,
+    FROZEN_BYTES,
+    RUNTIME_BYTES,
+    activation_bytes,
+    tokens_that_fit,
+    trained_bytes,
+)
 from m2scale.parallel.placement import Placement, place
 from m2scale.parallel.presets import deepspeed_settings, zero_of
 from m2scale.parallel.schedule import Schedule
@@ -108,16 +115,26 @@ class Plan:
     ) -> int:
         """Peak bytes of a worker that holds these modules and runs this many slots; on its GPU, if it has one."""
         config, on_gpu = self.config, self.config.cluster.device == "cuda"
-        weights = 0.0
-        for key in held:
-            each = trained_bytes(self._zero, len(holders[key]) if holders else 1, on_gpu)
-            weights += self.parameters[key] * (each if key in self.trained else FROZEN_BYTES)
-        limit = config.train.micro_batch_tokens
-        if limit == "auto":
-            gpu_bytes = (config.cluster.memory_gb or 0) * 2**30 or _ASSUMED_GPU_BYTES
-            limit = automatic_tokens(config.model, gpu_bytes if on_gpu else None)
+        gpu_bytes = (config.cluster.memory_gb or 0) * 2**30 or _ASSUMED_GPU_BYTES
+        limit = self.micro_batch_tokens(held, holders, gpu_bytes if on_gpu else None, value_bytes)
         tokens = min(limit, (slots or len(self.schedule.slots)) * config.train.batch_tokens)
-        return int(RUNTIME_BYTES + weights + tokens * activation_bytes(config.model, value_bytes))
+        activations = tokens * activation_bytes(config.model, value_bytes)
+        return int(RUNTIME_BYTES + self._held_bytes(held, holders, on_gpu) + activations)
+
+    def micro_batch_tokens(
+        self,
+        held: Collection[ModuleKey],
+        holders: Mapping[ModuleKey, Sequence[int]] | None,
+        gpu_bytes: float | None,
+        value_bytes: int,
+    ) -> int:
+        """Sized by a GPU's total memory, not its free memory, so that a resumed run splits its batches as before."""
+        if self.config.train.micro_batch_tokens != "auto":
+            return self.config.train.micro_batch_tokens
+        if gpu_bytes is None:
+            return CPU_TOKENS
+        token_bytes = activation_bytes(self.config.model, value_bytes) * self._most_passes
+        return tokens_that_fit(gpu_bytes, self._held_bytes(held, holders, True), token_bytes)
 
     def summary(self, placement: Placement, precision: str) -> dict[str, Any]:
         value_bytes = 4 if precision == "fp32" else 2
@@ -153,6 +170,23 @@ class Plan:
             "workers": workers,
             "tasks": {task.name: self._task_summary(task) for task in self.schedule.tasks},
         }
+
+    def _held_bytes(
+        self, held: Collection[ModuleKey], holders: Mapping[ModuleKey, Sequence[int]] | None, on_gpu: bool
+    ) -> float:
+        """The bytes of these modules' weights, gradients and optimizer state."""
+        return sum(
+            self.parameters[key] * trained_bytes(self._zero, len(holders[key]) if holders else 1, on_gpu)
+            if key in self.trained
+            else self.parameters[key] * FROZEN_BYTES
+            for key in held
+        )
+
+    @cached_property
+    def _most_passes(self) -> float:
+        """How many times a plain translation's activations a task keeps, at most. Each side is about half."""
+        needs = [task.needs for task in self.schedule.tasks]
+        return 1 + max(each.decodings + (each.target_encoding == TargetEncoding.LEARNING) for each in needs) / 2
 
     def _batch_share(self, task: Task) -> float:
         """The size of the task's batches, as a share of train.batch_tokens."""

@@ -1,5 +1,6 @@
 """The loss of several batches, run together."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from m2scale.data.sentences import Sentences
 from m2scale.model.context import Context, with_context
 from m2scale.model.network import LanguageBatch, Network, by_language
 from m2scale.model.packed import Memory
-from m2scale.tasks.task import Batch, ForwardPass, TargetEncoding
+from m2scale.tasks.task import Batch, ForwardPass, TargetEncoding, Term
 
 
 class Losses(NamedTuple):
@@ -30,6 +31,7 @@ def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, sca
         target = Sentences.join([batch.target for batch in group])
         seeds = np.hstack([np.empty(0, np.int64), *(batch.seeds for batch in group if batch.seeds is not None)])
         by_target[language] = LanguageBatch(target, [memories[index] for index in indices], weights, seeds)
+    forwards: dict[Term, dict[int, ForwardPass]] = defaultdict(dict)
     for language, result in network.training_losses(by_target, smoothing).items():
         indices = groups[language]
         rows = [len(batches[index].target) for index in indices]
@@ -39,9 +41,15 @@ def total_loss(network: Network, batches: Sequence[Batch], smoothing: float, sca
             forward = ForwardPass(network, memories[index], target_encodings.get(index), decoded, losses)
             parts[index][batch.task.kind] = losses.sum()
             for term in batch.task.terms:
-                if (loss := term.loss(batch, forward)) is not None:
-                    totals.append(scale * loss)
-                    parts[index][term.name] = loss.detach()
+                forwards[term][index] = forward
+    for term, by_index in forwards.items():
+        losses_by_index = zip(
+            by_index, term.losses([batches[n] for n in by_index], list(by_index.values())), strict=True
+        )
+        if found := {index: loss for index, loss in losses_by_index if loss is not None}:
+            totals.append(scale * torch.stack(list(found.values())).sum())
+            for index, loss in found.items():
+                parts[index][term.name] = loss.detach()
     return Losses(torch.stack(totals).sum(), parts)
 
 

@@ -1,7 +1,7 @@
 """A task, and the parts that it is made of: transforms, which change its batches, and terms, which add to its loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -110,6 +110,11 @@ class Batch:
         return Batch(self.task, self.source[rows], self.target[rows], extras, seeds=seeds, rewards=rewards)
 
     @property
+    def sizes(self) -> np.ndarray:
+        """What each row counts for in a micro-batch: the tokens of its longer side, with the end."""
+        return np.maximum(self.source.lengths, self.target.lengths) + 1
+
+    @property
     def target_tokens(self) -> int:
         """The tokens to predict, each sentence's end included."""
         return len(self.target.tokens) + len(self.target)
@@ -129,7 +134,7 @@ def batch_of(task: Task, rows: Columns, model_config: schema.Model) -> Batch:
 
 
 class Transform(ABC):
-    """A change to a batch. It runs on the feed's thread, and must draw only from `random`, to resume exactly."""
+    """A change to a batch. It runs ahead of training, and must draw only from `random`, to resume exactly."""
 
     @property
     def source_share(self) -> float:
@@ -167,3 +172,7 @@ class Term:
     def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor | None":
         """A weighted sum over the rows, on the scale of a sum over target tokens. Rows interact only in a block."""
         return None
+
+    def losses(self, batches: Sequence[Batch], forwards: Sequence[ForwardPass]) -> "Sequence[Tensor | None]":
+        """The loss of each batch that has this term. A term that computes them together launches fewer kernels."""
+        return list(map(self.loss, batches, forwards))

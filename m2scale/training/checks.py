@@ -95,7 +95,7 @@ def _kernels(worker: Worker) -> CheckResult:
 
 
 def _speed(worker: Worker) -> CheckResult:
-    feed = BatchLoader(worker.plan, worker.placement.slots[worker.comm.rank]).from_step(0)
+    feed = worker.batches_from(0)
     for _ in range(_WARMUP_STEPS):
         worker.step(next(feed), Meter())
     meter, start, is_over = Meter(), time.perf_counter(), False

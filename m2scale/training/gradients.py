@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from m2scale.config import schema
-from m2scale.kernels.hardware import device_memory
 from m2scale.model.network import Network
-from m2scale.parallel.memory import automatic_tokens
+from m2scale.parallel.memory import CPU_TOKENS
 from m2scale.tasks.loss import total_loss
 from m2scale.tasks.task import Batch
 
@@ -20,8 +18,7 @@ def micro_batches(batches: Sequence[Batch], limit: int, block: int = 1) -> Itera
     group: list[tuple[int, Batch]] = []
     room = limit
     for index, batch in enumerate(batches):
-        sizes = np.maximum(batch.source.lengths, batch.target.lengths) + 1
-        first = 0
+        sizes, first = batch.sizes, 0
         while first < len(sizes):
             rows = int(np.searchsorted(sizes[first:].cumsum(), room, side="right"))
             if first + rows < len(sizes):
@@ -46,8 +43,9 @@ def accumulate_gradients(
 ) -> list[dict[str, Tensor]]:
     """Add the gradient of `scale` × the summed loss to the modules. Returns each batch's summed losses, by name."""
     sums: list[dict[str, Tensor]] = [{} for _ in batches]
+    limit = CPU_TOKENS if train.micro_batch_tokens == "auto" else train.micro_batch_tokens
     block = math.lcm(*(term.block_rows for batch in batches for term in batch.task.terms))
-    for group in micro_batches(batches, micro_batch_tokens(train, network.model_config, network.device), block):
+    for group in micro_batches(batches, limit, block):
         total, parts = total_loss(network, [piece for _, piece in group], train.label_smoothing, scale)
         if total.requires_grad:
             total.backward()
@@ -56,10 +54,3 @@ def accumulate_gradients(
             for name, loss in part.items():
                 sums[index][name] = loss + sums[index][name] if name in sums[index] else loss
     return sums
-
-
-def micro_batch_tokens(train: schema.Train, model_config: schema.Model, device: torch.device) -> int:
-    """Sized by a GPU's total memory, not its free memory, so that a resumed run splits its batches as before."""
-    if train.micro_batch_tokens != "auto":
-        return train.micro_batch_tokens
-    return automatic_tokens(model_config, None if device.type == "cpu" else device_memory(device))

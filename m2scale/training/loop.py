@@ -1,6 +1,7 @@
 """The training loop. Every worker runs it, and they all take the same branches."""
 
 import time
+from contextlib import closing
 
 import torch
 
@@ -9,7 +10,6 @@ from m2scale.kernels.hardware import device_name
 from m2scale.training.diagnosis import diagnose
 from m2scale.training.events import Monitor, Notice, Record, Samples, Started
 from m2scale.training.journal import write_journal
-from m2scale.training.loader import BatchLoader
 from m2scale.training.meter import Meter
 from m2scale.training.metrics import training_metrics
 from m2scale.training.profiling import profiling
@@ -29,9 +29,9 @@ def train(worker: Worker, monitor: Monitor) -> Progress:
     if comm.rank == 0:
         summary = worker.plan.summary(worker.placement, worker.precision)
         monitor.report(Started(progress.step, summary, device_name(comm.device)))
-    loader = BatchLoader(worker.plan, worker.placement.slots[comm.rank]).from_step(progress.step)
+    loader = worker.batches_from(progress.step)
 
-    with profiling(config, progress.step, comm.rank, monitor) as mark_step:
+    with profiling(config, progress.step, comm.rank, monitor) as mark_step, closing(loader):
         stopping = False
         while not (stopping or progress.is_finished(config)):
             worker.step(next(loader), meter)

@@ -106,8 +106,7 @@ def save_checkpoint(worker: Worker) -> None:
     folder, optimizers = checkpoints.folder(worker.progress.step), {}
     for engine in worker.engines:
         for key, state in engine.optimizer_states().items():  # on every holder, since ZeRO gathers its parts here
-            if _is_writer(worker, key):
-                optimizers[str(key)] = write_tensors(folder, f"optimizer/{key}", state)
+            optimizers[str(key)] = write_tensors(folder, f"optimizer/{key}", state)
     checkpoint = Checkpoint(
         progress=worker.progress,
         settings=settings_of(worker.config),

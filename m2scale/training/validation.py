@@ -19,7 +19,6 @@ from m2scale.model.keys import decoding_modules, encoding_modules
 from m2scale.model.packed import Packed
 from m2scale.search.beam import length_limits
 from m2scale.tasks.task import batch_of
-from m2scale.training.gradients import micro_batch_tokens
 from m2scale.training.worker import Worker
 
 _SAMPLES = 3  # translations kept for each direction
@@ -65,10 +64,10 @@ def _losses(worker: Worker) -> tuple[dict[str, float], dict[str, float]]:
     That gain is how much the loss rises when each target gets the source of another row of its length.
     With no pairs at all, the loss is that of a round trip, which needs no references.
     """
-    manifest, train, network = worker.manifest, worker.config.train, worker.network
+    manifest, network = worker.manifest, worker.network
     kind = "translation" if manifest.coverage.directions else "online"
     tasks = [task for task in worker.plan.schedule.tasks if task.kind == kind and task.view in manifest.valid]
-    batch_tokens = min(micro_batch_tokens(train, network.model_config, worker.comm.device), 4096)
+    batch_tokens = min(worker.micro_batch_tokens, 4096)
     offsets = network.model_config.context_offsets
     totals = torch.zeros(len(tasks), 4, dtype=torch.float64)
     for index, task in enumerate(tasks):

@@ -1,7 +1,8 @@
 """One worker's modules and engines, and the step that updates them."""
 
+import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,22 +10,25 @@ import torch
 
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.data.order import derive_seed
-from m2scale.errors import RunError
+from m2scale.errors import RunError, UserError
 from m2scale.kernels.gpu.trials import gpu_kernels
-from m2scale.kernels.hardware import DTYPES, has_fast_bf16, tune_for
-from m2scale.model.grouped import GroupedNetwork
+from m2scale.kernels.hardware import DTYPES, device_memory, has_fast_bf16, tune_for
 from m2scale.model.keys import ModuleKey
-from m2scale.model.network import Network
 from m2scale.parallel.communicator import Communicator
 from m2scale.parallel.engine import Engine, Tensors, start_deepspeed
+from m2scale.parallel.memory import FEWEST_TOKENS
 from m2scale.parallel.plan import Plan
 from m2scale.parallel.presets import choose_precision
 from m2scale.tasks.live import LiveTranslator
 from m2scale.tasks.task import Batch
 from m2scale.training.gradients import accumulate_gradients
+from m2scale.training.grouping import choose_network
 from m2scale.training.initialization import borrowed_module, initial_module
+from m2scale.training.loader import BatchLoader
 from m2scale.training.meter import Meter
 from m2scale.training.rates import adapt_loss_scale, initial_loss_scale, learning_rate
+
+log = logging.getLogger(__name__)
 
 
 class Worker:
@@ -38,17 +42,22 @@ class Worker:
         self.precision = choose_precision(self.config, deepspeed_settings, fast_bf16)
         self._fp16 = deepspeed_settings.get("fp16", {}) if self.precision == "fp16" else None
         self.progress = Progress(loss_scale=1.0 if self._fp16 is None else initial_loss_scale(self._fp16))
-        self.network = (Network if comm.device.type == "cpu" else GroupedNetwork)(self.config.model, {})
-        self.translator = LiveTranslator(self.network, self.manifest)
         self.base_digests: dict[str, str] | None = None  # of train.init_from's modules, as the run found them
         self.engines: list[Engine] = []  # in the order in which they step
         self._frozen_weights: dict[ModuleKey, Tensors] = {}  # in fp32, as they are saved
         dtype = DTYPES[self.precision]
         tune_for(comm.device, self.config.train.deterministic)
-        self.kernel_faults = [] if comm.device.type == "cpu" else gpu_kernels(comm.device, dtype).try_all()
+        held, on_gpu = self.placement.modules_of(comm.rank), comm.device.type != "cpu"
+        kernel_faults = gpu_kernels(comm.device, dtype).try_all() if on_gpu else []
+        network, fault = choose_network(self.config, sum(key.kind == "embedding" for key in held), comm.device, dtype)
+        self.network, self.kernel_faults = network(self.config.model, {}), [*kernel_faults, *filter(None, [fault])]
+        self.translator = LiveTranslator(self.network, self.manifest)
+        value_bytes = dtype.itemsize * (2 if kernel_faults else 1)  # PyTorch's own kernels keep about twice as much
+        gpu_bytes = device_memory(comm.device) if on_gpu else None
+        self.micro_batch_tokens = plan.micro_batch_tokens(held, self.placement.holders, gpu_bytes, value_bytes)
         comm.form_groups(self.placement.holders.values())
         start_deepspeed(comm, self.precision)
-        for key in self.placement.modules_of(comm.rank):
+        for key in held:
             if key in plan.borrowed:
                 self.network.modules[key] = borrowed_module(key, self.config).to(comm.device, dtype)
                 continue
@@ -85,6 +94,12 @@ class Worker:
         else:
             self._frozen_weights[key] = weights
             self.network.modules[key].load_state_dict(weights)
+
+    def batches_from(self, step: int) -> Generator[dict[int, Batch], None, None]:
+        """This worker's batches for each step."""
+        return BatchLoader(self.plan, self.placement.slots[self.comm.rank]).from_step(
+            step, self.comm.device.type != "cpu"
+        )
 
     def prepared(self, batch: Batch) -> Batch:
         for term in batch.task.terms:
@@ -149,7 +164,31 @@ class Worker:
             for engine in engines:
                 engine.flat.absorb_gradients()
 
-        parts = accumulate_gradients(self.network, batches, self.config.train, scale, absorb)
+        while True:
+            train = self.config.train.model_copy(update={"micro_batch_tokens": self.micro_batch_tokens})
+            try:
+                parts = accumulate_gradients(self.network, batches, train, scale, absorb)
+                break
+            except torch.OutOfMemoryError:
+                self._halve_micro_batches(batches)
+            absorb()
+            for engine in engines:
+                engine.flat.clear_gradient()
         losses = [loss for part in parts for loss in part.values()]
         values = iter(torch.stack([*losses, *(engine.flat.gradient.sum() for engine in engines)]).tolist())
         return [{name: next(values) for name in part} for part in parts], sum(values)
+
+    def _halve_micro_batches(self, batches: list[Batch]) -> None:
+        """After a GPU's memory has run out. The passes involve no other worker, so this one can repeat them alone."""
+        tokens = min(self.micro_batch_tokens, sum(int(batch.sizes.sum()) for batch in batches))
+        problem, train = (
+            f"Worker {self.comm.rank} ran out of GPU memory with {tokens:,} tokens at a time",
+            self.config.train,
+        )
+        if train.micro_batch_tokens != "auto" or train.deterministic or tokens <= FEWEST_TOKENS:
+            raise UserError(
+                f"{problem}. Set train.micro_batch_tokens lower, or hold less on each GPU, with more workers "
+                "or cluster.deepspeed: offload."
+            ) from None
+        self.micro_batch_tokens = tokens // 2
+        log.warning("%s, and goes on with half as many. Set train.micro_batch_tokens to choose.", problem)

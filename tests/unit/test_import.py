@@ -25,9 +25,7 @@ from m2scale.inference.generate import generate as generate_text
 from m2scale.inference.generate import load_for_generation
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.direction import Direction
-from m2scale.model.grouped import GroupedNetwork
 from m2scale.model.keys import key_of
-from m2scale.model.network import LanguageBatch
 from m2scale.search.beam import Search
 from m2scale.serving.app import build_app
 from m2scale.serving.service import Settings
@@ -96,15 +94,6 @@ def test_a_beam_scores_its_output_as_teacher_forcing_does(imported, family):
     labels = target.followed_by(2).tokens
     totals = states.layout.sums(log_probs[np.arange(len(labels)), labels])
     assert totals.tolist() == pytest.approx([each.score for each in best], abs=1e-3)
-
-
-def test_the_grouped_network_gives_the_same_loss(imported):
-    plain = LoadedModel(ModelFolder(imported("mbart-50")[1]), "cpu", "fp32", 2).network("en", "de")
-    text, losses = Sentences.of([[20, 21, 22], [23]]), []
-    for network in (plain, GroupedNetwork(plain.model_config, plain.modules)):
-        batch = LanguageBatch(text, network.encode(["en"], [text]), np.ones(2), np.empty(0))
-        losses.append(network.training_losses({"de": batch}, 0.1)["de"].total)
-    assert losses[0] == losses[1]
 
 
 def test_the_command_imports_every_language_and_the_card_keeps_the_source(imported, tmp_path, capsys):

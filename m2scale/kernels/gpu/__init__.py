@@ -1,1 +1,4 @@
-"""Kernels for GPUs, with the signatures of their twins in portable.py. `trials.py` decides which may run."""
+"""Kernels for GPUs. `trials.py` decides which may run.
+
+Each file holds the Triton programs of one operation, and the functions that launch them. All sum in fp32.
+"""

@@ -4,8 +4,9 @@ Without those negative examples, all memories would collapse to one point.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from m2scale.tasks.task import Batch, ForwardPass, Needs, TargetEncoding, Term
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from m2scale.model.packed import Memory
+    from m2scale.model.packed import Memory, Packed
 
 _PADDING_SCORE = -1e4  # the score of a sentence that is not there
 _MIN_NORM = 0.1  # a block of equal sentences has no direction, and must get no huge gradient
@@ -35,48 +36,40 @@ class Alignment(Term, ABC):
     def needs(self, direction: Direction, model_config: schema.Model) -> Needs:
         return Needs(target_encoding=TargetEncoding.FIXED if direction.target == self.hub else TargetEncoding.LEARNING)
 
-    def loss(self, batch: Batch, forward: ForwardPass) -> "Tensor":
+    def losses(self, batches: Sequence[Batch], forwards: Sequence[ForwardPass]) -> "Sequence[Tensor]":
         import torch
 
-        from m2scale.kernels.layout import to_device
+        from m2scale.kernels.layout import Layout, to_device
 
-        assert forward.target_encoding is not None
-        sides = forward.memory, forward.target_encoding
-        other, hub = sides if batch.task.target == self.hub else sides[::-1]
-        # The last block is filled up with sentences that weigh nothing, and that nothing is compared with.
-        tokens = np.pad(batch.target.lengths + 1, (0, -len(batch.target) % self.block_rows))
-        weights = to_device(tokens.astype(np.float32).reshape(-1, self.block_rows), other.states.device)
+        sides = [
+            (each.memory, each.target_encoding)[:: 1 if batch.task.target == self.hub else -1]
+            for batch, each in zip(batches, forwards, strict=True)
+        ]
+        other, hub = (self._in_blocks(side) for side in zip(*sides, strict=True))
+        tokens = [self._whole_blocks(batch.target.lengths + 1) for batch in batches]
+        weights = to_device(np.concatenate(tokens, dtype=np.float32).reshape(-1, self.block_rows), other.states.device)
         real = weights > 0
-        scores = self.similarities(_Blocks.of(other, real.shape), _Blocks.of(hub, real.shape))
-        scores = torch.where(real[:, :, None] & real[:, None], scores, _PADDING_SCORE)
+        scores = torch.where(real[:, :, None] & real[:, None], self.similarities(other, hub), _PADDING_SCORE)
         log_probs = (scores.log_softmax(1) + scores.log_softmax(2)).diagonal(dim1=1, dim2=2)
-        return -self.weight / 2 * (log_probs * weights).sum()
+        by_batch = Layout.of(np.array(list(map(len, tokens))))
+        return (-self.weight / 2 * by_batch.sums((log_probs * weights).flatten())).unbind()
 
     @abstractmethod
-    def similarities(self, other: "_Blocks", hub: "_Blocks") -> "Tensor":
+    def similarities(self, other: "Packed", hub: "Packed") -> "Tensor":
         """[blocks, the other language's sentences, the hub's sentences], divided by a temperature."""
 
+    def _whole_blocks(self, lengths: np.ndarray) -> np.ndarray:
+        """Fills up a batch's last block with empty sentences, which weigh nothing and are compared with nothing."""
+        return np.concatenate([lengths, np.zeros(-len(lengths) % self.block_rows, lengths.dtype)])
 
-class _Blocks(NamedTuple):
-    """Memories padded into blocks of `block_rows` sentences."""
+    def _in_blocks(self, memories: "Sequence[Memory]") -> "Packed":
+        import torch
 
-    states: "Tensor"  # [blocks, sentences, longest, width]; padding repeats a sentence's first token
-    shares: "Tensor"  # [blocks, sentences, longest]: 1 / its sentence's length for a real token, and else 0
-    overall: "Tensor"  # the same shape: 1 / its block's tokens for a real token
+        from m2scale.kernels.layout import Layout
+        from m2scale.model.packed import Packed
 
-    @classmethod
-    def of(cls, memory: "Memory", shape: tuple[int, ...]) -> "_Blocks":
-        from m2scale.kernels.layout import to_device
-
-        layout, device = memory.layout, memory.states.device
-        starts, lengths = (
-            np.pad(x, (0, shape[0] * shape[1] - len(x))).reshape(*shape, 1) for x in (layout.starts, layout.lengths)
-        )
-        columns = np.arange(lengths.max())
-        real = columns < lengths
-        rows = to_device((starts + columns * real).ravel(), device)
-        shares = np.stack([real / np.maximum(lengths, 1), real / lengths.sum(1, keepdims=True)]).astype(np.float32)
-        return cls(memory.states.index_select(0, rows).float().view(*real.shape, -1), *to_device(shares, device))
+        lengths = np.concatenate([self._whole_blocks(memory.layout.lengths) for memory in memories])
+        return Packed(torch.cat([memory.real_states() for memory in memories]), Layout.of(lengths))
 
 
 class PositionAlignment(Alignment):
@@ -84,10 +77,18 @@ class PositionAlignment(Alignment):
 
     temperature = 0.2
 
-    def similarities(self, other: _Blocks, hub: _Blocks) -> "Tensor":
+    def similarities(self, other: "Packed", hub: "Packed") -> "Tensor":
         import torch.nn.functional as F
 
-        shares, sides = other.overall.sum(2)[:, None], (other.states.flatten(2), hub.states.detach().flatten(2))
+        from m2scale.kernels.layout import to_device
+
+        real, device = other.layout.lengths.reshape(-1, self.block_rows) > 0, other.states.device
+        rows = to_device(real.cumsum() - 1, device)  # an empty sentence repeats the one before
+        shares = to_device((real / real.sum(1, keepdims=True)).astype(np.float32), device)[:, None]
+        sides = (
+            side.view(int(real.sum()), -1).index_select(0, rows).float().view(*real.shape, -1)
+            for side in (other.states, hub.states.detach())
+        )
         first, second = (F.normalize(side - shares @ side, dim=2, eps=_MIN_NORM) for side in sides)
         return first @ second.mT / self.temperature
 
@@ -97,14 +98,20 @@ class TokenAlignment(Alignment):
 
     temperature = 0.15
 
-    def similarities(self, other: _Blocks, hub: _Blocks) -> "Tensor":
+    def similarities(self, other: "Packed", hub: "Packed") -> "Tensor":
         import torch.nn.functional as F
 
-        sides = other.states.flatten(1, 2), hub.states.detach().flatten(1, 2)
+        from m2scale.kernels import kernels_for
+        from m2scale.kernels.layout import Layout, to_device
+        from m2scale.model.packed import Packed
+
+        x, y = other.states, hub.states.detach()
+        blocks = [Layout.of(side.layout.lengths.reshape(-1, self.block_rows).sum(1)) for side in (other, hub)]
         # The hub's centre for both, so that an offset between the languages counts as an error.
-        centre = hub.overall.flatten(1)[:, None] @ sides[1]
-        first, second = (F.normalize(side - centre, dim=2, eps=_MIN_NORM) for side in sides)
-        cosines = (first @ second.mT).view(*other.shares.shape, *hub.shares.shape[1:])  # padding changes no maximum
-        precision = (cosines.max(4).values * other.shares[..., None]).sum(2)
-        recall = (cosines.max(2).values * hub.shares[:, None]).sum(3)
-        return (precision + recall) / (2 * self.temperature)
+        centres = Packed(y, blocks[1]).means()
+        first, second = (
+            F.normalize(side - centres.index_select(0, to_device(own.row_ids(), x.device)), eps=_MIN_NORM).to(x.dtype)
+            for side, own in zip((x, y), blocks, strict=True)
+        )
+        matches = kernels_for(x).best_matches(first, second, other.layout, hub.layout, self.block_rows)
+        return matches / (2 * self.temperature)

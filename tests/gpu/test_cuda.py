@@ -5,11 +5,10 @@ import torch
 
 from data_tools.toy_languages import generate
 from m2scale import Translator
-from m2scale.kernels.gpu.trials import Kernels
+from m2scale.kernels.gpu.trials import Kernels, fault_of
 from m2scale.training.gradients import accumulate_gradients
-from m2scale.training.loader import BatchLoader
 from tests.distributed.test_invariants import EXACT, MUON, relative_error
-from tests.support import reference
+from tests.support.grouping import SETTINGS, assert_grouping_changes_nothing, assert_the_gradient_holds_with_dropout
 from tests.support.runs import make_config, make_plan, saved_digests, train_plainly
 
 
@@ -35,17 +34,31 @@ def test_muon_on_a_gpu_computes_the_plain_update(tmp_path):
 
 
 @needs(1)
-def test_the_forward_and_backward_passes_never_wait_for_the_gpu(tmp_path):
-    plan = make_plan(make_config(tmp_path))
-    network, batches = reference.initial_network(plan), BatchLoader(plan, range(6)).batches(0)
-    for module in network.modules.values():
-        module.to("cuda", torch.bfloat16)
+@pytest.mark.parametrize("name", SETTINGS)
+def test_the_grouped_layers_give_the_gradients_of_the_plain_ones(tmp_path, name):
+    assert_grouping_changes_nothing(tmp_path, "cuda", *SETTINGS[name])
+
+
+@needs(1)
+def test_the_grouped_gradient_holds_with_dropout(tmp_path):
+    assert_the_gradient_holds_with_dropout(tmp_path, "cuda")
+
+
+def passes_without_waiting(worker):
+    from m2scale.model.grouped import GroupedNetwork
+
+    assert (worker.kernel_faults, type(worker.network)) == ([], GroupedNetwork)
+    batches = list(next(worker.batches_from(0)).values())
     torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses = accumulate_gradients(network, list(batches.values()), plan.config.train, 0.001)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert all(loss.isfinite() for parts in losses for loss in parts.values())
+    losses = accumulate_gradients(worker.network, batches, worker.config.train, 0.001)
+    torch.cuda.set_sync_debug_mode("default")
+    return [float(loss) for parts in losses for loss in parts.values()]
+
+
+@needs(1)
+def test_the_forward_and_backward_passes_never_wait_for_the_gpu(tmp_path):
+    (losses,) = train_plainly(make_config(tmp_path, "train.precision=auto"), body=passes_without_waiting, device="cuda")
+    assert all(0 < loss < 1e4 for loss in losses)
 
 
 @needs(1)
@@ -61,6 +74,8 @@ def test_a_gpu_translates_as_a_cpu_does(model):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_every_kernel_passes_its_trial(dtype):
     assert Kernels(torch.device("cuda", 0), dtype).try_all() == []
+    if dtype != torch.float32 and torch.cuda.get_device_capability()[0] >= 8:
+        assert fault_of("attend", "flash", torch.device("cuda", 0), dtype) == ""
 
 
 @needs(1)
