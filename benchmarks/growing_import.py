@@ -24,7 +24,7 @@ from m2scale.artifacts.run_config import load_addition_config, load_extension_co
 from ray_jobs.workflows.addition_configs import addition_configs
 from tests.support.runs import write_config
 
-_STEPS, _TRIAL_STEPS, _WARMUP = 400, 25, 20
+_STEPS, _TRIAL_STEPS, _WARMUP = 300, 25, 20
 _NEW, _OLD = ("en:es", "es:en", "de:es", "es:de"), ("en:de", "de:en", "en:fr", "fr:en")
 _STUDENT = Path(__file__).parents[1] / "recipes/methods/student.yaml"
 
