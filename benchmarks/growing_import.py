@@ -64,7 +64,7 @@ def add_student(data: Path, base: Path, folder: Path) -> float:
     rows = gzip.decompress((data / "train.en-de.tsv.gz").read_bytes()).decode().splitlines()
     english = [row.partition("\t")[0] for row in rows]
     translate = Translator.load(base, "cpu", "fp32").translate
-    german = once(folder.with_name("teacher.json"), lambda: translate(english, "en", "de", beam=1))
+    german = once(folder.with_name("teacher.json"), lambda: translate(english, "en", "de"))
     folder.mkdir(exist_ok=True)
     for code, text in (("en", english), ("de", german)):
         (folder / code).write_text("\n".join(text))

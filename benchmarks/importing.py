@@ -22,9 +22,11 @@ from sentencepiece import SentencePieceProcessor
 from sentencepiece import sentencepiece_model_pb2 as proto
 
 from data_tools.toy_languages import generate
-from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.model_folder import ModelFolder, write_tensors, write_vocabulary
+from m2scale.artifacts.model_index import StoredPack
 from m2scale.artifacts.pretrained import Pretrained
 from m2scale.config import schema
+from m2scale.config.pack import Pack
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, SPECIAL_TOKENS
 from m2scale.importing.folder import import_model
@@ -32,7 +34,7 @@ from m2scale.importing.weights import architecture_of, modules_of, sizes_of
 from m2scale.inference.loaded import LoadedModel
 from m2scale.kernels import prepacked
 from m2scale.languages.direction import Direction
-from m2scale.model.keys import key_of
+from m2scale.model.keys import decoding_modules, key_of
 from m2scale.model.network import Network
 from m2scale.model.specs import build_module
 from m2scale.search.beam import Search, length_limits
@@ -140,10 +142,26 @@ def _write_m2m_418m(folder: Path) -> None:
 def _time_decoding(ours: LoadedModel, text: Sentences) -> None:
     ours.vocabulary("de").banned_ids.append(END)
     network, generator = ours.network("en"), ours.generator("de")
-    started = time.process_time()
-    found = generator.generate(network.encode(["en"], [text])[0], np.full(len(text), _TOKENS), Search(beam=1))
-    seconds, tokens = time.process_time() - started, sum(len(best.tokens) for (best,) in found)
-    print(f"greedy decoding of {tokens} tokens in {ours.precision}: {seconds:.2f} CPU seconds")
+    for name, beam in (("greedy decoding", 1), ("beam search", 4)):
+        started = time.process_time()
+        found = generator.generate(network.encode(["en"], [text])[0], np.full(len(text), _TOKENS), Search(beam))
+        seconds, tokens = time.process_time() - started, sum(len(best.tokens) for best, *_ in found)
+        print(f"{name} of {tokens} tokens in {ours.precision}: {seconds:.2f} CPU seconds")
+
+
+def _with_fast_decoder(model: ModelFolder) -> ModelFolder:
+    """The model with an untrained German student of the default depth, and 8,000 of the model's pieces."""
+    pieces = proto.ModelProto.FromString(model.vocabulary("de").model)
+    del pieces.pieces[8000:]
+    pack = Pack(name="fast", kind="student", target="de", base_tokens={"en": len(model.vocabulary("en"))})
+    config, sizes = model.model_config.model_copy(update={"pack": pack}), {"de": 8000 + SPECIAL_TOKENS}
+    modules = {
+        str(key): write_tensors(model.location, f"modules/{key}", build_module(key, config, sizes).state_dict())
+        for key in decoding_modules("de", config)
+    }
+    vocabularies = {"de": write_vocabulary(model.location, "de", pieces.SerializeToString())}
+    stored = StoredPack(settings=pack, max_tokens=256, stand_ins=False, vocabularies=vocabularies, modules=modules)
+    return ModelFolder.unpublished(model.location, model.index.model_copy(update={"packs": {"fast": stored}}))
 
 
 @torch.inference_mode()
@@ -158,6 +176,9 @@ def size(folder: Path) -> None:
     rows = np.random.default_rng(0).integers(1000, 100_000, (_SENTENCES, _TOKENS))
     for precision in ("fp32", "int8") if prepacked.has_int8() else ("fp32",):
         _time_decoding(LoadedModel(ModelFolder(str(folder / "model")), "cpu", precision, 2), Sentences.of(rows))
+    print("With the fast decoder:")
+    fast = _with_fast_decoder(ModelFolder(str(folder / "model"))).view(decoder="fast")
+    _time_decoding(LoadedModel(fast, "cpu", "fp32", 2), Sentences.of(rows))
     theirs = hf.AutoModelForSeq2SeqLM.from_pretrained(original).eval()
     source, lengths = torch.tensor(np.pad(rows, ((0, 0), (1, 1)), constant_values=2)), _TOKENS + 1
     theirs.generate(input_ids=source[:1], max_new_tokens=1)  # its weights are read from the disk at their first use

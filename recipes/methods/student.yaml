@@ -12,8 +12,7 @@ data:
   test:
     - files: {en: test.en.gz, de: test.de.gz}
 vocab: {size: 2000}
-distil: {generation: {method: greedy}}
 model:
-  pack: {name: student, kind: student, target: de, layers: 1}
+  pack: {name: student, kind: student, target: de}
 train: {steps: 700, batch_tokens: 1280, warmup_steps: 30, schedule: linear}
 tracking: {experiment: methods}

@@ -56,3 +56,13 @@ def test_the_export_runs_by_its_recorded_route(tmp_path):
     pipeline = Pipeline(ExportedModel(tmp_path / "export"), "qaa", Search(), "auto")
     found = pipeline.translate(format_2_lines("qaa"), ["qab"])["qab"]
     assert [best.text for best, *_ in found] == [text for text, _ in EXPECTED["recorded route"]["expected"]]
+
+
+@pytest.mark.needs_kind("student")
+def test_an_import_with_added_languages_and_a_fast_decoder_gives_the_same_translations():
+    folder = STORED.with_name("format-3-grown")
+    translator = Translator.load(folder / "model", "cpu", "fp32")
+    for case in json.loads((folder / "translations.json").read_text()):
+        source, target, decoder, lines, expected = case.values()
+        found = translator.candidates(lines, source, [target], decoder=decoder)[target]
+        assert [list(best) for best, *_ in found] == [[text, pytest.approx(s, abs=2e-3)] for text, s in expected]

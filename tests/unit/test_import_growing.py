@@ -10,22 +10,29 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from fastapi.testclient import TestClient
 
+from data_tools.synthetic.backtranslation import choose_directions
 from data_tools.toy_languages import generate
 from m2scale import Translator
 from m2scale.artifacts.checkpoint import Checkpoints
 from m2scale.artifacts.merge import merge_models
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_addition_config, load_extension_config, load_run_config
+from m2scale.config.schema import Generation
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, START
 from m2scale.data.word_list import words_in
 from m2scale.errors import UserError
 from m2scale.export.ct2.folder import export_directions
+from m2scale.inference.generate import generate as generate_text
+from m2scale.inference.generate import load_for_generation
 from m2scale.inference.loaded import LoadedModel
 from m2scale.languages.direction import Direction, directions_among
 from m2scale.model.keys import key_of
 from m2scale.model.new_pieces import with_new_pieces
+from m2scale.serving.app import build_app
+from m2scale.serving.service import Settings
 from m2scale.training.resume import resume
 from ray_jobs.runtime.children import write_child_config
 from ray_jobs.workflows.addition_configs import addition_configs
@@ -159,6 +166,23 @@ def test_ctranslate2_runs_an_added_language_as_we_do(grown, family, pairs, tmp_p
             )
             monkeypatch.setattr(vocabulary, "banned_ids", [token for token in vocabulary.banned_ids if token != code])
         assert_runs_as_ours(model, tmp_path / f"{source}-{target}", TEXTS[source][:2], (source, target))
+
+
+def test_the_server_and_back_translation_take_a_grown_model(grown):
+    model, lines = grown("nllb"), TEXTS["es"][:1]
+    translator = Translator.load(model)
+    with TestClient(build_app(translator, Settings(None, None, 10**6, 8))) as client:
+        assert {each["code"]: each["targets"] for each in client.get("/languages").json()}["es"] == [
+            "ca",
+            "de",
+            "en",
+            "fr",
+        ]
+        reply = client.post("/translate", json={"q": lines[0], "source": "es", "target": "fr"})
+    assert [reply.json()["translatedText"]] == translator.translate(lines, "es", "fr")
+    assert choose_directions(ModelFolder(model), [], {"es"}, False) == [("ca", "es"), ("de", "es"), ("fr", "es")]
+    made = generate_text(load_for_generation(model, "cpu", "fp32"), lines, lines, "es", ["de"], Generation())
+    assert [each.text for each in made["de"]] == translator.translate(lines, "es", "de")
 
 
 def test_a_one_way_model_gains_only_the_side_that_the_pairs_can_train(grown):
