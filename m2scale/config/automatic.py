@@ -28,6 +28,8 @@ def left_out_keys(given: Tree, config: Config) -> frozenset[str]:
     if config.method == "published":
         return frozenset()
     stated = flatten(given).keys() | flatten(METHODS[config.method]).keys() - {"model.bridge.queries"}
+    if flatten(given).get("data.valid") == []:  # it asks for no validation
+        stated.add("data.hold_out")
     has_own_model = config.train.init_from or stated & {"model.preset", "model.width"}
     return frozenset(KEYS) - stated - set(MODEL_KEYS if has_own_model else ())
 
@@ -60,6 +62,13 @@ def chosen_settings(config: Config) -> dict[str, Any]:
 def as_overrides(settings: Mapping[str, Any]) -> str:
     """The settings as they would be written on a command line."""
     return " ".join(f"{key}={json.dumps(value)}" for key, value in settings.items()).replace('"', "")
+
+
+def stated_settings(config: Config) -> Tree:
+    """The config as a tree from which loading finds the same keys left out."""
+    left_out = config.automatic.left_out
+    holds_out = "data.hold_out" in left_out and not config.data.valid
+    return without(config.model_dump(mode="json", by_alias=True), {*left_out, *(["data.valid"] if holds_out else [])})
 
 
 def nest(flat: Mapping[str, Any]) -> Tree:

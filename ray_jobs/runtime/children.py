@@ -18,7 +18,7 @@ from pydantic_core import to_json
 
 from m2scale import storage
 from m2scale.config import Config
-from m2scale.config.automatic import without
+from m2scale.config.automatic import stated_settings, without
 from m2scale.storage.ownership import record, require_owned
 from ray_jobs.runtime import CHILD_VARIABLE
 from ray_jobs.runtime.resources import free_capacity, worker_resources
@@ -57,8 +57,7 @@ def write_child_config(config: Config) -> str:
     """
     location = storage.join(config.run_dir, "config.json")
     record(config.run_dir, require_owned(config.run_dir, ["config.json"]))
-    settings = without(config.model_dump(mode="json", by_alias=True), {"tracking.uri", *config.automatic.left_out})
-    storage.write_bytes(location, to_json(settings, indent=1))
+    storage.write_bytes(location, to_json(without(stated_settings(config), ["tracking.uri"]), indent=1))
     return location
 
 

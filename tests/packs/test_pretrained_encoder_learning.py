@@ -11,7 +11,8 @@ from tests.support.packs import extend
 def test_a_pretrained_encoder_brings_a_language_that_the_model_never_saw(fluent_model, tmp_path):
     texts, test = generate(1000, seed=3), generate(40, seed=9)
     (tmp_path / "en").write_text("\n".join(texts["en"]))
-    data, encoder = {"train": [{"files": {"mul": "en", "en": "en"}}]}, save_bilingual_bert(tmp_path / "bert")
+    data = {"train": [{"files": {"mul": "en", "en": "en"}}], "valid": []}
+    encoder = save_bilingual_bert(tmp_path / "bert")
     model = extend(
         fluent_model,
         tmp_path,

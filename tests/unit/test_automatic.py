@@ -155,8 +155,9 @@ def test_nothing_is_held_out_on_request_or_where_it_would_cost_too_much(cli, tmp
     status, _, err = cli("prepare", file)
     assert (status, "No rows are held out" in err, Manifest.load(f"{tmp_path}/run").valid) == (0, True, {})
     file = bare_config(tmp_path, {"a.en": text["en"], "a.qaa": text["qaa"]})
-    plan = make_plan(load_run_config(file, ["data.hold_out=0"]))
-    assert (plan.manifest.valid, plan.config.train.patience) == ({}, None)
+    for request in ("data.hold_out=0", "data.valid=[]"):
+        plan = make_plan(load_run_config(file, [request]))
+        assert (plan.manifest.valid, plan.config.train.patience) == ({}, None)
 
 
 def test_a_resumed_run_keeps_its_own_settings_on_other_workers_and_for_more_steps(tmp_path):

@@ -53,7 +53,7 @@ def test_extreme_epochs_and_missing_validation_are_warned_of(cli, plan, tmp_path
     assert (len(few), fine, len(many)) == (1, [], 1)
     assert all(text in few[0] for text in ("Under one epoch", "en:qaa (0.", "Raise train.steps"))
     assert all(text in many[0] for text in ("Over 60 epochs", "en:qaa (100)", "Lower train.steps"))
-    assert "Warning: There is no validation text" in cli("plan", config, "data={valid: [], hold_out: 0}")[1]
+    assert "Warning: There is no validation text" in cli("plan", config, "data.valid=[]")[1]
 
     settings = load_config(str(config), ["train.steps=100"])
     manifest = Manifest.load(settings.run_dir)
@@ -67,9 +67,7 @@ def test_train_announces_the_time_before_it_starts_its_workers(cli, tmp_path, mo
 
     monkeypatch.setattr("ray_jobs.workflows.train._run_attempts", stop)
     monkeypatch.setattr("ray_jobs.workflows.train._starts_early", lambda *_: False)
-    status, _, err = cli(
-        "train", small_config_file(tmp_path), *ONE_CORE, "data={valid: [], hold_out: 0}", "complete_pairs.rounds=1"
-    )
+    status, _, err = cli("train", small_config_file(tmp_path), *ONE_CORE, "data.valid=[]", "complete_pairs.rounds=1")
     assert status == 2
     assert re.search(r"(?s)Estimated time: .* to complete the pairs.*1 idle CPU core.*no validation.*No workers", err)
 
