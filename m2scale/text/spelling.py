@@ -29,7 +29,7 @@ def respelt(text: str, language: str, vocabulary: Vocabulary) -> str:
 
     unknown = [chunk for chunk in text.split() if len(chunk) >= SHORTEST_WORD and chunk.rstrip(".,") not in ranks]
     changed = {chunk: new for chunk in unknown if ranks and (new := WORD.sub(meant, chunk)) != chunk}
-    return "".join(changed.get(part, part) for part in _SPACE.split(text)) if changed else text
+    return "".join(changed.get(part) or part for part in _SPACE.split(text)) if changed else text
 
 
 def _may_be_a_slip(word: str, language: str) -> bool:
