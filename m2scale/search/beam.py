@@ -1,4 +1,7 @@
-"""Batched beam search, with its bookkeeping in NumPy. A beam of one is greedy search."""
+"""Batched beam search, with its bookkeeping in NumPy. A beam of one is greedy search.
+
+This defines the search. Tests hold device_beam.py, for GPUs, and kernels/cpu/search.h, for CPUs, to its results.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
