@@ -104,7 +104,8 @@ def _test_metrics(run: Run, test_set: str | None) -> dict[str, float]:
 
 def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], str | None, dict[str, float]]:
     metrics, tested = run["metrics"], _test_metrics(run, test_set)
-    scores = {title: tested.get(key) for title, key in COLUMNS.items()} | {"validation loss": metrics.get("valid_loss")}
+    loss = metrics.get("model/valid_loss", metrics.get("valid_loss"))  # an unfinished run has only its latest
+    scores = {title: tested.get(key) for title, key in COLUMNS.items()} | {"validation loss": loss}
     bleu = {  # of direct translation, as the means are
         key.removeprefix("bleu/").replace(".", ":"): tested.get(f"direct_{key}", score)
         for key, score in tested.items()
@@ -118,7 +119,7 @@ def _scores(run: Run, test_set: str | None) -> tuple[dict[str, float | None], st
         if key.startswith("valid_bleu/") and key.replace("valid_bleu/", "valid_loss/") in metrics
     ]
     scores |= {"zero-shot": metrics.get("valid_zero_shot_bleu"), "supervised": fmean(trained) if trained else None}
-    return scores, "validation" if "valid_loss" in metrics else None, bleu
+    return scores, None if loss is None else "validation", bleu
 
 
 def _summary(differences: dict[str, str], values: Mapping[str, Counter[str]], runs: int) -> str:

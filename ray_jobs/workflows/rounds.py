@@ -15,6 +15,7 @@ from m2scale.artifacts.merge import merge_models
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.pretrained import open_model
 from m2scale.config import Config
+from m2scale.config.schema import Automatic
 from m2scale.data.prepared import store_of
 from m2scale.evaluation.scoring import Scoring
 from m2scale.languages.direction import Direction
@@ -58,7 +59,8 @@ def rounds_job(config: Config, train: Train) -> Outcome:
                 settings["complete_pairs"] = {}  # only round 0 completes the pairs
             if number < last:
                 settings["train"]["route_sentences"] = 0
-            round_config = Config.model_validate(settings | {"run_dir": run_dir})
+            settled = Automatic(config.automatic.left_out)  # so that no message blames the user for a chosen value
+            round_config = Config.model_validate(settings | {"run_dir": run_dir}).with_automatic(settled)
             outcome = train(as_child_run(round_config, tracker.run_id, f"round {number}", origin))
             model = outcome.model
             tracker.log_metrics(_test_scores(config, run_dir), number, time.time())

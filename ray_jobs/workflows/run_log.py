@@ -36,9 +36,6 @@ def log_config(tracker: "Tracker", config: Config, manifest: Manifest | None) ->
     for split in ("train", "valid", "test"):
         corpora = [each.model_dump(by_alias=True, exclude_defaults=True) for each in getattr(config.data, split)]
         params[f"data.{split}"] = json.dumps(corpora, ensure_ascii=False)
-    if manifest:
-        rows = sum(shard.rows for view, shards in manifest.train.items() if is_synthetic(view) for shard in shards)
-        params["data.synthetic"] = f"{rows:,} rows"
     tracker.log_params(params)
     if manifest and (chosen := chosen_settings(config)):
         tracker.log_tags({"chosen_settings": as_overrides(chosen)})
@@ -81,6 +78,8 @@ class RunLog:
         is_training_text = config.data.hold_out or validates_on_training_files(config)
         self._logs_samples = config.tracking.log_text or not is_training_text
         log_config(self.tracker, config, manifest)
+        rows = sum(shard.rows for view, shards in manifest.train.items() if is_synthetic(view) for shard in shards)
+        self.tracker.log_params({"data.synthetic": f"{rows:,} rows"})
         self._log_datasets(manifest)
         self.tracker.log_warnings("data", report["warnings"])
         self.tracker.log_json("data/report.json", report)
