@@ -31,7 +31,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test-faults: install
-	$(RUN) $(BIN)/pytest -m slow tests/distributed
+	$(RUN) $(BIN)/pytest -m slow tests/distributed tests/unit/test_similarity.py
 
 test-install: install
 	M2SCALE_TEST_RUN='$(RUN)' $(BIN)/pytest -m slow tests/packaging

@@ -84,6 +84,7 @@ def test_prepare_and_evaluate_are_jobs_too(submit, cli, model, tmp_path):
     assert submit("evaluate", *arguments, "--workers=2") == json.loads(cli("evaluate", *arguments, "--json")[1])
 
 
+@pytest.mark.slow  # test_readme.py tries two workers too, though not as a submitted job
 def test_check_tries_two_workers_and_leaves_nothing_behind(submit, tmp_path):
     result = submit("check", small_config_file(tmp_path), "cluster.workers=2")
     assert (result["passed"], set(result["checks"])) == (

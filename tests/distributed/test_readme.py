@@ -33,7 +33,7 @@ def test_the_first_commands_lead_from_a_corpus_name_to_a_translation(tmp_path, m
         environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "PYTHONPATH": str(clone)}
         result = subprocess.run(["bash", "-c", command], cwd=clone, env=environment, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
-        return result.stdout
+        return result
 
     (tmp_path / "cache").mkdir()
     for library in storage.cache_folder().glob("*.so"):  # compiling them again takes longer than the rest
@@ -44,9 +44,13 @@ def test_the_first_commands_lead_from_a_corpus_name_to_a_translation(tmp_path, m
         server.publish("Tatoeba", "v1", {"en": english, "fr": french})
         run(commands[0])
         YAML().dump(dict(YAML().load(clone / "config.yaml")) | QUICK, clone / "config.yaml")
-        checked, _, translated = map(run, commands[1:])
+        checked = run(commands[1].replace("config.yaml", "config.yaml cluster.workers=2", 1))
+        assert os.listdir(clone / "runs/first") == [".m2scale.json"]
+        _, translated = (run(command).stdout for command in commands[2:])
 
-    assert "4 steps would take" in checked
+    passed = set(re.findall(r"(?m)^ok +(\w+):", checked.stdout + checked.stderr))
+    assert passed == {"storage", "mlflow", "collectives", "workers", "kernels", "steps"}
+    assert "4 steps would take" in checked.stdout
     assert len([path for path, _ in server.requests if path.endswith(".zip")]) == 2
     model = ModelFolder(str(clone / "runs/first/model"))
     assert model.languages == ["de", "en", "fr"]

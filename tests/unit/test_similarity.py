@@ -18,6 +18,8 @@ from m2scale.data.prepared import settings_digest
 from m2scale.errors import UserError
 from tests.support.corpora import prepare, stored_texts
 from tests.support.hub import NAME, local_hub
+from tests.support.jobs import m2scale
+from tests.support.runs import write_config
 
 pytestmark = pytest.mark.integration
 
@@ -42,11 +44,11 @@ def write_encoder(folder, languages):
     return f"hf:{folder}"
 
 
-def write_corpus(folder):
+def write_corpus(folder, count=60):
     """The encoder has no word of its `fi`."""
     folder.mkdir(exist_ok=True)
     draw = random.Random(1)
-    rows = [draw.sample(range(WORDS), draw.randint(4, 8)) for _ in range(60)]
+    rows = [draw.sample(range(WORDS), draw.randint(4, 8)) for _ in range(count)]
     for code, name in CORPUS["files"].items():
         lines = [" ".join(f"{code}{word}" for word in row) + "\n" for row in rows]
         for line in SWAPPED[::2] if code == "de" else ():
@@ -102,6 +104,18 @@ def test_only_unfinished_chunks_are_embedded_again(encoder, embedded, tmp_path):
     assert (filtered(tmp_path, encoder)[0], len(embedded)) == (first, 4)
     filtered(tmp_path, encoder, "data.clean={min_similarity: 0.5, max_ratio: 2}", "cluster.device=cpu")
     assert len(embedded) == 4
+
+
+@pytest.mark.slow
+def test_ray_data_drops_the_swapped_pairs_of_many_chunks(encoder, tmp_path):
+    write_corpus(tmp_path, rows := 3 * similarity.CHUNK_ROWS + 1)
+    clean = {"min_similarity": 0.7, "encoder": encoder}
+    data = {"train": [{"files": {"en": "train.en", "de": "train.de"}}], "clean": clean, "hold_out": 0}
+    file = write_config(tmp_path, {"run_dir": "run", "data": data, "vocab": {"size": 400}})
+    with m2scale("prepare", file, "--json") as process:
+        (corpus,) = json.loads(process.finish())["corpora"]
+        assert "Starting Ray" in process.stderr
+    assert (corpus["kept"], corpus["dropped"]) == (rows - len(SWAPPED), {"unrelated": len(SWAPPED)})
 
 
 def test_a_run_keeps_the_commit_that_it_began_with(encoder, embedded, tmp_path, monkeypatch):
