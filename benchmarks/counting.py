@@ -50,9 +50,9 @@ class Count(TorchDispatchMode):
     Its bytes are those of its inputs and outputs. A wait is a copy to the host, or a blocking one from it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Memory | None = None) -> None:
         super().__init__()
-        self.totals, self.names, self.memory = Counter[str](), Counter[str](), Memory()
+        self.totals, self.names, self._memory = Counter[str](), Counter[str](), memory
         self.seconds = 0.0  # in here, which a real device would not cost
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -76,8 +76,8 @@ class Count(TorchDispatchMode):
         result = op(*args, **kwargs)
         inputs, outputs = ([x for x in tree_leaves(y) if isinstance(x, Tensor)] for y in ((args, kwargs), result))
         for x in outputs:
-            if x.is_meta:
-                self.memory.note(x)
+            if self._memory and x.is_meta:
+                self._memory.note(x)
         if op.is_view or name in _FREE or not any(x.is_meta for x in inputs + outputs):
             return result
         if any(not x.is_meta and x.ndim for x in inputs):
@@ -134,9 +134,9 @@ def seconds_to_enter() -> float:
 
 
 @contextmanager
-def as_on_an_h100() -> Iterator[Count]:
+def as_on_an_h100(memory: Memory | None = None) -> Iterator[Count]:
     """Every kernel is taken to have passed its trial, and dropout is the one operator that it is on CUDA."""
-    count, launch_attention = Count(), attention.Attention._launch
+    count, launch_attention = Count(memory), attention.Attention._launch
 
     def counted_attention(call: attention.Attention, program: Any, tiled: Tensor, *others: Any) -> None:
         count.off_the_clock(count.attend, call, program, tiled)

@@ -21,7 +21,7 @@ import numpy as np
 import torch
 
 from benchmarks import generated
-from benchmarks.counting import as_on_an_h100, seconds_to_enter
+from benchmarks.counting import Memory, as_on_an_h100, seconds_to_enter
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.config import Config
 from m2scale.data.prepared import BUCKET_LENGTHS
@@ -161,21 +161,21 @@ def small_card_peaks() -> dict[str, float]:
     plan, random = hub_plan(12), np.random.default_rng(0)
     steps = (generated_batches(plan, random) for _ in range(200))
     batches = max(steps, key=lambda step: sum(batch.sizes.sum() for batch in step.values()))
-    with as_on_an_h100() as training:
+    with as_on_an_h100(training := Memory()):
         worker = _worker(plan, torch.float32)
         worker.micro_batch_tokens = plan.micro_batch_tokens(plan.parameters, None, _SMALL_CARD, 4)
         for _ in range(2):  # the first makes the optimizer's state
             worker.step(batches, Meter())
-    with as_on_an_h100() as searching:
+    with as_on_an_h100(searching := Memory()):
         network, lengths = _network(hub_plan(2, "big")), np.full(4096, 4)
-        sizes = VOCABULARY, 4, _SMALL_CARD - RUNTIME_BYTES - searching.memory.live
+        sizes = VOCABULARY, 4, _SMALL_CARD - RUNTIME_BYTES - searching.live
         lengths = lengths[batches_that_fit(lengths.tolist(), 4, network.model_config, *sizes)[0]]
         with network.evaluating():
             (memory,) = network.encode(["qaa"], [text := Sentences(np.full(lengths.sum(), 5), lengths)])
             network.generator("en", SimpleNamespace(banned_ids=[0])).generate(
                 memory, length_limits(text), Search(beam=4)
             )
-    peaks = {"training": training.memory.peak, "search": searching.memory.peak}
+    peaks = {"training": training.peak, "search": searching.peak}
     return {f"peak_gib_{name}": round((peak + RUNTIME_BYTES) / 2**30, 1) for name, peak in peaks.items()}
 
 

@@ -11,7 +11,10 @@ TILE_VALUES = 2048  # that a program with no matrix product holds at once
 def launch(program: Any, grid: tuple[int, ...], *arguments: Tensor | float | None, **constants: int) -> None:
     first = arguments[0]
     assert isinstance(first, Tensor)
-    with torch.cuda.device_of(first):  # Triton launches on the current device
+    if first.is_cuda and first.get_device() != torch.cuda.current_device():
+        with torch.cuda.device_of(first):  # Triton launches on the current device
+            program[grid](*arguments, **constants)
+    else:
         program[grid](*arguments, **constants)
 
 
