@@ -5,7 +5,7 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,22 +21,28 @@ BENCHMARKS = {
     "stack": "stack.overhead",
     "workers": "stack.two_workers",
     "memory": "stack.memory",
-    "learning": "learning.measure",
+    "starting": "stack.starting",
+    "learning": "learning.multi30k",
+    "learning-europarl": "learning.europarl",
     "preparing": "preparing.measure",
     "languages": "languages.measure",
     "adding": "languages.adding",
     "backtranslating": "bulk.backtranslating",
     "translating": "bulk.translating",
 }
+_CLOCKED = ("stack", "starting", "learning", "learning-europarl")
 
 
 def main(
     names: Annotated[
         list[str] | None, typer.Argument(help=f"Of {', '.join(BENCHMARKS)}. By default the first five.")
     ] = None,
-    data: Annotated[str, typer.Option(help="The folder that holds multi30k/ and ntrex/.")] = "corpora",
+    data: Annotated[str, typer.Option(help="The folder that holds multi30k/, ntrex/ and europarl/.")] = "corpora",
     device: str = "cpu",
     rounds: int = 3,
+    clock: Annotated[
+        Literal["wall", "cpu"], typer.Option(help=f"For {', '.join(_CLOCKED)}. On a busy machine, count CPU seconds.")
+    ] = "wall",
 ) -> None:
     multi30k, chosen = storage.join(storage.absolute(data), "multi30k"), choose_device(device)
     if not storage.exists(f"{multi30k}/train.en.gz"):
@@ -52,11 +58,12 @@ def main(
         print(f"{name}:", file=sys.stderr)
         module, _, function = BENCHMARKS[name].partition(".")
         with tempfile.TemporaryDirectory() as scratch:
-            bench = Bench(multi30k, Path(scratch), device, precisions, rounds)
+            bench = Bench(multi30k, Path(scratch), device, precisions, rounds, clock if name in _CLOCKED else "wall")
             measured = getattr(import_module(f"benchmarks.{module}"), function)(bench)
         results = (json.loads(file.read_text()) if file.exists() else {}) | measured
         cores = f"{len(CORES)} cores" if len(CORES) > 1 else "1 core"
-        results.setdefault("hardware", {})[name] = f"{device_name(chosen)}, {cores}, best in {precisions[0]}"
+        timing = ", in CPU seconds (`--clock cpu`)" if bench.clock == "cpu" else ""
+        results.setdefault("hardware", {})[name] = f"{device_name(chosen)}, {cores}, best in {precisions[0]}{timing}"
         file.write_text(json.dumps(results, indent=1) + "\n")
         print(json.dumps(measured))
         if device == "cpu":

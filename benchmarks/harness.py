@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 from ruamel.yaml import YAML
 
 from data_tools.corpora.lines import read_lines
@@ -34,6 +35,7 @@ class Bench:
     device: str
     precisions: list[str]  # the device's best first
     rounds: int
+    clock: str = "wall"  # or cpu: the CPU seconds of all the processes of a command
 
     def config_file(self, name: str, settings: dict[str, Any]) -> str:
         data = {"root": self.multi30k, "prepared": str(self.scratch / "prepared")} | settings["data"]
@@ -92,6 +94,9 @@ class Contender:
     def __call__(self) -> float:
         os.killpg(self._process.pid, signal.SIGCONT)
         return self._answer()["speed"]
+
+    def cpu_seconds(self) -> float:
+        return sum(psutil.Process(self._process.pid).cpu_times()[:2])
 
     def _answer(self) -> dict[str, Any]:
         for line in self._process.stdout or ():

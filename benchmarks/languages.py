@@ -14,7 +14,6 @@ from ruamel.yaml import YAML
 
 from benchmarks import commands
 from benchmarks.harness import CORES, ROOT, Bench
-from benchmarks.stack import run_training
 from m2scale import Translator
 from m2scale.training.journal import read_journal
 from tests.support.jobs import ray_head
@@ -37,7 +36,7 @@ def _config(bench: Bench, name: str, others: slice, steps: int | None) -> str:
 
 def _run(bench: Bench, others: int, steps: int | None) -> dict[str, Any]:
     config = _config(bench, f"ntrex{others + 1}", slice(others), steps)
-    records, plan = run_training(config, len(CORES))[1:], _plan(config)
+    records, plan = commands.run_training(bench, config)[1:], _plan(config)
     series = defaultdict(list)
     for record in records:
         for name, value in record.metrics.items():
@@ -79,7 +78,7 @@ def measure(bench: Bench) -> dict[str, Any]:
 def adding(bench: Bench) -> dict[str, Any]:
     """Twenty languages join 80 in one submitted job, and one joins 4. Only the cost is of interest, not the quality."""
     large, small, alone = bench.scratch / "base", bench.scratch / "small", "cluster.workers=1"
-    run_training(_config(bench, "base", slice(79), 1), len(CORES), alone)
+    commands.run_training(bench, _config(bench, "base", slice(79), 1), alone)
     commands.start("merge", large, "--languages=eng,afr,arb,bak", "--out", small).wait()
     twenty, one = _config(bench, "twenty", slice(79, None), 10), _config(bench, "one", slice(98, None), 10)
     with ray_head(f"--num-cpus={len(CORES)}") as ray_job:

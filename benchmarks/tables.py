@@ -35,6 +35,12 @@ def _speeds(figures: Results, ratios: dict[str, float], unit: str = "target toke
     return _table(["", f"{unit} a second"], rows + [[f"**{name}**", f"**{x:.2f}**"] for name, x in ratios.items()])
 
 
+def _race(results: Results, ratio: float) -> str:
+    rows = [[name, f"{'' if x['reached'] else 'ended at '}{x['seconds']}", x["bleu"]] for name, x in results.items()]
+    bound = "" if sum(x["reached"] for x in results.values()) > 1 else "over "
+    return _table(["", "seconds", "BLEU"], [*rows, ["**best of eole / m2scale**", f"**{bound}{ratio:.2f}**", ""]])
+
+
 def _memory(peaks: dict[str, int]) -> str:
     return (
         "\n\nThe largest process has " + " and ".join(f"{mb} MB for {int(n):,} lines" for n, mb in peaks.items()) + "."
@@ -78,16 +84,12 @@ _SECTIONS: dict[str, Callable[[Results], str]] = {
     "memory": lambda r: _table(
         ["step", *r["peak_memory_mb_by_step"]], [["peak, MB", *r["peak_memory_mb_by_step"].values()]]
     ),
-    "learning": lambda r: _table(
-        ["", "seconds", "BLEU"],
-        [
-            *(
-                [name, f"{'' if x['reached'] else 'ended at '}{x['seconds']}", x["bleu"]]
-                for name, x in r["learning"].items()
-            ),
-            ["**best of eole / m2scale**", f"**{r['sooner_than_eole']:.2f}**", ""],
-        ],
+    "starting": lambda r: _table(
+        ["", "seconds"],
+        [[name, f"{x['median']:.1f} ({x['low']:.1f}–{x['high']:.1f})"] for name, x in r["starting"].items()],
     ),
+    "learning": lambda r: _race(r["learning"], r["sooner_than_eole"]),
+    "learning-europarl": lambda r: _race(r["learning_europarl"], r["sooner_than_eole_europarl"]),
     "preparing": lambda r: f"{_by_column(r['preparing'])}\n\n{_by_column(r['start_up'])}",
     "languages": lambda r: (
         f"{_by_column(r['languages'])}\n\n"

@@ -6,7 +6,6 @@ from typing import Any
 from benchmarks.harness import Bench, Contender, compare, ratio
 from benchmarks.peers.configs import eole_config, mammoth_config, write_pieces
 from benchmarks.peers.install import python_of
-from data_tools.prepare.pipeline import Preparation
 
 
 def ours(
@@ -25,7 +24,7 @@ def ours(
 
 
 def measure(bench: Bench) -> dict[str, Any]:
-    write_pieces(bench, Preparation(bench.bilingual()).run())
+    write_pieces(bench, bench.bilingual())
     results = {precision: _against_peers(bench, precision) for precision in bench.precisions}
     best = bench.precisions[0]
     return {"training": results, "precision": best, "train_vs_fastest_peer": results[best]["vs_fastest_peer"]}

@@ -46,6 +46,7 @@ def test_a_process_of_rays_that_hangs_while_exiting_ends_with_the_session(tmp_pa
 
 _SEEN_BY_A_WORKER = """
 from pathlib import Path
+import psutil
 from m2scale.config.schema import Cluster
 from ray_jobs.runtime.session import Session
 
@@ -53,13 +54,17 @@ with Session(Cluster()) as session:
     print(*session.run_tasks([lambda: (Path.home() / ".mlflow/credentials").read_text()]))
     from ray._private.ray_constants import RAY_ENABLE_UV_RUN_RUNTIME_ENV
     print(RAY_ENABLE_UV_RUN_RUNTIME_ENV)
+    print(*{Path(word).name for each in psutil.Process().children() for word in each.cmdline() if word.endswith(".py")})
 """
 
 
-def test_workers_find_the_users_credentials_and_uv_uploads_nothing(tmp_path):
+def test_workers_find_the_users_credentials_and_nothing_uploads_or_asks_the_cloud(tmp_path):
+    """Under uv, Ray would upload the current folder. Its dashboard.py would query cloud metadata addresses."""
     write_files(tmp_path, {".mlflow/credentials": "mine"})
     with Process(sys.executable, "-c", _SEEN_BY_A_WORKER, env=os.environ | {"HOME": str(tmp_path)}) as job:
-        assert job.finish().split() == ["mine", "False"]
+        credentials, uploads, *services = job.finish().split()
+    assert (credentials, uploads) == ("mine", "False")
+    assert not {"dashboard.py", "monitor.py", "log_monitor.py"} & set(services)
     assert snapshot(tmp_path) == {".mlflow/credentials": b"mine"}
 
 
