@@ -50,7 +50,7 @@ class StudentKind(DecoderKind):
         if "projection" in ordinary and target in config.added:  # its output is tied, whatever the import's is
             ordinary["projection"] = base.weights(key_of("embedding", target, config))["weight"]
         weights = with_new_pieces(ordinary, base.vocabulary(target), manifest.vocabulary(target), start)
-        chosen = np.linspace(0, config.decoder_layers - 1, module.depth).round() if key.kind == "decoder" else []
+        chosen = np.linspace(0, config.decoder_layers - 1, module.depth if key.kind == "decoder" else 0).round()
 
         def origin(name: str) -> str:
             return re.sub(r"(?<=^layers\.)\d+", lambda number: str(int(chosen[int(number[0])])), name)
