@@ -9,7 +9,7 @@ ENVIRONMENTS = Path(__file__).parents[1] / ".peers"
 PEERS = {
     "eole": ["eole==0.6.4", "aiohttp"],  # its command imports aiohttp without requiring it
     "mammoth": ["mammoth-nlp[sentencepiece]==0.3.0rc1"],
-    "ctranslate2": ["ctranslate2==4.8.5"],
+    "ctranslate2": ["ctranslate2==4.9.5"],
 }
 
 
