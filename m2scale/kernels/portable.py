@@ -72,7 +72,8 @@ def attend(
     def by_head(x: Tensor, rows: Tensor) -> Tensor:  # [sentences, heads, longest, head width]
         return x.to(work).index_select(0, rows.flatten()).view(*rows.shape, heads, -1).transpose(1, 2)
 
-    (classes, order), parts = _padded_classes(queries, keys, q.device), []
+    # A CPU's dropout masks depend on the shapes, and a resumed run must draw the same ones in any release.
+    (classes, order), parts = _padded_classes(queries, keys, q.device, q.is_cpu and rate > 0), []
     for q_grid, k_grid in classes:
         grids = by_head(q, q_grid.rows), by_head(k, k_grid.rows), by_head(v, k_grid.rows)
         visible = None if causal else k_grid.real[:, None, None, :]  # a causal query never reaches the padding
@@ -87,11 +88,11 @@ def attend(
 
 @lru_cache(maxsize=4)  # the layers of a stack ask for the same ones in turn
 def _padded_classes(
-    queries: Layout, keys: Layout, device: torch.device
+    queries: Layout, keys: Layout, device: torch.device, in_one: bool
 ) -> tuple[list[tuple[Padding, Padding]], Tensor | None]:
     """The grids of each class of lengths. With several, also where each query lies among all their results."""
     classes = similar_lengths(np.maximum(queries.lengths, keys.lengths))
-    if len(classes) == 1:
+    if in_one or len(classes) == 1:
         return [(queries.padding(device), keys.padding(device))], None
     order = np.argsort(queries.select(np.concatenate(classes)).rows())
     return [(queries.select(c).padding(device), keys.select(c).padding(device)) for c in classes], to_device(
