@@ -35,11 +35,17 @@ def word(kind, number):
 
 
 def with_pronoun(draw):
-    """The pronoun has the gender of the nouns before."""
+    """The pronoun has the gender of the nouns before.
+
+    It stands beside a noun, as the numbers do in the base model's text. What the frozen encoders make of a sentence
+    outside their grammar is an accident of the seed, and differs between the languages.
+    """
     gender, verbs = draw.randrange(2), [word("verb", draw.randrange(10)) for _ in range(2)]
     subject, thing = (word("noun", 2 * draw.randrange(8) + gender) for _ in range(2))
-    pronoun = word("number", 0) | {"qab": PRONOUNS[gender]}
-    return sentences(subject, verbs[0], thing), sentences(pronoun, verbs[1], word("noun", draw.randrange(16)))
+    noun, other = (word("noun", draw.randrange(16)) for _ in range(2))
+    phrase = {code: f"{word('number', 0)[code]} {noun[code]}" for code in ("en", "qaa")}
+    phrase["qab"] = f"{noun['qab']} {PRONOUNS[gender]}"
+    return sentences(subject, verbs[0], thing), sentences(phrase, verbs[1], other)
 
 
 def with_choice(draw, choice=None):
@@ -71,7 +77,7 @@ def extended(fluent_model, tmp_path_factory):
         data = {"train": corpora[:1], "valid": corpora[1:], "clean": {"duplicates": False}}
         settings = {} if kind == "causal" else {"context": 1}
         # The base model has no dropout, and without any a pack overfits the one source language that it sees.
-        overrides = "tasks.denoise=none", "model.dropout=0.1"
+        overrides = "tasks.denoise=none", f"model.dropout={0.25 if kind == 'cascaded' else 0.1}"
         return extend(fluent_model, folder, kind, 40 if kind == "causal" else 150, *overrides, data=data, **settings)
 
     return with_pack
@@ -81,7 +87,7 @@ TEST = [with_pronoun(random.Random(1000 + n)) for n in range(200)]
 
 
 def right_pronouns(translations):
-    wanted = [second["qab"].split()[1] for _, second in TEST]
+    wanted = [second["qab"].split()[2] for _, second in TEST]
     return np.mean([set(line.split()) & {*PRONOUNS} == {own} for line, own in zip(translations, wanted, strict=True)])
 
 
