@@ -41,9 +41,8 @@ def network_of(kind, **settings):
         "rotary": True,
         "qk_norm": True,
     }
-    model_config = schema.Model.model_validate(
-        sizes | settings | {"pack": {"name": "x", "kind": kind, "base_tokens": SIZES}}
-    )
+    pack = {"name": "x", "kind": kind, "base_tokens": SIZES} | ({"target": "en"} if kind == "student" else {})
+    model_config = schema.Model.model_validate(sizes | settings | {"pack": pack})
     return Network(
         model_config, {key: build_module(key, model_config, SIZES).eval() for key in all_modules(["en"], model_config)}
     )

@@ -29,20 +29,29 @@ SETTINGS = {
 
 
 def assert_grouping_changes_nothing(folder, device, *settings):
-    plan = make_plan(make_config(folder, "model.dropout=0", *settings))
-    batches, outcomes = list(BatchLoader(plan, range(len(plan.schedule.slots))).batches(0).values()), []
-    for kind in (Network, GroupedNetwork):
-        modules, _ = reference.initial_network(plan).modules, torch.manual_seed(0)
-        for key, module in modules.items():
+    plan = make_plan(make_config(folder, "model.dropout=0", "train.batch_tokens=30", *settings))
+    batches = list(BatchLoader(plan, range(len(plan.schedule.slots))).batches(0).values())
+
+    def outcome(kind, seed):
+        """The losses and the gradient; and how near any input of a plain layer's ReLU came to zero."""
+        modules, _, margins = reference.initial_network(plan).modules, torch.manual_seed(seed), []
+        for key, module in sorted(modules.items()):
             for parameter in module.parameters():  # or all languages would have the same layers
                 parameter.data += 0.05 * torch.randn_like(parameter)
             module.train(key in plan.trained).requires_grad_(key in plan.trained).to(device)
+            for name, part in module.named_modules():
+                if name.endswith("expand"):
+                    part.register_forward_hook(lambda _, __, out: margins.append(float(out.detach().abs().min())))
         flat = FlatParameters({key: modules[key] for key in sorted(plan.trained)})
         flat.bind(torch.float32)
         network = kind(plan.config.model, modules)
         losses = accumulate_gradients(network, batches, plan.config.train, 0.01, flat.absorb_gradients)
-        outcomes.append((losses, flat.gradient))
-    torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-4)
+        return (losses, flat.gradient), min(margins, default=None)
+
+    # Rounding may put an input on either side of a ReLU's kink, and that changes the gradient by a whole token's share.
+    plain = ((seed, *outcome(Network, seed)) for seed in range(50))
+    seed, expected = next((seed, found) for seed, found, margin in plain if margin > 1e-5)
+    torch.testing.assert_close(outcome(GroupedNetwork, seed)[0], expected, rtol=1e-3, atol=1e-4)
 
 
 def assert_the_gradient_holds_with_dropout(folder, device, *settings):

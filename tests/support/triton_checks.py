@@ -28,7 +28,7 @@ def kernels():
 def grouping(*names):
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            assert_grouping_changes_nothing(Path(folder), CPU, "train.batch_tokens=30", *SETTINGS[name])
+            assert_grouping_changes_nothing(Path(folder), CPU, *SETTINGS[name])
     with tempfile.TemporaryDirectory() as folder:
         assert_the_gradient_holds_with_dropout(Path(folder), CPU, "train.batch_tokens=30")
     return names
