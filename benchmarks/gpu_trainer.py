@@ -18,7 +18,7 @@ from benchmarks.generated import plan_of
 from m2scale.kernels.hardware import choose_device
 from m2scale.training.loader import BatchLoader
 
-_WARMUP_STEPS, _ROUNDS, _ROUND_SECONDS, _PROFILED_STEPS, _LISTED_KERNELS = 3, 3, 1.5, 3, 25
+_WARMUP_STEPS, _ROUNDS, _ROUND_SECONDS, _PROFILED_STEPS, _LISTED_KERNELS = 3, 3, 1.0, 3, 25
 _OPERATIONS_PER_MULTIPLY_ADD = 6  # two in the forward pass, and four in the backward pass
 
 

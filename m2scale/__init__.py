@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from m2scale.inference.translator import Translator
 
 __all__ = ["Translator", "UserError"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -154,3 +154,10 @@ def test_micro_batches_in_bf16_are_summed_in_fp32():
         layer(torch.ones(1, dtype=torch.bfloat16)).backward()
         flat.absorb_gradients()
     assert flat.gradient.tolist() == [1000]
+
+
+def test_the_gpu_benchmark_runs_on_a_cpu(tmp_path):
+    run_module("benchmarks.gpu", "--device=cpu", f"--out={tmp_path}/results.json")
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["summary"]["tiny"]["vs_plain"] > 0
+    assert results["tiny, m2scale"]["low"] <= results["tiny, m2scale"]["high"]
