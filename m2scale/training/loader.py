@@ -14,7 +14,7 @@ from m2scale.parallel.plan import Plan
 from m2scale.tasks.task import Batch, BatchGroup, Task, Vocabularies, batch_of
 from m2scale.training.loader_process import in_processes
 
-_GPU_PROCESSES = 3  # an H100 trains on a step of the base model in about the time that two take to build it
+_GPU_PROCESSES = 3  # one takes about as long to build a step of the base model as an H100 should take to train on it
 
 
 class BatchLoader:
