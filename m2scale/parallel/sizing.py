@@ -144,7 +144,9 @@ class _Epochs:
             shortest, longest = min(steps := self.steps(temperature)), max(steps)
             spreads[temperature] = longest / shortest
             needed = min(most_steps, max(_MIN_STEPS, _MIN_EPOCHS * longest))
-            if needed <= _MAX_EPOCHS * shortest or spreads[temperature] <= _EVEN_ENOUGH:
+            # While a large corpus is left unread, its new rows are worth more than a small one's repeats.
+            most_epochs = _EPOCHS if needed < longest else _MAX_EPOCHS
+            if needed <= most_epochs * shortest or spreads[temperature] <= _EVEN_ENOUGH:
                 return temperature
         return min(spreads, key=spreads.__getitem__)
 

@@ -88,6 +88,15 @@ def test_a_short_run_gets_the_thin_model_on_a_cpu_alone():
     assert layers == [1, 2]
 
 
+def test_a_run_too_short_for_its_largest_corpus_repeats_the_smallest_less():
+    rows, steps = [1_000_000, 50_000, 1000], 1500
+    config, _ = chosen_for(rows, {"train.steps": steps})
+    weights = [count ** (1 / config.tasks.temperature) for count in rows]
+    with_equal_shares = steps * config.train.batch_tokens / (25 * rows[-1])
+    assert 30 < with_equal_shares < 40
+    assert 4 < with_equal_shares * len(rows) * weights[-1] / sum(weights) <= 12
+
+
 def test_what_a_config_states_is_kept_and_the_published_method_has_nothing_chosen():
     stated = {"model.decoder_layers": 3, "train.warmup_steps": 7, "tasks.temperature": None, "train.batch_tokens": 99}
     config, _ = chosen_for([30_000, 300], stated)
