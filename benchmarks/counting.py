@@ -1,9 +1,8 @@
 """Counts what a GPU would be asked to do, by running the product's GPU path on PyTorch's meta device."""
 
-import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -22,7 +21,6 @@ from m2scale.parallel import optimizer
 _FREE = {"empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view", "set_", "resize_"}
 _WRITE_ONLY = {"zeros_like", "new_zeros", "zero_"}
 _GATHERING = {"index_select", "embedding", "gather", "index"}
-_CALIBRATING_CALLS = 500
 _ATTENTION_PRODUCTS = {"_attend": 2, "_query_gradient": 3, "_key_gradients": 4}  # in each tile
 
 
@@ -53,17 +51,10 @@ class Count(TorchDispatchMode):
     def __init__(self, memory: Memory | None = None) -> None:
         super().__init__()
         self.totals, self.names, self._memory = Counter[str](), Counter[str](), memory
-        self.seconds = 0.0  # in here, which a real device would not cost
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.totals["calls"] += 1
-        return self.off_the_clock(self._run, op, args, kwargs or {})
-
-    def off_the_clock(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        started = time.thread_time()
-        result = function(*arguments)
-        self.seconds += time.thread_time() - started
-        return result
+        return self._run(op, args, kwargs or {})
 
     def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
         name = op.overloadpacket.__name__
@@ -123,31 +114,29 @@ class Count(TorchDispatchMode):
         self.totals.update(flops=flops, attention_flops=flops)
 
 
-def seconds_to_enter() -> float:
-    """What it costs PyTorch to hand one call to Count, beyond the time that Count itself keeps."""
-    x, count = torch.empty(1, device="meta"), Count()
-    with count:
-        started = time.thread_time()
-        for _ in range(_CALIBRATING_CALLS):
-            x.new_empty(1, 1)
-        return (time.thread_time() - started - count.seconds) / _CALIBRATING_CALLS
+@contextmanager
+def gpu_path() -> Iterator[None]:
+    """Every kernel is taken to have passed its trial, and dropout is the one operator that it is on CUDA."""
+    with (
+        patch.object(trials, "fault_of", lambda *_: ""),
+        patch.object(optimizer, "has_fast_bf16", lambda _: True),
+        patch.object(F, "dropout", lambda x, rate: torch.native_dropout(x, rate, True)[0] if rate else x),
+    ):
+        yield
 
 
 @contextmanager
 def as_on_an_h100(memory: Memory | None = None) -> Iterator[Count]:
-    """Every kernel is taken to have passed its trial, and dropout is the one operator that it is on CUDA."""
     count, launch_attention = Count(memory), attention.Attention._launch
 
     def counted_attention(call: attention.Attention, program: Any, tiled: Tensor, *others: Any) -> None:
-        count.off_the_clock(count.attend, call, program, tiled)
+        count.attend(call, program, tiled)
         launch_attention(call, program, tiled, *others)
 
     with (
-        patch.object(trials, "fault_of", lambda *_: ""),
-        patch.object(triton.JITFunction, "run", lambda *arguments, **_: count.off_the_clock(count.launch, *arguments)),
+        gpu_path(),
+        patch.object(triton.JITFunction, "run", lambda *arguments, **_: count.launch(*arguments)),
         patch.object(attention.Attention, "_launch", counted_attention),
-        patch.object(optimizer, "has_fast_bf16", lambda _: True),
-        patch.object(F, "dropout", lambda x, rate: torch.native_dropout(x, rate, True)[0] if rate else x),
         count,
     ):
         yield count

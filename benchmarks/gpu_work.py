@@ -13,15 +13,19 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
+import triton
 
 from benchmarks import generated
-from benchmarks.counting import Memory, as_on_an_h100, seconds_to_enter
+from benchmarks.counting import Memory, as_on_an_h100, gpu_path
+from benchmarks.replay import Recording, replayed_seconds
 from m2scale.artifacts.checkpoint import Progress
 from m2scale.config import Config
 from m2scale.data.prepared import BUCKET_LENGTHS
@@ -44,7 +48,7 @@ from m2scale.training.meter import Meter
 
 VOCABULARY = 16004
 _FLOPS, _BYTES, _LEAST_KERNEL = 600e12, 2.6e12, 2e-6  # reached a second; seconds
-_HOST_SECONDS = {"calls": 2e-6, "operators": 4e-6, "triton": 12e-6}  # that each costs on a GPU, in place of counting
+_HOST_SECONDS = {"calls": 2e-6, "operators": 4e-6, "triton": 12e-6}  # that each is taken to cost on a GPU
 _MICRO_BATCH_TOKENS, _WARMUP_STEPS, _TIMED_STEPS = 1 << 18, 1, 5
 _SMALL_CARD = 15 << 30
 _SEARCHED_SENTENCES, _SEARCHED_LENGTH = 655, 24  # a full batch on a GPU
@@ -118,6 +122,17 @@ def count_step(languages: int) -> Counter[str]:
     return count.totals + Counter(tokens=sum(batch.target_tokens for batch in batches.values()))
 
 
+def _step_seconds(worker: Any, batches: dict[int, Batch]) -> float:
+    step = partial(worker.step, batches, Meter())
+    with as_on_an_h100():
+        step()  # fills the caches, so that the next two passes run the same operators
+    with as_on_an_h100() as count, Recording() as recording:
+        step()
+    with gpu_path(), patch.object(triton.JITFunction, "run", lambda *_, **__: None):
+        python = replayed_seconds(step, recording)
+    return python + sum(count.totals[name] * seconds for name, seconds in _HOST_SECONDS.items())
+
+
 def host_milliseconds(languages: int) -> dict[str, float]:
     """A step's median CPU time in the training process, batches included; and what the loader's processes take."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -127,15 +142,12 @@ def host_milliseconds(languages: int) -> dict[str, float]:
         worker, loader, host, loading = _worker(plan), BatchLoader(plan, range(len(plan.schedule.slots))), [], []
         with closing(loader.from_step(0, for_gpu=True)) as upcoming:
             for step in range(_WARMUP_STEPS + _TIMED_STEPS):
-                with as_on_an_h100() as count:
-                    started = time.process_time()
-                    worker.step(next(upcoming), Meter())
-                    ended = time.process_time()
+                started = time.process_time()
+                batches = next(upcoming)
+                arrived = time.process_time()
                 loader.batches(step)
-                loading.append(time.process_time() - ended)
-                counting = count.seconds + count.totals["calls"] * seconds_to_enter()
-                launching = sum(count.totals[name] * seconds for name, seconds in _HOST_SECONDS.items())
-                host.append(ended - started - counting + launching)
+                loading.append(time.process_time() - arrived)
+                host.append(arrived - started + _step_seconds(worker, batches))
     times = {"host": host, "loader": loading}
     return {
         f"{name}_ms_{languages}": round(1000 * statistics.median(x[_WARMUP_STEPS:]), 1) for name, x in times.items()

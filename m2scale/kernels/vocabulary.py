@@ -1,5 +1,6 @@
 """The two operations as large as a vocabulary: embedding lookup, and the output projection with its loss."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -32,6 +33,15 @@ def lookup(table: Tensor, tokens: Tensor) -> Tensor:
     return _Lookup.apply(table, tokens) if table.is_cpu else F.embedding(tokens, table)
 
 
+def _in_chunks(rows: int, first: Tensor, *others: Tensor | None) -> Iterator[tuple[Any, ...]]:
+    """The same rows of each tensor. On a GPU one chunk usually holds them all, and slicing would only cost time."""
+    if len(first) <= rows:
+        yield first, *others
+        return
+    for start in range(0, len(first), rows):
+        yield tuple(None if each is None else each[start : start + rows] for each in (first, *others))
+
+
 class _ProjectedLoss(Function):
     """Takes the gradients in the forward pass, a chunk at a time, so that no logits are kept."""
 
@@ -46,16 +56,17 @@ class _ProjectedLoss(Function):
         if not states.is_cpu and classes % _GPU_ALIGNMENT:  # the added logits are 0, and stay so as gradients
             projection = F.pad(projection, (0, 0, 0, -classes % _GPU_ALIGNMENT))
         grad_states = torch.empty_like(states) if learning and ctx.needs_input_grad[0] else None
-        grad_projection = torch.zeros_like(projection) if learning and ctx.needs_input_grad[1] else None
-        losses, cross_entropy_ = torch.empty_like(weights), kernels_for(states).cross_entropy_
-        for first in range(0, len(states), rows):
-            chunk = slice(first, first + rows)
-            logits = states[chunk] @ projection.T
-            losses[chunk] = cross_entropy_(logits[:, :classes], labels[chunk], weights[chunk], smoothing)
-            if grad_states is not None:
-                torch.mm(logits, projection, out=grad_states[chunk])
+        grad_projection, transposed, pieces = None, projection.T, []
+        for chunk, wanted, scales, grad_chunk in _in_chunks(rows, states, labels, weights, grad_states):
+            logits = torch.mm(chunk, transposed)
+            pieces.append(kernels_for(states).cross_entropy_(logits[:, :classes], wanted, scales, smoothing))
+            if grad_chunk is not None:
+                torch.mm(logits, projection, out=grad_chunk)
             if grad_projection is not None:
-                grad_projection.addmm_(logits.T, states[chunk])
+                grad_projection.addmm_(logits.T, chunk)
+            elif learning and ctx.needs_input_grad[1]:
+                grad_projection = torch.mm(logits.T, chunk)
+        losses = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
         ctx.save_for_backward(grad_states, None if grad_projection is None else grad_projection[:classes])
         ctx.mark_non_differentiable(losses)
         return losses @ weights, losses

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END, START
+from m2scale.kernels.gpu.dropout import draw_masks
 from m2scale.kernels.gpu.embedding import embed
 from m2scale.kernels.gpu.groups import Groups, Weights, addresses_of
 from m2scale.kernels.gpu.rotary import NormRotation
@@ -105,10 +106,11 @@ class GroupedNetwork(Network):
     ) -> Tensor:
         """Each group's rows through its own module's layers. Self-attention needs `positions`, and cross `memory`."""
         addresses = iter(to_device(np.stack([self._addresses(module) for module in modules], axis=1), x.device))
-        heads, how = self.model_config.heads, None
-        for sublayer in _sublayers(modules[0]):
+        sublayers, heads, how = _sublayers(modules[0]), self.model_config.heads, None
+        masks = draw_masks(sublayers[0].dropout if sublayers else 0.0)
+        for sublayer in sublayers:
             weights = {name: Weights(next(addresses), part.weight.shape[0]) for name, part in sublayer.named_children()}
-            grouped = Sublayer(weights, sublayer.norm.weight, rows, sublayer.dropout)
+            grouped = Sublayer(weights, sublayer.norm.weight, rows, masks)
             if isinstance(sublayer, SelfAttention):
                 assert positions is not None
                 how = how or _norm_rotation(sublayer, rows.layout, positions)

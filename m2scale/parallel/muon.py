@@ -5,7 +5,8 @@ common ones. Its step is scaled to AdamW's size, and so the two share a learning
 import torch
 from torch import Tensor, nn
 
-_ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
+_ITERATIONS = 5
+_CONSTANT, _LINEAR, _SQUARE = 3.4445, -4.775, 2.0315  # the coefficients of each iteration's polynomial
 _ADAM_SIZE = 0.2  # the root mean square of a typical AdamW step, over its rate
 
 
@@ -29,7 +30,9 @@ def orthogonalize(matrices: Tensor, in_bf16: bool = False) -> Tensor:
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     if in_bf16:
         for _ in range(_ITERATIONS):
-            x = x @ _polynomial(x.mT @ x) if is_tall else _polynomial(x @ x.mT) @ x
+            gram = torch.bmm(x.mT, x) if is_tall else torch.bmm(x, x.mT)
+            factor = torch.baddbmm(gram, gram, gram, beta=_LINEAR, alpha=_SQUARE)
+            x = torch.baddbmm(x, *((x, factor) if is_tall else (factor, x)), beta=_CONSTANT)
         return x
     gram, product = x.mT @ x if is_tall else x @ x.mT, None
     for remaining in reversed(range(_ITERATIONS)):
@@ -41,7 +44,6 @@ def orthogonalize(matrices: Tensor, in_bf16: bool = False) -> Tensor:
 
 
 def _polynomial(gram: Tensor) -> Tensor:
-    constant, linear, square = _COEFFICIENTS
-    factor = torch.baddbmm(gram, gram, gram, beta=linear, alpha=square)
-    factor.diagonal(dim1=1, dim2=2).add_(constant)
+    factor = torch.baddbmm(gram, gram, gram, beta=_LINEAR, alpha=_SQUARE)
+    factor.diagonal(dim1=1, dim2=2).add_(_CONSTANT)
     return factor

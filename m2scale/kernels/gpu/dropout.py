@@ -1,5 +1,8 @@
 """Dropout whose mask is a hash of the seed and the position, so that a backward pass computes it again."""
 
+import random
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import triton
@@ -17,6 +20,14 @@ NO_MASK: Mask = 0.0, 0
 
 def draw_mask(rate: float) -> Mask:
     return (float(rate), draw_seed() >> 1) if rate else NO_MASK
+
+
+def draw_masks(rate: float) -> Iterator[Mask]:
+    """Any number of masks from one draw of PyTorch's generator, which is slow to call."""
+    if not rate:
+        return repeat(NO_MASK)
+    seeds = random.Random(draw_seed())
+    return ((float(rate), seeds.getrandbits(31)) for _ in repeat(None))
 
 
 @triton.jit

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import tensor as Block
 
-from m2scale.kernels.gpu.dropout import NO_MASK, draw_mask, dropped
+from m2scale.kernels.gpu.dropout import NO_MASK, Mask, dropped
 from m2scale.kernels.gpu.groups import TILE_ROWS, Groups, Weights
 from m2scale.kernels.gpu.launch import ceil_div, launch, power_of_two
 
@@ -83,9 +83,9 @@ def _weight_gradient(
         tl.atomic_add(weight + output[:, None] * inputs + column[None, :], y, inside, sem="relaxed")
 
 
-def linear(x: Tensor, layer: Weights, groups: Groups, relu: bool = False, rate: float = 0.0) -> Tensor:
+def linear(x: Tensor, layer: Weights, groups: Groups, relu: bool = False, mask: Mask = NO_MASK) -> Tensor:
     """Each group's rows through its own layer. With `relu`, that and dropout follow."""
-    return _multiply(x, layer, groups, layer.rows, None, draw_mask(rate), BACKWARD=False, RELU=relu)
+    return _multiply(x, layer, groups, layer.rows, None, mask, BACKWARD=False, RELU=relu)
 
 
 def input_gradient(grad: Tensor, layer: Weights, groups: Groups, inputs: int, plus: Tensor | None = None) -> Tensor:
@@ -107,7 +107,7 @@ def add_weight_gradients(grad: Tensor, x: Tensor, layer: Weights, groups: Groups
 
 
 def _multiply(
-    x: Tensor, layer: Weights, groups: Groups, outputs: int, other: Tensor | None, mask: tuple[float, int], **kind: bool
+    x: Tensor, layer: Weights, groups: Groups, outputs: int, other: Tensor | None, mask: Mask, **kind: bool
 ) -> Tensor:
     (rows, inputs), tiles = x.shape, groups.tiles()
     out, tiling = x.new_empty(rows, outputs), _tiling(x.device, x.dtype, inputs * outputs)

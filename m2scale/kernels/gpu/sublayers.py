@@ -1,5 +1,6 @@
 """The post-norm sublayers of model/layers.py, for all groups at once, each with its backward pass written out."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch.autograd import Function
 
 from m2scale.kernels.gpu import products
 from m2scale.kernels.gpu.attention import Attention
-from m2scale.kernels.gpu.dropout import draw_mask
+from m2scale.kernels.gpu.dropout import Mask
 from m2scale.kernels.gpu.groups import Groups, Weights
 from m2scale.kernels.gpu.norm import Kept, grouped_add_norm, grouped_add_norm_backward
 from m2scale.kernels.gpu.rotary import NormRotation, norm_rotate_, norm_rotate_backward_
@@ -28,17 +29,17 @@ class Sublayer(NamedTuple):
     weights: dict[str, Weights]  # by their names in layers.py
     anchor: Tensor  # any one of the parameters. As an input, it makes autograd come back here if they learn
     rows: Rows
-    rate: float
+    masks: Iterator[Mask]
 
     def feed_forward(self, x: Tensor) -> Tensor:
         return _FeedForward.apply(x, self.anchor, self, self._keeps(x))
 
     def self_attention(self, x: Tensor, heads: int, causal: bool, how: NormRotation | None) -> Tensor:
-        attention = Attention(self.rows.layout, self.rows.layout, heads, causal, draw_mask(self.rate))
+        attention = Attention(self.rows.layout, self.rows.layout, heads, causal, next(self.masks))
         return _SelfAttention.apply(x, self.anchor, self, self._keeps(x), attention, how)
 
     def cross_attention(self, x: Tensor, heads: int, memory: Tensor, keys: Rows) -> Tensor:
-        attention = Attention(self.rows.layout, keys.layout, heads, False, draw_mask(self.rate))
+        attention = Attention(self.rows.layout, keys.layout, heads, False, next(self.masks))
         return _CrossAttention.apply(x, memory, self.anchor, self, self._keeps(x, memory), attention, keys.groups)
 
     def _keeps(self, *inputs: Tensor) -> bool:
@@ -47,7 +48,7 @@ class Sublayer(NamedTuple):
 
 def _finish(ctx: Any, layer: Sublayer, keep: bool, x: Tensor, inner: Tensor, *saved: Tensor | None) -> Tensor:
     """norm(x + dropout(output(inner)))"""
-    ctx.layer, ctx.mask, groups = layer, draw_mask(layer.rate), layer.rows.groups
+    ctx.layer, ctx.mask, groups = layer, next(layer.masks), layer.rows.groups
     branch = products.linear(inner, layer.weights["output"], groups)
     out, kept = grouped_add_norm(branch, x, layer.weights["norm"], groups, ctx.mask, keep)
     ctx.save_for_backward(*kept, x, inner, *saved)
@@ -75,13 +76,13 @@ def _linear_backward(
 class _FeedForward(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, anchor: Tensor, layer: Sublayer, keep: bool) -> Tensor:
-        hidden = products.linear(x, layer.weights["expand"], layer.rows.groups, relu=True, rate=layer.rate)
+        hidden = products.linear(x, layer.weights["expand"], layer.rows.groups, relu=True, mask=next(layer.masks))
         return _finish(ctx, layer, keep, x, hidden)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (grad, residual, (x, hidden)), layer, groups = _finish_backward(ctx, grad), ctx.layer, ctx.layer.rows.groups
-        grad = products.gradient_before_relu(grad, layer.weights["output"], groups, hidden, layer.rate)
+        grad = products.gradient_before_relu(grad, layer.weights["output"], groups, hidden, rate=ctx.mask[0])
         return _linear_backward(layer, "expand", groups, grad, x, residual), None, None, None
 
 
