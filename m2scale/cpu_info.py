@@ -16,5 +16,9 @@ def cpu_flags() -> frozenset[str]:
     return frozenset(cpu_info("flags|Features").split())
 
 
+def cpu_has_avx512() -> bool:
+    return "avx512f" in cpu_flags()
+
+
 def cpu_has_fast_bf16() -> bool:
     return bool(cpu_flags() & {"avx512_bf16", "amx_bf16"})

@@ -7,15 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from m2scale.cpu_info import cpu_has_avx512
+
 _BLOCK_ROWS, _MOST_PADDING = 32, 1.5
 
 
 def filled(rows: int) -> int:
-    """The rows of a matrix that holds this many tokens: one of eight sizes between two powers of two.
+    """The rows of a matrix that holds this many tokens: one of 8 sizes between two powers of two, or of 32.
 
-    oneDNN compiles a kernel for each new shape, at about 1 ms and 0.6 MB, and keeps only the last 1,024.
+    oneDNN compiles a kernel for each new shape, at about 1 ms and 0.6 MB, and keeps only the last 1,024. Training uses
+    it only with AVX-512, and elsewhere wastes less with more sizes.
     """
-    multiple = max(_BLOCK_ROWS, 1 << max(0, rows.bit_length() - 4))
+    multiple = max(_BLOCK_ROWS, 1 << max(0, rows.bit_length() - (4 if cpu_has_avx512() else 6)))
     return -(-rows // multiple) * multiple
 
 

@@ -1,6 +1,7 @@
 """A linear layer that calls oneDNN directly on x86 CPUs.
 
-PyTorch's own first copies the bias into every output row, and in fp32 goes through MKL, which is slow on AMD.
+PyTorch's own first copies the bias into every output row, and in fp32 goes through MKL, which does not use
+an AMD CPU's AVX-512. With AVX2 alone the two are equally fast, and MKL compiles nothing for a new shape.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd import Function
 
-from m2scale.cpu_info import cpu_flags
+from m2scale.cpu_info import cpu_flags, cpu_has_avx512
 from m2scale.kernels.hardware import has_fast_bf16
 
 _USUAL_ROWS = 512
@@ -35,7 +36,9 @@ class Linear(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _Affine.apply(x, self.weight, self.bias) if _suits_onednn(x) else super().forward(x)
+        if cpu_has_avx512() and _suits_onednn(x):
+            return _Affine.apply(x, self.weight, self.bias)
+        return super().forward(x)
 
 
 class FixedLinear(nn.Module):

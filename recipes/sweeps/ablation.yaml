@@ -1,31 +1,32 @@
 # m2scale sweep recipes/sweeps/ablation.yaml
-# Every run has the same layer sizes, and six translation batches a step. docs/results.md has the scores.
-config: ../multi30k.yaml
+# The default method, and what is left of it without each part. docs/results.md has the scores.
+# Every run has six translation batches a step, and two layers between the source's embedding and the decoder.
+config: ../short/multi30k.yaml
 run_dir: ../../runs/ablation
 settings:
-  method: published
-  train: {steps: 800, batch_tokens: 480, learning_rate: 0.003, warmup_steps: 100, checkpoint_every: 400}
-  # So short a run does not overfit, and needs no dropout.
-  model: {feed_forward: 512, encoder_layers: 2, dropout: 0, bridge: {layers: 1, queries: 16}}
-  complete_pairs.rounds: 0
-  cluster.workers: 1
   tracking.experiment: ablation
 variants:
-  fixed: {method: fixed, seeds: [1, 2, 3]}
-  JM2M: {tasks.denoise: none, model.bridge.kind: none}   # its pivot is PIV-M
-  DAE + TAB: {seeds: [1, 2, 3]}
-  REC: {tasks.denoise: rec, model.bridge.kind: none}
-  DAE: {model.bridge.kind: none}
+  default: {seeds: [1, 2, 3]}
+  published:
+    method: published
+    model.bridge.queries: 16
+    train: {learning_rate: 0.003, warmup_steps: 100}
+  JM2M: {tasks.denoise: none, model.encoder_layers: 2, model.bridge.kind: none}   # its pivot is PIV-M
+  REC: {tasks.denoise: rec, model.encoder_layers: 2, model.bridge.kind: none}
+  DAE: {model.encoder_layers: 2, model.bridge.kind: none}
   SEL: {tasks.denoise: none, model.bridge.kind: sel}
-  TAB: {tasks.denoise: none}
+  TAB: {tasks.denoise: none, loss.alignment: 0}
   DAE + SEL: {model.bridge.kind: sel}
+  DAE + TAB: {loss.alignment: 0}
   1-1:
     tasks.denoise: none
+    model.encoder_layers: 2
     model.bridge.kind: none
     model.groups: {all: {languages: [cs, de, en, fr]}}
     vocab.size: 4000
   M2M:
     tasks: {denoise: none, directions: all}
+    model.encoder_layers: 2
     model.bridge.kind: none
     train.batches_per_step: 6
     data.train:
@@ -37,6 +38,7 @@ variants:
       - {files: {cs: train.cs.gz, de: train.de.gz}, lines: "1::3"}
   PIV-S:   # each pair has an English of its own, so these are three bilingual models
     tasks: {denoise: none, hub: [en-de, en-fr, en-cs]}
+    model.encoder_layers: 2
     model.bridge.kind: none
     data.train:
       - {files: {en-de: train.en.gz, de: train.de.gz}, lines: "0::3"}
