@@ -30,6 +30,9 @@ def translate(
     wait: Wait = None,
     documents: InDocuments = False,
     pictures: Annotated[str | None, Option(help="A file that names a picture for each line of the input.")] = None,
+    asr: Annotated[
+        str | None, Option(metavar="hf:NAME", help="Translate recordings, which this speech recogniser transcribes.")
+    ] = None,
     length_penalty: Annotated[float, Option(help="Higher values favour longer translations.")] = 0.6,
     encoding: Annotated[str, Option(help="The input's encoding. Output is UTF-8.")] = "utf-8",
     device: Device = "auto",
@@ -46,7 +49,7 @@ def translate(
     options = DecodeOptions(
         1 if n_best is None else n_best, via, beam, length_penalty, no_repeat, terms, split, respell
     )
-    options = replace(options, domain=domain, decoder=decoder, wait=wait, documents=documents)
+    options = replace(options, domain=domain, decoder=decoder, wait=wait, documents=documents, asr=asr)
     router = Translator.load(model, device, precision, max_languages=len(targets) + 2).router
     gc.freeze()  # or each full collection, and the one at exit, walks all of PyTorch's objects
     job = TranslateCommand(router, source, targets, options, input_file, encoding, n_best is not None)

@@ -33,8 +33,12 @@ class TranslateCommand:
         if pictures and file_format != "text":
             raise UserError(f"--pictures goes with lines of text, and not with {file_format}.")
         self._candidates([], [] if pictures else None)
-        if self.source in self.router.folder.spoken:
+        if self.options.asr or self.source in self.router.folder.spoken:
             return self._from_speech(file_format)
+        if is_audio(self.input_file or ""):
+            raise UserError(
+                f"{self.input_file} is a recording. To transcribe it first, add --asr hf:openai/whisper-small."
+            )
         if file_format != "text":
             return self._whole(self._document(file_format))
         if pictures:

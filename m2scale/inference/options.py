@@ -34,6 +34,7 @@ class DecodeOptions:
     wait: int | str | None = None
     pictures: Sequence[str | None] | None = None  # one for each line
     documents: bool = False  # whether each line follows the one before, up to an END_OF_DOCUMENT
+    asr: str | None = None  # a pretrained speech recogniser; each line is then the name of a recording
 
     @property
     def pack_option(self) -> str | None:
@@ -56,6 +57,7 @@ class DecodeOptions:
             "a domain": self.domain,
             "a wait": self.wait is not None,
             "pictures": self.pictures is not None,
+            "documents": self.documents,
         }
         if unmet := [name for name in unsupported if asked[name]]:
             raise UserError(f"{subject} cannot have {' or '.join(unmet)}.")

@@ -59,7 +59,7 @@ class Router:
                 model.folder.require_target(pivot)
             return translator or Pipeline(*pipeline_arguments(model, source, compiled))
 
-        return self._retrying(choose)
+        return self._cascade(source, targets, options, options.asr) if options.asr else self._retrying(choose)
 
     def candidates(self, lines: Sequence[str], source: str, targets: Sequence[str], options: DecodeOptions) -> Found:
         return self._retrying(lambda: self.translator(source, targets, options).translate(lines, targets))
@@ -92,6 +92,18 @@ class Router:
         """The line in pieces that can be translated one by one."""
         options = DecodeOptions(glossary=glossary, domain=domain)
         return self._retrying(lambda: self.translator(source, [], options).parts(line))
+
+    def _cascade(self, source: str, targets: Sequence[str], options: DecodeOptions, asr: str) -> LineTranslator:
+        from m2scale.inference.cascade import Cascade  # it needs the media extra
+        from m2scale.media.recognition import load_recogniser
+
+        options.refuse("Speech through a recogniser", "a wait", "pictures", "documents")
+        if source in self.folder.sources:
+            raise UserError(f"{source} is a pack, which needs no recogniser. Name the language that is spoken.")
+        for_text = replace(options, asr=None, respell=False)  # a recogniser makes no typos
+        self.translator(source, [code for code in targets if code != source], for_text)
+        recogniser = load_recogniser(asr, self.model.device)
+        return Cascade(recogniser, source, lambda lines, codes: self.candidates(lines, source, codes, for_text))
 
     def _retrying(self, work: Callable[[], T]) -> T:
         """Runs `work`. If further training has replaced the model's files meanwhile, runs it with the new model."""

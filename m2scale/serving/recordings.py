@@ -9,7 +9,7 @@ from m2scale.inference.translator import Translator
 from m2scale.media.audio import MAX_RECORDING_SECONDS
 from m2scale.media.decoding import decode
 from m2scale.media.files import Attached, TooLargeError
-from m2scale.packs.speech.recordings import Utterance
+from m2scale.media.recordings import Utterance
 from m2scale.text.formats import Document
 
 _TOKENS_A_SECOND = 12  # the text that takes about as long to translate as a second of speech

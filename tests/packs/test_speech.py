@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from m2scale.media.files import Attached
-from m2scale.packs.speech.recordings import utterances_of
+from m2scale.media.recordings import utterances_of
 from tests.support.media import audio_bytes
 from tests.unit.test_audio_decoding import tone
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from m2scale.media.recordings import Utterance, as_subtitles, utterances_of
 from m2scale.model.keys import decoding_modules
 from m2scale.packs.common.source_translator import SourceTranslator
-from m2scale.packs.speech.recordings import Utterance, as_subtitles, utterances_of
 from m2scale.search.stepper import Hypothesis, NBest
 from m2scale.text.formats import Document
 
