@@ -10,8 +10,8 @@ data:
   test:
     - files: {en: test.en.gz, de: test.de.gz, fr: test.fr.gz, es: test.es.gz}
 vocab: {size: 2000}
-tasks: {hub: en}
-model: {preset: small, encoder_layers: 1, bridge: {layers: 1}, tie_output: true, dropout: 0}
-train: {steps: 3500, batch_tokens: 800, learning_rate: 0.005, warmup_steps: 100, schedule: linear, checkpoint_every: 500}
-complete_pairs: {rounds: 1}
+tasks: {hub: en, synthetic_ratio: 2}
+model: {preset: small, feed_forward: 256, encoder_layers: 1, bridge: {layers: 1}, tie_output: true, dropout: 0}
+train: {steps: 1800, batch_tokens: 640, learning_rate: 0.005, warmup_steps: 100, schedule: linear, checkpoint_every: 400}
+complete_pairs: {rounds: 1, steps: 1400}
 tracking: {experiment: tatoeba}
