@@ -37,14 +37,15 @@ def sweep_configs(location: str, overrides: list[str]) -> tuple[str, dict[str, C
     require_persistent({"run_dir": folder})
     configs: dict[str, Config] = {}
     for variant, variant_settings in sweep.variants.items():
-        settings = sweep.settings | (variant_settings or {})
-        seeds = settings.pop("seeds", sweep.seeds)
+        # Not merged as dictionaries, where a variant's `train` would replace the whole of the sweep's.
+        settings = [*sweep.settings.items(), *(variant_settings or {}).items()]
+        seeds = dict(settings).get("seeds", sweep.seeds)
         for seed in seeds if isinstance(seeds, list) else [seeds]:
             name = f"{re.sub(r'[^A-Za-z0-9_+-]+', '-', variant)}-seed{seed}"
             if name in configs:
                 raise UserError(f"{location}: two runs would share the folder {name}. Rename a variant.")
             fixed = {"seed": seed, "tracking.name": f"{variant}, seed {seed}", "tracking.tags.variant": variant}
-            changes = [f"{key}={json.dumps(value)}" for key, value in (settings | fixed).items()]
+            changes = [f"{key}={json.dumps(value)}" for key, value in [*settings, *fixed.items()] if key != "seeds"]
             places = [f"data.prepared={folder}/prepared", *changes, *overrides, f"run_dir={folder}/{name}"]
             configs[name] = load_run_config(storage.absolute(sweep.config, here), places)
     return folder, configs

@@ -156,6 +156,17 @@ def test_a_failed_build_leaves_nothing_and_a_finished_one_is_kept(server, corpor
         build("tatoeba", corpora, server)
 
 
+def test_a_variant_of_a_sweep_keeps_the_shared_settings_that_it_does_not_name(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(
+        f"config: {ROOT / 'recipes/short/multi30k.yaml'}\nrun_dir: runs\n"
+        "settings: {train: {steps: 70, batch_tokens: 300}, train.warmup_steps: 7}\n"
+        "variants: {shared: null, own: {train: {batch_tokens: 200, warmup_steps: 5}, seeds: [2]}}\n"
+    )
+    _, configs = sweep_configs(str(tmp_path / "sweep.yaml"), [])
+    found = {name: (c.train.steps, c.train.batch_tokens, c.train.warmup_steps) for name, c in configs.items()}
+    assert found == {"shared-seed1": (70, 300, 7), "own-seed2": (70, 200, 5)}
+
+
 def test_every_variant_of_the_europarl_sweep_fits_four_workers(tmp_path):
     _, configs = sweep_configs(str(ROOT / "recipes/sweeps/europarl.yaml"), [f"run_dir={tmp_path}"])
     for config in configs.values():
