@@ -4,13 +4,10 @@
 config: ../short/multi30k.yaml
 run_dir: ../../runs/ablation
 settings:
+  train: {steps: 500, batch_tokens: 480, warmup_steps: 50, route_sentences: 0}
   tracking.experiment: ablation
 variants:
-  default: {seeds: [1, 2, 3]}
-  published:
-    method: published
-    model.bridge.queries: 16
-    train: {learning_rate: 0.003, warmup_steps: 100}
+  default: {}
   JM2M: {tasks.denoise: none, model.encoder_layers: 2, model.bridge.kind: none}   # its pivot is PIV-M
   REC: {tasks.denoise: rec, model.encoder_layers: 2, model.bridge.kind: none}
   DAE: {model.encoder_layers: 2, model.bridge.kind: none}
@@ -18,6 +15,10 @@ variants:
   TAB: {tasks.denoise: none, loss.alignment: 0}
   DAE + SEL: {model.bridge.kind: sel}
   DAE + TAB: {loss.alignment: 0}
+  published:
+    method: published
+    model.bridge.queries: 16
+    train: {learning_rate: 0.003, warmup_steps: 100}
   1-1:
     tasks.denoise: none
     model.encoder_layers: 2
