@@ -14,7 +14,7 @@ from m2scale.data.vocabulary import END, PAD, START, Vocabulary
 from m2scale.errors import DamagedFileError, UserError, brief, suggestion
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, beam_search, length_limits
-from m2scale.search.stepper import IMPOSSIBLE, Hypothesis
+from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, require_hypotheses
 from m2scale.text.pipeline import Rows
 
 FORMAT = 1
@@ -61,7 +61,7 @@ class ExportedModel:
             memory, limits = self._encode(batch_rows, source), length_limits(Sentences.of(batch_rows))
             for by_row, target in zip(found, targets, strict=True):
                 hypotheses = beam_search(_Stepper(self, target, *memory).step, self, limits, search)
-                by_row.update(zip(batch, hypotheses, strict=True))
+                by_row.update(zip(batch, require_hypotheses(hypotheses), strict=True))
         return [[by_row[row] for row in range(len(rows))] for by_row in found]
 
     def log_probs(self, sources: Rows, targets: Rows, source: str, target: str) -> list[np.ndarray]:

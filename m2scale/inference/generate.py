@@ -16,7 +16,7 @@ from m2scale.inference.teacher import Teacher
 from m2scale.languages.direction import Direction
 from m2scale.model.packed import Memory
 from m2scale.search.beam import Search, length_limits
-from m2scale.search.stepper import Hypothesis
+from m2scale.search.stepper import Hypothesis, require_hypotheses
 from m2scale.text.pipeline import Translation
 
 _BEAM_NOISE = Noise(delete=0.1, mask=0.0, shuffle=3)
@@ -79,9 +79,11 @@ def _decode(
     model: LoadedModel, target: str, memory: Memory, limits: np.ndarray, seeds: np.ndarray, settings: Generation
 ) -> list[Hypothesis]:
     if settings.sampling:
-        return model.generator(target).sample(memory, limits, seeds, *settings.sampling)
+        drawn = model.generator(target).sample(memory, limits, seeds, *settings.sampling)
+        require_hypotheses([[each] for each in drawn])
+        return drawn
     search, hypotheses = Search(settings.hypotheses), []
-    found = model.generator(target).generate(memory, limits, search)
+    found = require_hypotheses(model.generator(target).generate(memory, limits, search))
     for ((tokens, score), *_), seed in zip(found, seeds, strict=True):
         mean = score * (len(tokens) + 1) ** (search.length_penalty - 1)
         if settings.method == "noised-beam":

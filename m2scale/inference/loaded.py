@@ -27,7 +27,7 @@ from m2scale.model.packed import Memory
 from m2scale.model.specs import build_module
 from m2scale.search.batching import batches_by_length
 from m2scale.search.beam import Search, length_limits
-from m2scale.search.stepper import NBest
+from m2scale.search.stepper import NBest, require_hypotheses
 from m2scale.text.pipeline import Rows
 
 _CPU_BATCH_TOKENS = 8192  # source tokens × beam
@@ -130,7 +130,7 @@ class LoadedModel:
             for by_row, target in zip(found, targets, strict=True):
                 extended = self._with_context(memory, text, source, target, [contexts[n] for n in batch if contexts])
                 hypotheses = self.generator(target).generate(extended, length_limits(text), search)
-                by_row.update(zip(batch, hypotheses, strict=True))
+                by_row.update(zip(batch, require_hypotheses(hypotheses), strict=True))
 
         run_batches(run, self.search_batches(rows, search.beam, targets))
         return [[by_row[row] for row in range(len(rows))] for by_row in found]

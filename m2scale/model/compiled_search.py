@@ -16,7 +16,7 @@ from m2scale.model.decoder import TargetEmbeddings
 from m2scale.model.embedding import DecoderInputs
 from m2scale.model.packed import Memory
 from m2scale.search.beam import Search
-from m2scale.search.stepper import Hypothesis, NBest
+from m2scale.search.stepper import Hypothesis, NBest, require_hypotheses
 
 _SECONDS_PER_CALL = 0.25  # Python notices an interrupt only between calls
 
@@ -65,7 +65,7 @@ class CompiledSearch:
 
     def sample(self, memory: Memory, limits: np.ndarray, seeds: np.ndarray, k: int, top_p: float) -> list[Hypothesis]:
         job = _Job(beam=1, candidates=min(k, len(self.embeddings.projection)), top_p=top_p)
-        return [drawn for (drawn,) in self._run(job, memory, limits, seeds)]
+        return [drawn for (drawn,) in require_hypotheses(self._run(job, memory, limits, seeds))]
 
     def _decoder(self, inputs: DecoderInputs) -> _Decoder:
         """It points into `inputs`, which must outlive it."""

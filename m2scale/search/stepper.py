@@ -1,8 +1,11 @@
 """The interface between a search and an incremental decoder."""
 
+from math import isnan
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
+
+from m2scale.errors import UserError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,6 +19,16 @@ class Hypothesis(NamedTuple):
 
 
 NBest = list[Hypothesis]  # one sentence's, best first
+
+
+def require_hypotheses(found: list[NBest]) -> list[NBest]:
+    """Logits that are not finite give no hypothesis, or one that scores NaN. Only training can go on from that."""
+    if any(not n_best or isnan(n_best[0].score) for n_best in found):
+        raise UserError(
+            "The model gave scores that are not finite. If it runs in fp16, which overflows easily, use bf16 or fp32. "
+            "Otherwise its weights are damaged."
+        )
+    return found
 
 
 class Stepper(Protocol):

@@ -13,6 +13,7 @@ from m2scale.artifacts.run_config import load_extension_config
 from m2scale.config.schema import Generation
 from m2scale.inference import loaded
 from m2scale.inference.generate import generate, load_for_generation
+from m2scale.model.network import Network
 from m2scale.parallel import optimizer
 from m2scale.parallel.communicator import Communicator
 from m2scale.parallel.presets import deepspeed_settings
@@ -141,7 +142,25 @@ def test_each_model_and_pack_translates_as_on_a_cpu(stored, name):
     case = EXPECTED[name]
     options = case["options"] | ({"pictures": [f"{stored}/text/pictures/0.png"]} if case["pictures"] else {})
     translator, lines = Translator.load(stored / case["model"], "cuda", "fp32"), format_2_lines(case["source"])[:1]
-    assert translator.translate(lines, case["source"], "qab", beam=1, **options) == [case["greedy"][0][0]]
+    ((found,),) = translator.candidates(lines, case["source"], ["qab"], beam=1, **options)["qab"]
+    assert [found.text, found.score] == pytest.approx(case["greedy"][0], abs=2e-3)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_scores_that_are_not_finite_stop_a_translation_with_the_cause(stored, monkeypatch, device):
+    def overflowing(*args):
+        memories = encode(*args)
+        memories[0].states.fill_(torch.inf)
+        return memories
+
+    encode = Network.encode
+    monkeypatch.setattr(Network, "encode", overflowing)
+    translator = Translator.load(stored / "run", device, "fp32")
+    with pytest.raises(UserError, match=r"not finite.*fp16"):
+        translator.translate(LINES, "qaa", "qab")
+    for method in ("beam", "nucleus"):
+        with pytest.raises(UserError, match=r"not finite.*fp16"):
+            generate(translator.router.model, LINES, LINES, "qaa", ["qab"], Generation(method=method))
 
 
 def test_serving(stored):

@@ -57,6 +57,8 @@ class _CudaRules(TorchDispatchMode):
         elif op.namespace == "c10d" and HOST in homes and "barrier" not in str(op):
             raise RuntimeError(f"NCCL was given the host's tensors in {op}")
         result, before = op(*args, **kwargs or {}), {id(x.untyped_storage()) for x in inputs if home(x)}
+        if "empty" in op.overloadpacket.__name__.split("_") and result.is_floating_point():
+            result.fill_(torch.nan)  # a card's recycled memory may hold anything
         for x in tree_leaves(result):
             if isinstance(x, Tensor) and id(x.untyped_storage()) not in before:
                 _settle(x, next((device for device in (GPU, HOST) if device in homes), None))
@@ -115,6 +117,8 @@ def _patch_tensors():
             if str(device) == "meta":
                 return factory(*args, device=device, **kwargs)
             like = args[0].device if args and isinstance(args[0], Tensor) else HOST
+            if device and like.type == "meta":  # as when transformers gives a meta model real buffers
+                kwargs["device"] = "cpu"
             return _settle(factory(*args, **kwargs), _named(device or like))
 
         return make

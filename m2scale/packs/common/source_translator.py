@@ -12,7 +12,7 @@ from m2scale.errors import UserError
 from m2scale.inference.loaded import LoadedModel
 from m2scale.inference.options import DecodeOptions
 from m2scale.media.features import FeatureKind, Features
-from m2scale.search.stepper import NBest
+from m2scale.search.stepper import NBest, require_hypotheses
 from m2scale.text.output import Found
 from m2scale.text.pipeline import Pipeline
 from m2scale.text.pivot import named_pivot
@@ -49,7 +49,8 @@ class SourceTranslator(ABC):
 
     def decode(self, memory: Any, targets: Sequence[str]) -> dict[str, list[NBest]]:
         limits = 3 * memory.layout.lengths + 10
-        return {code: self.model.generator(code).generate(memory, limits, self.search) for code in targets}
+        found = {code: self.model.generator(code).generate(memory, limits, self.search) for code in targets}
+        return {code: require_hypotheses(each) for code, each in found.items()}
 
     def translate(self, lines: Sequence[str], targets: Sequence[str]) -> Found:
         """Translates each line's segments and joins them. Only a few segments are in memory at a time."""
