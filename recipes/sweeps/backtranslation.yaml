@@ -1,4 +1,5 @@
-# m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/ablation/fixed-seed1
+# m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/fixed
+# docs/results.md has the command that trains runs/fixed.
 # Ways to back-translate, each from the same model and for the same steps.
 config: ../multi30k-bt.yaml
 run_dir: ../../runs/backtranslation

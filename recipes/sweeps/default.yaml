@@ -4,7 +4,7 @@ config: ../multi30k.yaml
 run_dir: ../../runs/default
 settings: {cluster.workers: 1}
 variants:
-  default: {}
+  default: {seeds: [1, 2]}
   JM2M:
     tasks: {denoise: none, stand_ins: 0}
     model: {encoder_layers: 2, bridge: {kind: none}}
