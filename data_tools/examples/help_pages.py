@@ -1,17 +1,14 @@
 """LibreOffice's help from Debian's packages: aligned paragraphs in page order, both plain and with simple markup."""
 
 import html
-import io
 import json
 import re
-import tarfile
 from collections import defaultdict
 from html.parser import HTMLParser
 from pathlib import Path
 
-from data_tools.corpora.archives import DAMAGE
+from data_tools.examples.debian import files_in, find_package
 from data_tools.examples.splits import text_hash, write_lines
-from m2scale import storage
 from m2scale.errors import UserError
 
 VERSION = "7.4.7-1+deb12u14"
@@ -20,13 +17,12 @@ _PARTNERS = ("de", "fr", "cs")
 _SHARES = 40  # of the pages: one is for validation, one for testing, one is unused, and the others are for training
 _PAGE = re.compile(r"/help/[\w-]+/text/(.+\.html)$")
 _TAGS = {"emph": "b", "menuitem": "b", "literal": "code", "input": "code", "keycode": "code"}  # by a span's class
-_AR_MAGIC, _AR_HEADER = 8, 60  # bytes, in the ar format of a Debian package
 
 Page = dict[str, str]  # each paragraph's markup, by its id
 
 
 def build(source: str, out: Path) -> None:
-    pages = {code: _pages(_package(source, name)) for code, name in PACKAGES.items()}
+    pages = {code: _pages(find_package(source, f"libreoffice-help-{name}", VERSION)) for code, name in PACKAGES.items()}
     files, seen = defaultdict(list), set[str]()
     for path, paragraphs in sorted(pages["en"].items()):
         share, partner = text_hash(path) % _SHARES, _PARTNERS[text_hash(path) % len(_PARTNERS)]
@@ -50,38 +46,13 @@ def build(source: str, out: Path) -> None:
         write_lines(out / f"{name}.jsonl.gz", files[name])
 
 
-def _package(source: str, name: str) -> str:
-    """A folder may hold any revision. A server's files cannot be listed."""
-    found = [] if storage.is_web(source) else storage.glob(f"{source}/libreoffice-help-{name}_*.deb")
-    return max(found, default=f"{source}/libreoffice-help-{name}_{VERSION}_all.deb")
-
-
 def _pages(package: str) -> dict[str, Page]:
     pages = {}
-    content = storage.read_bytes(package)
-    try:
-        with tarfile.open(fileobj=io.BytesIO(_data_archive(content))) as tar:
-            for member in tar:
-                if (page := _PAGE.search(member.name)) and member.isfile() and (file := tar.extractfile(member)):
-                    parser = _Paragraphs()
-                    parser.feed(file.read().decode())
-                    pages[page[1]] = parser.found
-    except (ValueError, *DAMAGE) as error:
-        raise UserError(f"{package} is damaged, or is not a Debian package: {error}") from None
+    for found, content in files_in(package, _PAGE):
+        parser = _Paragraphs()
+        parser.feed(content.decode())
+        pages[found[1]] = parser.found
     return pages
-
-
-def _data_archive(package: bytes) -> bytes:
-    """The tar archive with a Debian package's files."""
-    start = _AR_MAGIC
-    while True:
-        header, start = package[start : start + _AR_HEADER], start + _AR_HEADER
-        size = int(header[48:58])  # a ValueError past the end
-        if size < 0:
-            raise ValueError("a member has a negative size")
-        if header.startswith(b"data.tar"):
-            return package[start : start + size]
-        start += size + size % 2
 
 
 class _Paragraphs(HTMLParser):

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 
 from data_tools.corpora.listing import coverage_of, list_sources
 from data_tools.corpora.readers import read_rows
-from data_tools.examples import europarl, help_pages, published, tatoeba
+from data_tools.examples import europarl, fillets, help_pages, published, tatoeba
 from data_tools.examples.__main__ import CORPORA, build
 from m2scale.config import load_config
 from m2scale.errors import UserError
@@ -50,10 +50,27 @@ def help_package(code):
         ).encode()
 
     pages = {f"./usr/share/libreoffice/help/{code}/text/shared/{number}.html": page(number) for number in range(200)}
-    members = {"debian-binary": b"2.0\n", "control.tar.xz": b"odd", "data.tar.xz": tar_of(pages, "xz")}
+    return package_of(pages)
+
+
+def package_of(files):
+    members = {"debian-binary": b"2.0\n", "control.tar.xz": b"odd", "data.tar.xz": tar_of(files, "xz")}
     return b"!<arch>\n" + b"".join(
         f"{name:48}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2) for name, data in members.items()
     )
+
+
+def fillets_packages():
+    """Each level has a line that French lacks, and one with no recording."""
+    scripts, sounds = {}, {}
+    for level in (f"level{number}" for number in range(40)):
+        for code in ("cs", "de", "fr"):
+            names = ["a-1", "silent", *(["b"] if code != "fr" else [])]
+            line = 'dialogId("{0}", "font_big",\n"Say \\"{0}\\".")\ndialogStr(\n"{1} {2} {0}")\n'
+            text = (line.format(name, code, level) for name in names)
+            scripts[f"./fillets-ng/script/{level}/dialogs_{code}.lua"] = "".join(text).encode()
+        sounds |= {f"./fillets-ng/sound/{level}/cs/{name}.ogg": f"{level} {name}".encode() for name in ("a-1", "b")}
+    return {"fillets-ng-data": package_of(scripts), "fillets-ng-data-cs": package_of(sounds)}
 
 
 def write_sources(folder):
@@ -62,6 +79,8 @@ def write_sources(folder):
             (folder / f"{split}.{code}.gz").write_bytes(gzip.compress(text_in(code)))
         package = f"libreoffice-help-{help_pages.PACKAGES[code]}_{help_pages.VERSION}_all.deb"
         (folder / package).write_bytes(help_package(code))
+    for name, content in fillets_packages().items():
+        (folder / f"{name}_{fillets.VERSION}_all.deb").write_bytes(content)
     for name in ("src.eng", *(f"ref.{code}" for code in published.NTREX_LANGUAGES.split())):
         (folder / f"newstest2019-{name}.txt").write_bytes(b"One.\r\nTwo.\r\n")
     for code, name in tatoeba.LANGUAGES.items():
@@ -142,6 +161,18 @@ def test_help_keeps_new_translated_paragraphs_with_their_markup(corpora):
     number = record["document"].removeprefix("shared/")
     assert record["translation"]["cs"] == f"cs {number}: Save & Ctrl"
     assert record["markup"]["cs"] == f"cs {number}: <b>Save</b> &amp; Ctrl"
+
+
+def test_fillets_has_each_recording_with_its_text_and_no_level_in_two_parts(corpora):
+    levels = []
+    for split in ("train", "valid", "test"):
+        header, *rows = (line.split("\t") for line in (corpora / f"fillets/{split}.tsv").read_text().splitlines())
+        assert header == ["cs-speech", "cs", "en", "de", "fr"]
+        for clip, *texts in rows:
+            line = (corpora / "fillets" / clip).read_text()
+            assert texts == [f"cs {line}", 'Say "a-1".', f"de {line}", f"fr {line}"]
+            levels.append(line)
+    assert len(levels) == len(set(levels)) == 40
 
 
 def test_a_failed_build_leaves_nothing_and_a_finished_one_is_kept(server, corpora, tmp_path):
