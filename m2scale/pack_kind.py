@@ -86,6 +86,10 @@ class PackKind:
         """The memory of each batch of sources."""
         return network.encode(languages, sources)
 
+    def with_source(self, pack: Core, memory: Core, language: str, text: Core) -> Core:
+        """The memory of `text`, with whatever else the pack's decoder must know of that text."""
+        return memory
+
     def choose_decoder(self, folder: Core, options: Core) -> str | None:
         """The name of the pack to decode with, when `options` has this kind's option."""
         return options.decoder

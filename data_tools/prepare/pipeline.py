@@ -9,6 +9,7 @@ from itertools import combinations
 from data_tools.corpora.listing import ListedSource, coverage_of, list_sources, mixed_scripts
 from data_tools.corpora.opus import OpusSource
 from data_tools.corpora.sources import BLANK_LINES
+from data_tools.corpora.synthetic import AS_CORPUS
 from data_tools.prepare import shards
 from data_tools.prepare.cleaning import Verdict, judge
 from data_tools.prepare.features import extract_features, unversioned_features
@@ -174,10 +175,18 @@ class Preparation:
             if not result["files"]:
                 self.warnings.append(f"{key}: {listed.source.files[0]} has no rows.")
             expected = set() if listed.split == "train" else self._inherited_languages  # they are scored afterwards
+            if len(listed.source.languages) == 1:
+                expected = expected | self._teacher_sources
             if unused := sorted(set(listed.source.languages) - set(languages) - expected):
                 hint = "" if unused[0] in self._languages else f" {suggestion(unused[0], self._languages)}"
                 self.warnings.append(f"{key}: no task uses its {', '.join(unused)} text.{hint}")
             self.parts += [Part(listed, text, views, languages) for text in result["files"] if languages]
+
+    @cached_property
+    def _teacher_sources(self) -> set[str]:
+        """The languages whose monolingual text a teacher has translated into other corpora."""
+        sources = (listed.source for listed in self.sources)
+        return {source.languages[0] for source in sources if source.files[0].endswith(AS_CORPUS)}
 
     def _measure(self, parts: list[Part]) -> None:
         sides = [(part, code) for part in parts for code in part.languages]

@@ -23,7 +23,9 @@ _CHANGEABLE_KEYS = re.compile(
     r"|micro_batch_tokens|precision|deterministic|log_every|checkpoint_every|keep_checkpoints|validate_every"
     r"|patience|average|max_skipped_steps|profile|route_sentences)|complete_pairs\..*"
 )
-PRESENT_ONLY_IF_SET = re.compile(r"model\.(groups|adapters)\.|model\.pack\.name|vocab\.models\.|data\.clean\.")
+PRESENT_ONLY_IF_SET = re.compile(
+    r"model\.(groups|adapters)\.|model\.pack\.(name|decoder_layers)|vocab\.models\.|data\.clean\."
+)
 _IMPLIED_BY_FORMAT_1 = {
     "method": UNRECORDED_METHOD,
     "tasks.denoise_size": 1.0,

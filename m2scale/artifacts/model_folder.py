@@ -222,7 +222,8 @@ class ModelFolder:
         """A module's weights. Their count is checked against the index, so the module is safe to allocate."""
         weights = read_tensors(self.location, self.module_file(key))
         sizes = self.vocabulary_sizes(key)
-        if sum(tensor.numel() for tensor in weights.values()) != spec_for(key, self.model_config, sizes).parameters:
+        parameters = sum(tensor.numel() for tensor in weights.values() if tensor.is_floating_point())
+        if parameters != spec_for(key, self.model_config, sizes).parameters:
             raise self.shape_mismatch(key)
         return weights
 

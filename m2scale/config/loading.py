@@ -19,7 +19,7 @@ MAX_CONFIG_VALUES = 1_000_000  # counted with YAML aliases expanded
 
 S = TypeVar("S", bound=Section)
 
-_PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "cluster.deepspeed")
+_PATH_KEYS = ("run_dir", "data.root", "data.prepared", "train.init_from", "cluster.deepspeed", "distil.folder")
 _MODEL_KEYS = ("train.init_from", "backtranslate.teacher", "model.pack.encoder", "data.clean.encoder")
 
 

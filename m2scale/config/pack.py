@@ -9,6 +9,7 @@ from m2scale.pack_kind import DEFAULT_KIND, PackKind, all_kinds, find_kind, kind
 
 PICTURE = "picture"  # what a corpus calls its column of pictures, in place of a language
 _FOR_ALL_KINDS = ("name", "kind", "base_tokens", "features")
+_LATER_SETTINGS = ("encoder_revision", "target", "decoder_layers")
 
 
 class Pack(Section):
@@ -22,7 +23,8 @@ class Pack(Section):
     stretch: Annotated[int, Field(ge=2, le=8)] = 2
     passes: Annotated[int, Field(ge=1, le=100)] = 6
     block: Annotated[int, Field(ge=2, le=16)] = 2
-    copies: Literal["states", "translations"] = "states"
+    copies: Literal["states", "translations", "phrases"] = "states"
+    decoder_layers: Layers | None = None
     agreement: Positive = 0.5
     context: Annotated[int, Field(ge=1, le=8)] = 2
     encoder: Annotated[str | None, Field(pattern=r"^hf:.")] = None
@@ -63,9 +65,7 @@ class Pack(Section):
     @model_serializer(mode="wrap")
     def _without_unset_later_settings(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """A model's digest covers its packs' settings, and must stay the same for packs that are older than these."""
-        return {
-            key: value for key, value in serialize(self).items() if key not in ("encoder_revision", "target") or value
-        }
+        return {key: value for key, value in serialize(self).items() if key not in _LATER_SETTINGS or value}
 
     @model_validator(mode="before")
     @classmethod

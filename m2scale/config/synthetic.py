@@ -70,3 +70,4 @@ class CompletePairs(Section):
 
 class Distil(SyntheticData):
     teachers: dict[DirectionName, Location] = {}
+    folder: Location | None = None

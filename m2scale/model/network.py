@@ -71,7 +71,8 @@ class Network:
                 memory = self._run_bridge(Packed.join([encoded[language] for language in together]))
                 order = [index for language in together for index in groups[language]]
                 memories.update(zip(order, memory.split([len(texts[index]) for index in order]), strict=True))
-        return [self._adapted(language, memories[index]) for index, language in enumerate(languages)]
+        with_source = partial(self.model_config.pack_kind.with_source, self.model_config.pack)
+        return [with_source(self._adapted(code, memories[n]), code, texts[n]) for n, code in enumerate(languages)]
 
     def embed(self, language: str, text: Sentences) -> Packed:
         layout = Layout.of(text.lengths)

@@ -1,8 +1,8 @@
 """Sentences as the rows of one matrix, with no padding between them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -38,6 +38,10 @@ class Packed:
     def keys(self) -> Any:
         """Where each sentence's keys lie, for a decoder. A search narrows it with `select`."""
         return self.layout
+
+    def to(self, device: torch.device) -> Self:
+        """A copy that holds no tensor of another device, not even in its layout's caches."""
+        return replace(self, states=self.states.to(device), layout=Layout(self.layout.starts, self.layout.lengths))
 
     def take(self, rows: np.ndarray, lengths: np.ndarray) -> "Packed":
         """Gathers these rows into new sentences of these lengths."""

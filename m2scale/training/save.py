@@ -39,7 +39,9 @@ def _averaged(worker: Worker, key: ModuleKey, count: int) -> Tensors:
     checkpoints = Checkpoints(worker.config.run_dir)
     steps = checkpoints.steps()[:count]
     saved = [read_tensors(checkpoints.folder(step), checkpoints.read(step).modules[str(key)]) for step in steps]
-    return {name: torch.stack([each[name] for each in saved]).double().mean(0).float() for name in saved[0]}
+    return {
+        name: torch.stack([each[name] for each in saved]).double().mean(0).to(last) for name, last in saved[0].items()
+    }
 
 
 def _vocabulary_to_publish(worker: Worker, embedding: ModuleKey, language: str) -> bytes:

@@ -12,11 +12,10 @@ from m2scale.data.aligned import AlignedRows
 from m2scale.data.sentences import Sentences
 from m2scale.data.stream import Epochs
 from m2scale.evaluation.bleu import bleu_for
-from m2scale.kernels.layout import Layout
 from m2scale.languages.direction import Direction
 from m2scale.model.context import Context, with_context
 from m2scale.model.keys import decoding_modules, encoding_modules
-from m2scale.model.packed import Packed
+from m2scale.model.packed import Memory
 from m2scale.search.beam import length_limits
 from m2scale.tasks.task import batch_of
 from m2scale.training.worker import Worker
@@ -29,8 +28,7 @@ Samples = dict[str, list[dict[str, str]]]
 class _Encoded(NamedTuple):
     """Encoded source sentences, as they are sent to the worker that holds the decoder."""
 
-    states: torch.Tensor
-    lengths: np.ndarray
+    memory: Memory
     limits: np.ndarray
     texts: list[str]
 
@@ -103,7 +101,7 @@ def _bleu(worker: Worker) -> tuple[dict[Direction, float], Samples]:
         if encoded is None:
             continue
         decode = translator.vocabulary(pair.target).decode
-        memory = Packed(encoded.states.to(worker.comm.device), Layout.of(encoded.lengths))
+        memory = encoded.memory.to(worker.comm.device)
         hypotheses = [decode(row) for row in translator.greedy(pair.target, memory, encoded.limits)]
         references = [decode(row) for row in AlignedRows(manifest, pair).first(count, pair.target)]
         scores[pair] = bleu_for(pair.target).corpus_score(hypotheses, [references]).score
@@ -128,7 +126,7 @@ def _encode_and_send(worker: Worker, pair: Direction, turn: int) -> _Encoded | N
     if comm.rank == sender and (rows := text.first(worker.config.train.bleu_sentences, pair.source)):
         (memory,) = worker.network.encode([pair.source], [sources := Sentences.of(rows)])
         texts = [worker.translator.vocabulary(pair.source).decode(row) for row in rows[:_SAMPLES]]
-        encoded = _Encoded(memory.states.cpu(), memory.layout.lengths, length_limits(sources), texts)
+        encoded = _Encoded(memory.to(torch.device("cpu")), length_limits(sources), texts)
     if sender != receiver:
         encoded = comm.broadcast(encoded, sender)
     return encoded if comm.rank == receiver else None

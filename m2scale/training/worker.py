@@ -81,7 +81,10 @@ class Worker:
         return sorted(set.intersection(*(set(self.placement.holders.get(key, ())) for key in keys)))
 
     def weights(self, key: ModuleKey) -> Tensors:
-        return self._engine_of[key].weights(key) if key in self._engine_of else self._frozen_weights[key]
+        """A module's parameters, and its buffers, which are not trained and so are in no engine."""
+        if key not in self._engine_of:
+            return self._frozen_weights[key]
+        return self._engine_of[key].weights(key) | dict(self.network.modules[key].named_buffers())
 
     def gradient_norms(self) -> dict[ModuleKey, float]:
         """The gradient norm of every worker's modules at their last update."""
@@ -91,6 +94,8 @@ class Worker:
     def load(self, key: ModuleKey, weights: Tensors, optimizer_state: Tensors) -> None:
         if key in self._engine_of:
             self._engine_of[key].load(key, weights, optimizer_state)
+            buffers = {name: tensor for name, tensor in weights.items() if not tensor.is_floating_point()}
+            self.network.modules[key].load_state_dict(buffers, strict=False)
         else:
             self._frozen_weights[key] = weights
             self.network.modules[key].load_state_dict(weights)

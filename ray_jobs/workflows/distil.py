@@ -76,5 +76,5 @@ def _teacher_jobs(config: Config) -> dict[str, tuple[str, list[Direction]]]:
     by_teacher = defaultdict(list)
     for direction, name in sorted((_own_teachers(config) | config.distil.teachers).items()):
         by_teacher[name].append(Direction.parse(direction))
-    root = storage.join(config.run_dir, "teachers")
+    root = config.distil.folder or storage.join(config.run_dir, "teachers")
     return {storage.join(root, ".".join(pairs[0])): (name, pairs) for name, pairs in by_teacher.items()}

@@ -1,26 +1,31 @@
-# Adds a one-pass decoder that starts from copies of the source. copies: translations looks them up first.
-#   m2scale extend runs/short/multi30k recipes/methods/fertility.yaml
+# Adds a one-pass decoder that starts from copies of the source, and their entries in a phrase table.
+#   m2scale extend runs/multi30k recipes/methods/fertility.yaml
 # To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/methods/fertility
 data:
   root: ../../corpora/multi30k
   train:
-    - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
-    - {files: {en: train.en.gz, fr: train.fr.gz}, lines: "1::3"}
-    - {files: {en: train.en.gz, cs: train.cs.gz}, lines: "2::3"}
+    - {files: {en: train.en.gz}}
+    - {files: {fr: train.fr.gz}, lines: "1::3"}
   valid:
-    - files: {en: val.en.gz, de: val.de.gz, fr: val.fr.gz, cs: val.cs.gz}
+    - files: {en: val.en.gz, de: val.de.gz, fr: val.fr.gz}
   test:
-    - files: {en: test_2016_flickr.en.gz, de: test_2016_flickr.de.gz, fr: test_2016_flickr.fr.gz, cs: test_2016_flickr.cs.gz}
-tasks: {hub: en, denoise_weight: 0.1}
+    - files: {en: test_2016_flickr.en.gz, de: test_2016_flickr.de.gz, fr: test_2016_flickr.fr.gz}
+distil:  # the model translates the monolingual text once, for all of these recipes
+  teachers: {en:de: ../../runs/multi30k, fr:de: ../../runs/multi30k}
+  folder: ../../runs/methods/teachers
+tasks: {hub: en, directions: [en:de, fr:de], denoise: none, temperature: 1}
 model:
-  pack: {name: fertility, kind: fertility, copies: states}
+  dropout: 0
+  pack: {name: fertility, kind: fertility, distil: false, copies: phrases}
 train:
-  steps: 300
+  steps: 2000
+  learning_rate: 0.005
+  checkpoint_every: 500
   batches_per_step: 4
   batch_tokens: 480
-  learning_rate: 0.006
-  warmup_steps: 20
+  warmup_steps: 30
   schedule: linear
   best_by: bleu
+  bleu_sentences: 500
 tracking: {experiment: methods}

@@ -16,7 +16,13 @@ from m2scale.text.pipeline import Pipeline
 from m2scale.training.events import Record
 from tests.support.packs import with_kind
 from tests.support.runs import train_plainly
-from tests.support.stored import FORMAT_2, copy_of_format_2, early_stopping, format_2_lines
+from tests.support.stored import (
+    FORMAT_2,
+    copy_of_format_2,
+    early_stopping,
+    format_2_lines,
+    round_fertilities_as_format_2,
+)
 
 EXPECTED = json.loads((FORMAT_2 / "translations.json").read_text())
 PACKS = json.loads((FORMAT_2 / "packs/model.json").read_text())["packs"]
@@ -35,8 +41,10 @@ def kinds_in(case):
 
 
 @pytest.mark.parametrize("name", [with_kind(name, *kinds_in(case)) for name, case in EXPECTED.items()])
-def test_each_model_and_pack_gives_the_same_translations(stored, name):
+def test_each_model_and_pack_gives_the_same_translations(stored, name, monkeypatch):
     case = EXPECTED[name]
+    if "fertility" in kinds_in(case):
+        round_fertilities_as_format_2(monkeypatch)
     translator, source, options = Translator.load(stored / case["model"], "cpu"), case["source"], case["options"]
     lines = format_2_lines(source)
     if case["pictures"]:

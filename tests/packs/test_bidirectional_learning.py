@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from m2scale import Translator
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.model.keys import ModuleKey
 from m2scale.search.beam import Search
 from tests.support.decoders import TEXTS, bleu, scores
 from tests.support.packs import extend
@@ -39,3 +41,12 @@ def test_the_half_that_writes_from_the_right_has_learnt_too(extended, kind):
     decoder = generator.decoder
     found = decoder._search(*arguments)[1::2] if kind == "synchronous" else decoder.backwards.generate(*arguments)
     assert bleu([model.vocabulary("qab").decode(best.tokens[::-1]) for best, *_ in found]) > 60
+
+
+@pytest.mark.parametrize("kind", ["agreement", "asynchronous"])
+def test_the_half_that_writes_from_the_right_starts_as_the_models_reversed_pack(extended, kind, tmp_path):
+    model = ModelFolder(extend(extended("reversed"), tmp_path, kind, 1, "train.learning_rate=1e-9"))
+    ours, theirs = (model.with_pack(name).weights(ModuleKey("decoder", "qab", name)) for name in (kind, "reversed"))
+    for name, weight in theirs.items():
+        torch.testing.assert_close(ours[name.replace("stack.", "backwards.")], weight)
+    assert not torch.allclose(ours[name], weight)

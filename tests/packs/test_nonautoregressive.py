@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from data_tools.synthetic.backtranslation import recipe_for
 from m2scale import Translator, UserError
@@ -15,10 +17,13 @@ from m2scale.data.sentences import Sentences
 from m2scale.data.vocabulary import END
 from m2scale.inference.generate import generate as generate_rows
 from m2scale.inference.options import search_for
+from m2scale.kernels.layout import Layout
 from m2scale.languages.direction import Direction
 from m2scale.model.decoder import DecoderBatch
+from m2scale.model.specs import spec_for
+from m2scale.packs.nonautoregressive.fertility import whole_counts
 from m2scale.search.beam import Search
-from tests.support.decoders import SOURCES, network_of, parts
+from tests.support.decoders import SIZES, SOURCES, network_of, parts
 from tests.support.stored import FORMAT_2, format_2_lines
 
 
@@ -33,6 +38,35 @@ def test_blocks_are_searched_as_they_are_teacher_forced():
     log_probs[0, END] = -torch.inf
     assert len(tokens) > 4
     assert score == pytest.approx(float(log_probs[: len(tokens) + 1].log_softmax(1).amax(1).sum()), abs=1e-3)
+
+
+def test_one_uncertain_fertility_changes_no_certain_one():
+    expected = np.array([1.45, 1.1, 0.9, 1.1, 0.0])
+    assert whole_counts(expected, Layout.of(np.array([5])), np.array([9])).tolist() == [2, 1, 1, 1, 0]
+
+
+@given(st.lists(st.floats(0, 20), min_size=1, max_size=9), st.integers(1, 30))
+def test_fertilities_are_rounded_to_their_sum_within_the_limit(expected, limit):
+    counts = whole_counts(np.array(expected), Layout.of(np.array([len(expected)])), np.array([limit]))
+    assert abs(counts.sum() - np.clip(sum(expected), 1, limit)) < 0.501
+    assert sum(expected) > limit or np.abs(counts - expected).max() <= 1
+
+
+@torch.no_grad()
+def test_mask_predict_ranks_its_lengths_by_their_mean_log_probability():
+    decoder, memory, embeddings = parts(network_of("masked"))
+    means, found = (decoder.generate(memory, np.full(3, 12), Search(5, penalty), embeddings) for penalty in (1, 0.6))
+    assert [[each.tokens for each in n_best] for n_best in found] == [[each.tokens for each in n] for n in means]
+
+
+def test_a_deeper_decoder_repeats_the_first_layers_and_ends_with_the_last():
+    network = network_of("ctc", pack={"decoder_layers": 4})
+    key, pack = next(each for each in network.modules.items() if each[0].pack)
+    assert sum(p.numel() for p in pack.parameters()) == spec_for(key, network.model_config, SIZES).parameters
+    ordinary = network.modules[key.base].state_dict()
+    weights, name = pack.initial_weights(ordinary), "feed_forward.expand.weight"
+    for ours, theirs in enumerate([0, 0, 0, 1]):
+        assert weights[f"stack.layers.{ours}.{name}"].equal(ordinary[f"layers.{theirs}.{name}"])
 
 
 def test_another_kinds_setting_is_refused():

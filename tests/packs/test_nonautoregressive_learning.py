@@ -7,7 +7,9 @@ import pytest
 from data_tools.toy_languages import write_corpora
 from m2scale import Translator, UserError
 from m2scale.artifacts.run_config import load_extension_config
-from tests.support.decoders import TEXTS, scores
+from m2scale.packs.nonautoregressive.phrase_table import look_up
+from m2scale.search.beam import Search
+from tests.support.decoders import TEXTS, bleu, scores
 from tests.support.packs import extend, pack_config_file
 from tests.support.runs import make_plan
 
@@ -26,12 +28,37 @@ def extended(fluent_model, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [("ctc", {}), ("masked", {}), ("blocks", {}), ("fertility", {}), ("fertility", {"copies": "translations"})],
+    [
+        ("ctc", {}),
+        ("masked", {"decoder_layers": 3}),
+        ("blocks", {}),
+        ("fertility", {}),
+        ("fertility", {"copies": "translations"}),
+        ("fertility", {"copies": "phrases"}),
+    ],
 )
 def test_a_decoder_learns_zero_shot_too(extended, kind, settings):
     supervised, zero_shot = scores(extended(kind, **settings), decoder=kind)
     assert supervised > 85
     assert zero_shot > 75
+
+
+def test_a_pack_stores_a_phrase_table_for_each_source_and_its_decoder_reads_it(extended):
+    """No pair has qaa and qab, so that table is composed through English."""
+    model = Translator.load(extended("fertility", copies="phrases")).router.model.view(decoder="fertility")
+    tables, decode = model.generator("qab").decoder.phrases.by_language, model.vocabulary("qab").decode
+    for code in ("en", "qaa"):
+        rows = list(map(model.vocabulary(code).encode, TEXTS[code]))
+        looked_up = [decode([t for _, phrase in look_up(tables[code], row) for t in phrase]) for row in rows]
+        right = [
+            word in line.split() for text, line in zip(looked_up, TEXTS["qab"], strict=True) for word in text.split()
+        ]
+        assert sum(right) > 0.9 * sum(len(line.split()) for line in TEXTS["qab"])
+    with_tables = model.search(rows, "qaa", ["qab"], Search(1))
+    tables.clear()
+    without = model.search(rows, "qaa", ["qab"], Search(1))
+    assert without != with_tables
+    assert bleu([decode(best.tokens) for (best,) in without[0]]) > 60
 
 
 def test_a_parallel_decoder_keeps_terms_and_spans_and_refuses_the_rest(extended):

@@ -31,7 +31,7 @@ def scores(model, **options):
     return [bleu(Translator.load(model).translate(TEXTS[code], code, "qab", **options)) for code in ("en", "qaa")]
 
 
-def network_of(kind, **settings):
+def network_of(kind, pack=(), **settings):
     sizes = {
         "preset": "tiny",
         "width": 32,
@@ -41,7 +41,7 @@ def network_of(kind, **settings):
         "rotary": True,
         "qk_norm": True,
     }
-    pack = {"name": "x", "kind": kind, "base_tokens": SIZES} | ({"target": "en"} if kind == "student" else {})
+    pack = dict(pack, name="x", kind=kind, base_tokens=SIZES) | ({"target": "en"} if kind == "student" else {})
     model_config = schema.Model.model_validate(sizes | settings | {"pack": pack})
     return Network(
         model_config, {key: build_module(key, model_config, SIZES).eval() for key in all_modules(["en"], model_config)}

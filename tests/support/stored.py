@@ -4,6 +4,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from m2scale.model import causal_decoder
@@ -37,3 +38,14 @@ def early_stopping():
         patch.setattr(FinishedHypotheses, "should_continue", should_continue)
         patch.setattr(causal_decoder, "can_search", lambda *_: False)  # the compiled search has only today's rule
         yield
+
+
+def round_fertilities_as_format_2(monkeypatch):
+    """Its stored translations come from rounding the running sum of the fertilities."""
+
+    def whole_counts(expected, source, limits):
+        sums = (each.cumsum() for each in np.split(expected, source.starts[1:]))
+        ends = [np.minimum(np.rint(each), limit) for each, limit in zip(sums, limits, strict=True)]
+        return np.concatenate([np.diff([0, *each[:-1], max(each[-1], 1)]) for each in ends]).astype(np.int64)
+
+    monkeypatch.setattr("m2scale.packs.nonautoregressive.fertility.whole_counts", whole_counts)

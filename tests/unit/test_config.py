@@ -137,7 +137,7 @@ def as_toys(recipe, model, folder):
         return [f"train.init_from={model}", "model.pack.target=qaa", "data.train=[{files: {en: x.txt}}]"]
     encoder = [f"model.pack.encoder={save_vision_transformer(folder)}"] if pack.encoder else []
     languages = ", ".join(filter(None, ["qaa", "qab", pack.feature_column]))
-    return [f"train.init_from={model}", "tasks.directions=hub", corpus % languages, *encoder]
+    return [f"train.init_from={model}", "tasks.directions=hub", "distil=null", corpus % languages, *encoder]
 
 
 @pytest.mark.integration
@@ -162,7 +162,9 @@ def test_the_reference_lists_every_setting_with_its_default():
     defaults |= {f"model.pack.{name}": value for name, value in Pack(name="x") if name != "name"} | {
         "model.pack.name": None
     }
-    defaults = {key: value for key, value in defaults.items() if not re.match(r"distil\.(?!teachers)", key)}  # as above
+    defaults = {
+        key: value for key, value in defaults.items() if not re.match(r"distil\.(?!teachers|folder)", key)
+    }  # as above
     assert set(documented) == set(defaults)
     for key, value in defaults.items():
         if isinstance(value, str | int | float) and key != "run_dir":

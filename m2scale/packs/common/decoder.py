@@ -1,11 +1,12 @@
 """What all decoder packs share. Each holds copies of the ordinary decoder's layers, and uses its frozen vocabulary."""
 
 import copy
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from m2scale.config import schema
 from m2scale.data.order import hash64
@@ -14,14 +15,30 @@ from m2scale.kernels.layout import Layout
 from m2scale.model.causal_decoder import CausalDecoder
 from m2scale.model.decoder import Decoder, DecoderBatch, DecoderLoss, NextLogits, TargetEmbeddings
 from m2scale.model.packed import Memory
+from m2scale.packs.common.kinds import stack_config
 from m2scale.search.beam import Search
 from m2scale.search.sampling import sample
 from m2scale.search.stepper import NBest, Stepper, capacity_for
 
+_LAYER = re.compile(r"(?<=^layers\.)\d+")
+
 
 def new_stack(model_config: schema.Model, adapter: int) -> CausalDecoder:
     """The layers of an ordinary decoder, with no output projection."""
-    return CausalDecoder(model_config.model_copy(update={"tie_output": True}), 0, adapter)
+    return CausalDecoder(stack_config(model_config), 0, adapter)
+
+
+def copied_layers(ordinary: Mapping[str, Tensor], stack: nn.Module) -> dict[str, Tensor]:
+    """The ordinary decoder's weights for a stack of any depth, whose layers are spread from its first to its last."""
+
+    def depth(names: Iterable[str]) -> int:
+        return len({found[0] for name in names if (found := _LAYER.search(name))})
+
+    names = list(stack.state_dict())
+    chosen = np.linspace(0, depth(ordinary) - 1, depth(names))
+    # Only the last layer is trained to feed the output projection, so a deeper stack repeats the others.
+    chosen = np.floor(chosen) if depth(names) > depth(ordinary) else chosen.round()
+    return {name: ordinary[_LAYER.sub(lambda number: str(int(chosen[int(number[0])])), name)] for name in names}
 
 
 def uniform_per_token(seeds: np.ndarray, layout: Layout) -> np.ndarray:
@@ -66,8 +83,8 @@ class PackDecoder(Decoder):
 
     def initial_weights(self, ordinary: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The ordinary decoder's weights, for each of this decoder's stacks."""
-        stacks = [name for name, child in self.named_children() if isinstance(child, CausalDecoder)]
-        return {f"{stack}.{name}": each for stack in stacks for name, each in ordinary.items() if name != "projection"}
+        stacks = ((name, child) for name, child in self.named_children() if isinstance(child, CausalDecoder))
+        return {f"{name}.{key}": each for name, stack in stacks for key, each in copied_layers(ordinary, stack).items()}
 
 
 class LeftToRightDecoder(PackDecoder):

@@ -37,6 +37,12 @@ CAUSAL_DECODER = LazyModule("common.decoder:LeftToRightDecoder", stacks=1)
 GATED_DECODER = LazyModule("common.gated:GatedDecoder", lambda m: m.decoder_layers * gated_parameters(m))
 
 
+def stack_config(model_config: schema.Model) -> schema.Model:
+    """The config of a pack's copy of the ordinary decoder's layers, which has no output projection."""
+    depth = model_config.pack_settings.decoder_layers or model_config.decoder_layers
+    return model_config.model_copy(update={"tie_output": True, "decoder_layers": depth})
+
+
 def linear(inputs: int, outputs: int) -> int:
     """The parameters of a linear layer."""
     return (inputs + 1) * outputs
@@ -70,7 +76,9 @@ class ModuleKind(PackKind):
         module = self.decoder if key.is_overlay else self.encoder
         assert module is not None
         adapter = model_config.adapters.get(key.owner, 0)
-        size = module.stacks * decoder_parameters(model_config, 0, adapter) + module.parameters(model_config)
+        size = module.stacks * decoder_parameters(stack_config(model_config), 0, adapter) + module.parameters(
+            model_config
+        )
         return ModuleSpec(f"packs.{module.path}", (model_config, adapter) if key.is_overlay else (model_config,), size)
 
     def initial_weights(self, key: ModuleKey, module: Any, base: ModelFolder, manifest: Manifest) -> dict[str, Any]:

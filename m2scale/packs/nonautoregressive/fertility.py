@@ -36,7 +36,7 @@ class FertilityDecoder(parallel.NonAutoregressiveDecoder):
         return words.plus(table_losses + fertility_losses, weights)
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
-        counts = _whole_counts(self.fertility(memory).cpu().numpy(), memory.layout, limits)
+        counts = whole_counts(self.fertility(memory).cpu().numpy(), memory.layout, limits)
         lexical = self._lexical_logits(memory, embeddings) if self.settings.copies == "translations" else None
         output = self._fill(counts, lexical, memory, embeddings)
         tokens, log_probs = parallel.best_tokens(output, embeddings)
@@ -47,10 +47,13 @@ class FertilityDecoder(parallel.NonAutoregressiveDecoder):
         return embeddings.logits(self.table(memory.states))[: memory.layout.tokens]
 
     def _fill(self, counts: np.ndarray, lexical: Tensor | None, memory: Memory, embeddings: TargetEmbeddings) -> Packed:
-        tokens = np.full(len(counts), MASK)
-        if lexical is not None and self.settings.copies == "translations":
-            tokens = END + 1 + parallel.best_of_logits(lexical.detach()[:, END + 1 :].contiguous())[0]
-        return self.fill(np.repeat(tokens, counts), counts, memory, embeddings)
+        return self.fill(self._input_tokens(counts, lexical, memory), counts, memory, embeddings)
+
+    def _input_tokens(self, counts: np.ndarray, lexical: Tensor | None, memory: Memory) -> np.ndarray:
+        """The target token that each copy is given, or MASK."""
+        if lexical is None or self.settings.copies != "translations":
+            return np.full(counts.sum(), MASK)
+        return np.repeat(END + 1 + parallel.best_of_logits(lexical.detach()[:, END + 1 :].contiguous())[0], counts)
 
 
 def _align(log_probs: Tensor, source: Layout, target: Sentences) -> tuple[Tensor, np.ndarray]:
@@ -65,11 +68,17 @@ def _align(log_probs: Tensor, source: Layout, target: Sentences) -> tuple[Tensor
     return -(joint.logsumexp(1) * to_device(real, joint.device)).sum(1), np.bincount(aligned, minlength=source.tokens)
 
 
-def _whole_counts(expected: np.ndarray, source: Layout, limits: np.ndarray) -> np.ndarray:
-    """Rounds fertilities by their running sum, so errors do not add up. A sentence gets 1 to `limit` tokens."""
+def whole_counts(expected: np.ndarray, source: Layout, limits: np.ndarray) -> np.ndarray:
+    """Rounds fertilities by largest remainder, which keeps their sum. A sentence gets 1 to `limit` tokens.
+
+    Rounding their running sum would let one uncertain token change the counts of certain ones after it.
+    """
     counts = []
-    for fertilities, limit in zip(np.split(expected, source.starts[1:]), limits, strict=True):
-        ends = np.minimum(np.rint(fertilities.cumsum()), limit)
-        ends[-1] = max(ends[-1], 1)
-        counts.append(np.diff(ends, prepend=0))
-    return np.concatenate(counts).astype(np.int64)
+    for given, limit in zip(np.split(expected, source.starts[1:]), limits, strict=True):
+        fertilities = np.nan_to_num(given, nan=1, posinf=limit).clip(1e-6)  # the scores show an overflow
+        total = int(np.clip(np.rint(fertilities.sum()), 1, limit))
+        shares = fertilities * min(1, limit / fertilities.sum())
+        whole = shares.astype(np.int64)
+        whole[np.argsort(whole - shares, kind="stable")[: total - whole.sum()]] += 1
+        counts.append(whole)
+    return np.concatenate(counts)

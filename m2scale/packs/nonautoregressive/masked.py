@@ -43,7 +43,10 @@ class MaskPredictDecoder(parallel.NonAutoregressiveDecoder):
             output = self.fill(np.where(masked, MASK, tokens), counts, memory, embeddings)
             found = parallel.best_tokens(output, embeddings)
             tokens, log_probs = np.where(masked, found[0], tokens), np.where(masked, found[1], log_probs)
-        options = parallel.hypotheses(tokens, log_probs, layout, search)
+        # Lengths compete by their mean log-probability. With the length penalty alone, the shortest would win.
+        predicted = np.clip(np.rint(expected), 1, limits).repeat(search.beam)
+        scales = ((predicted + 1) / (layout.lengths + 1)) ** (1 - search.length_penalty)
+        options = parallel.hypotheses(tokens, log_probs * scales.repeat(layout.lengths), layout, search)
         groups = (options[first : first + search.beam] for first in range(0, len(options), search.beam))
         return [sorted(n_best, key=lambda each: -each.score) for n_best in groups]
 

@@ -3,11 +3,8 @@
 It starts as some of the ordinary decoder's layers, and learns the model's own translations (Kim and Rush 2016).
 """
 
-import re
 from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.config import Config, schema
@@ -43,19 +40,16 @@ class StudentKind(DecoderKind):
         """Its layers are spread evenly over the ordinary decoder's, from the first to the last."""
         from m2scale.inference.loaded import load_module  # these load PyTorch
         from m2scale.model.new_pieces import with_new_pieces
+        from m2scale.packs.common.decoder import copied_layers
 
         (target,), config = manifest.coverage.hubs, base.model_config
         start = config.imported.languages[target].before_target[-1] if config.imported else START
         ordinary = load_module(base, key_of(key.kind, target, config)).state_dict()
         if "projection" in ordinary and target in config.added:  # its output is tied, whatever the import's is
             ordinary["projection"] = base.weights(key_of("embedding", target, config))["weight"]
-        weights = with_new_pieces(ordinary, base.vocabulary(target), manifest.vocabulary(target), start)
-        chosen = np.linspace(0, config.decoder_layers - 1, module.depth if key.kind == "decoder" else 0).round()
-
-        def origin(name: str) -> str:
-            return re.sub(r"(?<=^layers\.)\d+", lambda number: str(int(chosen[int(number[0])])), name)
-
-        return {name: weights[origin(name)] for name in module.state_dict()}
+        return copied_layers(
+            with_new_pieces(ordinary, base.vocabulary(target), manifest.vocabulary(target), start), module
+        )
 
 
 KINDS = {

@@ -1,0 +1,31 @@
+# Trains a copy of the ordinary decoder further. It is the control for the other decoders.
+#   m2scale extend runs/multi30k recipes/methods/causal.yaml
+# To get the data: python -m data_tools.examples multi30k
+run_dir: ../../runs/methods/causal
+data:
+  root: ../../corpora/multi30k
+  train:
+    - {files: {en: train.en.gz}}
+    - {files: {fr: train.fr.gz}, lines: "1::3"}
+    - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
+  valid:
+    - files: {en: val.en.gz, de: val.de.gz, fr: val.fr.gz}
+  test:
+    - files: {en: test_2016_flickr.en.gz, de: test_2016_flickr.de.gz, fr: test_2016_flickr.fr.gz}
+distil:  # the model translates the monolingual text once, for all of these recipes
+  teachers: {en:de: ../../runs/multi30k, fr:de: ../../runs/multi30k}
+  folder: ../../runs/methods/teachers
+tasks: {hub: en, directions: [en:de, fr:de], denoise: none, temperature: 1}
+model:
+  pack: {name: causal, kind: causal}
+train:
+  steps: 2400
+  learning_rate: 0.001
+  checkpoint_every: 600
+  batches_per_step: 4
+  batch_tokens: 480
+  warmup_steps: 30
+  schedule: linear
+  best_by: bleu
+  bleu_sentences: 500
+tracking: {experiment: methods}
