@@ -136,6 +136,7 @@ def as_toys(recipe, model, folder):
     if pack.target:
         return [f"train.init_from={model}", "model.pack.target=qaa", "data.train=[{files: {en: x.txt}}]"]
     encoder = [f"model.pack.encoder={save_vision_transformer(folder)}"] if pack.encoder else []
+    encoder += ["model.pack.transcript=en"] if pack.transcript else []
     languages = ", ".join(filter(None, ["qaa", "qab", pack.feature_column]))
     return [f"train.init_from={model}", "tasks.directions=hub", "distil=null", corpus % languages, *encoder]
 
