@@ -27,17 +27,22 @@ from tests.support.decoders import SIZES, SOURCES, network_of, parts
 from tests.support.stored import FORMAT_2, format_2_lines
 
 
+@pytest.mark.parametrize(("block", "beam"), [(2, 1), (2, 4), (3, 2)])
 @torch.no_grad()
-def test_blocks_are_searched_as_they_are_teacher_forced():
-    decoder, memory, embeddings = parts(network_of("blocks"), SOURCES[:1])
+def test_blocks_are_searched_as_they_are_teacher_forced(block, beam):
+    decoder, memory, embeddings = parts(network_of("blocks", {"block": block}))
     embeddings.projection[END] = 0  # so that it goes on for several blocks
-    (((tokens, score),),) = decoder.generate(memory, np.array([7]), Search(1, length_penalty=0), embeddings)
-    log_probs = embeddings.logits(
-        decoder.loss(DecoderBatch(Sentences.of([tokens]), memory, embeddings, np.ones(1))).states.states
-    )
-    log_probs[0, END] = -torch.inf
-    assert len(tokens) > 4
-    assert score == pytest.approx(float(log_probs[: len(tokens) + 1].log_softmax(1).amax(1).sum()), abs=1e-3)
+    found = decoder.generate(memory, np.array([7, 2, 8]), Search(beam, length_penalty=0), embeddings)
+    assert len(found[0][0].tokens) > 4
+    for row, n_best in enumerate(found):
+        assert len({tuple(each.tokens) for each in n_best}) == beam
+        for tokens, score in n_best:
+            batch = DecoderBatch(Sentences.of([tokens]), memory.select(np.array([row])), embeddings, np.ones(1))
+            logits = embeddings.logits(decoder.loss(batch).states.states)
+            logits[0, END] = -torch.inf
+            chosen = logits.log_softmax(1)[range(len(tokens) + 1), [*tokens, END]]
+            assert score == pytest.approx(float(chosen.sum()), abs=1e-3)
+            assert beam > 1 or logits.argmax(1)[: len(tokens)].tolist() == tokens
 
 
 def test_one_uncertain_fertility_changes_no_certain_one():

@@ -1,7 +1,6 @@
 """Non-autoregressive and semi-autoregressive decoders, which generate several tokens at once."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 from m2scale.artifacts.model_folder import ModelFolder
@@ -15,8 +14,6 @@ from m2scale.pack_kind import SearchCapabilities
 from m2scale.packs.common.kinds import DecoderKind, LazyModule, linear
 
 COPIES = 8  # how many copies of one source state a decoder can tell apart
-_NO_BEAM = SearchCapabilities(default_beam=1, has_beam=False, stepwise=False)
-_LENGTH_BEAM = SearchCapabilities(default_beam=1, stepwise=False)
 
 
 class FertilityKind(DecoderKind):
@@ -50,23 +47,26 @@ class FertilityKind(DecoderKind):
         return SourcedMemory(memory.states, memory.layout, [(language, row) for row in text.rows()])
 
 
+def _decoder(path: str, square_layers: int) -> LazyModule:
+    """Besides its stack, it has the vectors that number the copies, some square linear layers and one scalar head."""
+    return LazyModule(
+        f"nonautoregressive.{path}",
+        lambda m: COPIES * m.width + square_layers * linear(m.width, m.width) + linear(m.width, 1),
+        stacks=1,
+    )
+
+
 def _kind(
-    path: str, setting: str, parameters: Callable[[schema.Model], int], of: type[DecoderKind] = DecoderKind
+    decoder: LazyModule, setting: str, search: SearchCapabilities, of: type[DecoderKind] = DecoderKind
 ) -> DecoderKind:
-    decoder = LazyModule(f"nonautoregressive.{path}", parameters, stacks=1)
-    return of(settings=("distil", "decoder_layers", setting), search=_NO_BEAM, decoder=decoder, distilled=True)
+    return of(settings=("distil", "decoder_layers", setting), search=search, decoder=decoder, distilled=True)
 
 
-def _parallel(width: int, square_layers: int) -> int:
-    """The parameters of the vectors that number the copies, of some square linear layers, and of one scalar head."""
-    return COPIES * width + square_layers * linear(width, width) + linear(width, 1)
-
-
+_BLOCKS = LazyModule("nonautoregressive.blocks:SemiAutoregressiveDecoder", lambda m: m.pack_settings.block * m.width, 1)
+_NO_BEAM = SearchCapabilities(default_beam=1, has_beam=False, stepwise=False)
 KINDS = {
-    "ctc": _kind("ctc:CtcDecoder", "stretch", lambda m: _parallel(m.width, 1)),
-    "masked": replace(
-        _kind("masked:MaskPredictDecoder", "passes", lambda m: _parallel(m.width, 2)), search=_LENGTH_BEAM
-    ),
-    "blocks": _kind("blocks:SemiAutoregressiveDecoder", "block", lambda m: m.pack_settings.block * m.width),
-    "fertility": _kind("fertility:FertilityDecoder", "copies", lambda m: _parallel(m.width, 3), FertilityKind),
+    "ctc": _kind(_decoder("ctc:CtcDecoder", 1), "stretch", _NO_BEAM),
+    "masked": _kind(_decoder("masked:MaskPredictDecoder", 2), "passes", SearchCapabilities(1, stepwise=False)),
+    "blocks": _kind(_BLOCKS, "block", SearchCapabilities(1)),
+    "fertility": _kind(_decoder("fertility:FertilityDecoder", 3), "copies", _NO_BEAM, FertilityKind),
 }

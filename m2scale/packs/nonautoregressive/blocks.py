@@ -13,9 +13,9 @@ from m2scale.model.decoder import DecoderBatch, DecoderLoss, TargetEmbeddings
 from m2scale.model.layers import KVCache, SelfAttention
 from m2scale.model.packed import Memory, Packed
 from m2scale.packs.common.decoder import PackDecoder
-from m2scale.packs.nonautoregressive.parallel import best_of_logits
-from m2scale.search.beam import Search
-from m2scale.search.stepper import IMPOSSIBLE, Hypothesis, NBest, capacity_for
+from m2scale.search.beam import Search, beam_search
+from m2scale.search.stepper import IMPOSSIBLE, NBest, capacity_for
+from m2scale.search.torch_search import TorchRanking
 
 
 class _BlockAttention(SelfAttention):
@@ -44,35 +44,49 @@ class SemiAutoregressiveDecoder(PackDecoder):
         labels = Sentences.of([row + [END] * (size - len(row) % size) for row in batch.target.rows()])
         blocks, layout = np.roll(labels.tokens.reshape(-1, size), 1, axis=0), Layout.of(labels.lengths)
         blocks[layout.starts // size] = START
-        inputs = Packed(self._embed(blocks, layout.positions(), batch.embeddings), layout)
+        inputs = Packed(self.embed(blocks, layout.positions(), batch.embeddings), layout)
         return batch.cross_entropy(self.stack.decode_seq(inputs, batch.memory), labels.tokens)
 
     def generate(self, memory: Memory, limits: np.ndarray, search: Search, embeddings: TargetEmbeddings) -> list[NBest]:
-        size, like, key_values = self.settings.block, memory.states, self.stack.cross_key_values(memory)
-        buffers = [like.new_empty(capacity_for(limits + size), 2 * like.shape[1]) for _ in self.stack.layers]
-        outputs, totals = [list[int]() for _ in limits], np.zeros(len(limits))
-        live, blocks = np.arange(len(limits)), np.full((len(limits), size), START)
-        ancestry, stored = np.empty((len(limits), 0), np.int64), 0
-        while len(live):
-            length = ancestry.shape[1]
-            ancestry = np.column_stack([ancestry, stored + np.arange(blocks.size).reshape(-1, size)])
-            rows = to_device(np.repeat(ancestry, size, axis=0), like.device)
-            x = self._embed(blocks, np.tile(length + np.arange(size), len(live)), embeddings)
-            newest = Packed(x, Layout.of(np.full(len(live), size)))
-            caches = [KVCache(buffer, rows, stored, new_tokens=size) for buffer in buffers]
-            logits = embeddings.logits(self.stack(newest, caches, key_values, memory.layout.select(live)).states)
-            if not length:
-                logits[::size, END] = IMPOSSIBLE
-            tokens, log_probs = (each.reshape(-1, size) for each in best_of_logits(logits[: blocks.size]))
-            kept = ((tokens == END).cumsum(1) == 0) & (length + np.arange(size) < limits[live, None])
-            totals[live] += (log_probs * (np.arange(size) <= kept.sum(1, keepdims=True))).sum(1)
-            for sentence, block, mask in zip(live, tokens, kept, strict=True):
-                outputs[sentence] += block[mask].tolist()
-            stored, unfinished = stored + blocks.size, kept[:, -1]
-            live, blocks, ancestry = live[unfinished], tokens[unfinished], ancestry[unfinished]
-        pairs = zip(outputs, totals.tolist(), strict=True)
-        return [[Hypothesis(row, total / (len(row) + 1) ** search.length_penalty)] for row, total in pairs]
+        stepper = _BlockStepper(self, memory, capacity_for(limits + self.settings.block, search.beam), embeddings)
+        return beam_search(stepper.step, TorchRanking(), limits, search)
 
-    def _embed(self, blocks: np.ndarray, positions: np.ndarray, embeddings: TargetEmbeddings) -> Tensor:
+    def embed(self, blocks: np.ndarray, positions: np.ndarray, embeddings: TargetEmbeddings) -> Tensor:
         x = embeddings.embed(blocks[:, ::-1].ravel(), positions)
         return x + self.places.repeat(-(-len(x) // len(self.places)), 1)[: len(x)]
+
+
+class _BlockStepper:
+    """Gives a search one token's logits at a time, and runs the decoder only when a block is complete."""
+
+    def __init__(
+        self, decoder: SemiAutoregressiveDecoder, memory: Memory, capacity: int, embeddings: TargetEmbeddings
+    ) -> None:
+        self._decoder, self._embeddings, self._keys, like = decoder, embeddings, memory.layout, memory.states
+        self._size, self._key_values = decoder.settings.block, decoder.stack.cross_key_values(memory)
+        self._buffers = [like.new_empty(capacity, 2 * like.shape[1]) for _ in decoder.stack.layers]
+        self._ancestry, self._stored = np.empty((len(memory.layout), 0), np.int64), 0
+        self._block = np.full((len(memory.layout), self._size - 1), START)  # each hypothesis's tokens of this block
+        self._logits, self._rows = like.new_empty(0), np.arange(len(memory.layout))  # and its first row of the logits
+
+    def step(self, sentences: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+        self._ancestry, self._rows = self._ancestry[parents], self._rows[parents]
+        self._block = np.column_stack([self._block[parents], tokens])
+        if self._block.shape[1] == self._size:
+            self._logits = self._next_block(sentences)
+            self._block, self._rows = self._block[:, :0], self._size * np.arange(len(tokens))
+        return self._logits.index_select(0, to_device(self._rows + self._block.shape[1], self._logits.device))
+
+    def _next_block(self, sentences: np.ndarray) -> Tensor:
+        blocks, size, length = self._block, self._size, self._ancestry.shape[1]
+        self._ancestry = np.column_stack([self._ancestry, self._stored + np.arange(blocks.size).reshape(-1, size)])
+        rows = to_device(np.repeat(self._ancestry, size, axis=0), self._logits.device)
+        caches = [KVCache(buffer, rows, self._stored, new_tokens=size) for buffer in self._buffers]
+        self._stored += blocks.size
+        x = self._decoder.embed(blocks, np.tile(length + np.arange(size), len(blocks)), self._embeddings)
+        newest = Packed(x, Layout.of(np.full(len(sentences), blocks.size // len(sentences))))
+        output = self._decoder.stack(newest, caches, self._key_values, self._keys.select(sentences))
+        logits = self._embeddings.logits(output.states)
+        if not length:
+            logits[::size, END] = IMPOSSIBLE
+        return logits
