@@ -23,7 +23,7 @@ from m2scale.model.decoder import DecoderBatch
 from m2scale.model.specs import spec_for
 from m2scale.packs.nonautoregressive.fertility import whole_counts
 from m2scale.search.beam import Search
-from tests.support.decoders import SIZES, SOURCES, network_of, parts
+from tests.support.decoders import SIZES, network_of, parts
 from tests.support.stored import FORMAT_2, format_2_lines
 
 
