@@ -58,9 +58,15 @@ def test_the_export_runs_by_its_recorded_route(tmp_path):
     assert [best.text for best, *_ in found] == [text for text, _ in EXPECTED["recorded route"]["expected"]]
 
 
-@pytest.mark.needs_kind("student")
-def test_an_import_with_added_languages_and_a_fast_decoder_gives_the_same_translations():
-    folder = STORED.with_name("format-3-grown")
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("grown", marks=pytest.mark.needs_kind("student")),  # an import, added languages and a fast decoder
+        pytest.param("phrases", marks=pytest.mark.needs_kind("fertility")),  # a deeper decoder, with a phrase table
+    ],
+)
+def test_each_further_model_gives_the_same_translations(name):
+    folder = STORED.with_name(f"format-3-{name}")
     translator = Translator.load(folder / "model", "cpu", "fp32")
     for case in json.loads((folder / "translations.json").read_text()):
         source, target, decoder, lines, expected = case.values()

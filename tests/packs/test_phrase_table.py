@@ -2,15 +2,18 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from m2scale import UserError
+from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_extension_config
 from m2scale.data.sentences import Sentences
+from m2scale.model.keys import ModuleKey
 from m2scale.packs.nonautoregressive.phrase_table import as_rows, compose, extract, from_rows, look_up
 from m2scale.packs.nonautoregressive.word_alignment import align
-from tests.support.packs import pack_config_file
+from tests.support.packs import extend, pack_config_file
 from tests.support.stored import FORMAT_2
 
 TOKENS = st.integers(4, 8)
@@ -59,3 +62,15 @@ def test_a_bridge_of_fixed_length_takes_no_phrases(tmp_path):
     config = pack_config_file(tmp_path, "fertility", 1, copies="phrases")
     with pytest.raises(UserError, match="a state for each source token"):
         load_extension_config(str(FORMAT_2.with_name("format-1") / "run"), config)
+
+
+@pytest.mark.integration
+def test_tables_are_unchanged_by_resuming_and_averaging(model, tmp_path):
+    def tables(steps, *overrides):
+        run = extend(model, tmp_path, "fertility", steps, "train.checkpoint_every=1", *overrides, copies="phrases")
+        weights = ModelFolder(run).with_pack("fertility").weights(ModuleKey("decoder", "qab", "fertility"))
+        return weights["phrases.from_en"]
+
+    first = tables(1)
+    assert len(first) > 20
+    torch.testing.assert_close(tables(3, "train.average=2"), first)
