@@ -20,12 +20,12 @@ vocab: {size: 2000}
 tasks: {hub: en, synthetic_ratio: 2}
 model: {preset: small, feed_forward: 256, encoder_layers: 1, bridge: {layers: 1}, tie_output: true}
 train:
-  steps: 1400
+  steps: 2800
   batch_tokens: 640
   learning_rate: 0.005
   warmup_steps: 100
   schedule: linear
-  checkpoint_every: 350
-complete_pairs: {rounds: 1, steps: 850}
+  checkpoint_every: 700
+complete_pairs: {rounds: 1, steps: 1200}
 cluster: {workers: 2}
 tracking: {experiment: multi30k}

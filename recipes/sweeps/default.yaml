@@ -8,5 +8,5 @@ variants:
   JM2M:
     tasks: {denoise: none, stand_ins: 0}
     model: {encoder_layers: 2, bridge: {kind: none}}
-    train: {steps: 4500, checkpoint_every: 500, best_by: bleu, bleu_sentences: 500}
+    train: {steps: 6000, checkpoint_every: 500, best_by: bleu, bleu_sentences: 500}
     complete_pairs.rounds: 0
