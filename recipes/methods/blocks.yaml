@@ -17,11 +17,11 @@ distil:  # the model translates the monolingual text once, for all of these reci
 tasks: {hub: en, directions: [en:de, fr:de], denoise: none, temperature: 1}
 model:
   dropout: 0
-  pack: {name: blocks, kind: blocks, distil: false, block: 2}
+  pack: {name: blocks, kind: blocks, distil: false, block: 2, decoder_layers: 3}
 train:
-  steps: 2800
+  steps: 3200
   learning_rate: 0.004
-  checkpoint_every: 700
+  checkpoint_every: 800
   batches_per_step: 4
   batch_tokens: 480
   warmup_steps: 30

@@ -19,9 +19,9 @@ model:
   dropout: 0
   pack: {name: masked, kind: masked, distil: false, decoder_layers: 4, passes: 10}
 train:
-  steps: 4000
+  steps: 3200
   learning_rate: 0.004
-  checkpoint_every: 1000
+  checkpoint_every: 800
   batches_per_step: 4
   batch_tokens: 480
   warmup_steps: 30
