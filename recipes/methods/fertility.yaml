@@ -1,4 +1,4 @@
-# Adds a one-pass decoder that starts from copies of the source, and their entries in a phrase table.
+# Adds a one-pass decoder that starts from copies of the source. For a phrase table too, add: model.pack.copies=phrases
 #   m2scale extend runs/multi30k recipes/methods/fertility.yaml
 # To get the data: python -m data_tools.examples multi30k
 run_dir: ../../runs/methods/fertility
@@ -17,7 +17,7 @@ distil:  # the model translates the monolingual text once, for all of these reci
 tasks: {hub: en, directions: [en:de, fr:de], denoise: none, temperature: 1}
 model:
   dropout: 0
-  pack: {name: fertility, kind: fertility, distil: false, copies: phrases}
+  pack: {name: fertility, kind: fertility, distil: false}
 train:
   steps: 2000
   learning_rate: 0.005
