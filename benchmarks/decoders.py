@@ -9,7 +9,7 @@ from functools import partial
 import torch
 import typer
 
-from benchmarks.variants import Translate, compare
+from benchmarks.ways import Translate, compare
 from data_tools.corpora.lines import read_lines
 from m2scale import Translator
 

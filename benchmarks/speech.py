@@ -12,7 +12,7 @@ import torch
 import typer
 from sacrebleu import corpus_bleu, corpus_chrf
 
-from benchmarks.variants import compare
+from benchmarks.ways import compare
 from data_tools.corpora.lines import read_lines
 from m2scale import Translator
 from m2scale.media.audio import MAX_CLIP_SECONDS, RATE, read_samples
