@@ -28,7 +28,7 @@ from tests.support.media import write_speech
 from tests.support.packs import pack_config_file, with_kind
 from tests.support.pretend_gpu import GPU, card, memory, waits
 from tests.support.runs import make_config, make_plan, run_to_end, saved_tensors
-from tests.support.stored import copy_of_format_2, format_2_lines
+from tests.support.stored import copy_of_format_2, format_2_lines, round_fertilities_as_format_2
 
 pretend_gpu.install()
 LINES = format_2_lines("qaa")[:4]
@@ -138,8 +138,10 @@ def test_a_speech_pack_trains(stored, tmp_path):
 
 
 @pytest.mark.parametrize("name", [with_kind(name, *kinds_in(case)) for name, case in EXPECTED.items()])
-def test_each_model_and_pack_translates_as_on_a_cpu(stored, name):
+def test_each_model_and_pack_translates_as_on_a_cpu(stored, name, monkeypatch):
     case = EXPECTED[name]
+    if "fertility" in kinds_in(case):
+        round_fertilities_as_format_2(monkeypatch)
     options = case["options"] | ({"pictures": [f"{stored}/text/pictures/0.png"]} if case["pictures"] else {})
     translator, lines = Translator.load(stored / case["model"], "cuda", "fp32"), format_2_lines(case["source"])[:1]
     ((found,),) = translator.candidates(lines, case["source"], ["qab"], beam=1, **options)["qab"]
