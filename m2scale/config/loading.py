@@ -11,6 +11,7 @@ import ds_configs
 from m2scale import storage
 from m2scale.config.presets import Tree, with_defaults
 from m2scale.config.schema import Config, Model, Section
+from m2scale.config.synthetic import STARTING_MODEL
 from m2scale.errors import UserError, suggestion
 
 MAX_CONFIG_BYTES = 4 << 20
@@ -103,7 +104,7 @@ def _with_absolute_paths(value: Any, key: str, start: str) -> Any:
         return {name: _with_absolute_paths(item, f"{key}.{name}".lstrip("."), start) for name, item in value.items()}
     if not isinstance(value, str | int) or value == "" or (key == "cluster.deepspeed" and value in ds_configs.PRESETS):
         return value
-    if key in _MODEL_KEYS or key.startswith("distil.teachers."):
+    if key in _MODEL_KEYS or (key.startswith("distil.teachers.") and value != STARTING_MODEL):
         return storage.model_name(str(value), start)
     if key in _PATH_KEYS or key.startswith("vocab.models."):
         return storage.absolute(str(value), start)

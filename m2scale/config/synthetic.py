@@ -17,6 +17,7 @@ from m2scale.config.values import (
 )
 
 MAX_BEAM = 64
+STARTING_MODEL = "self"  # as a teacher, it is the model that the run starts from
 _NUCLEUS_CANDIDATES = 256
 
 

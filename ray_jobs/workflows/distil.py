@@ -7,6 +7,7 @@ from data_tools.corpora import synthetic
 from data_tools.corpora.listing import ListedSource, list_sources
 from m2scale import storage
 from m2scale.config import Config, schema
+from m2scale.config.synthetic import STARTING_MODEL
 from m2scale.errors import UserError
 from m2scale.languages.direction import Direction
 
@@ -75,6 +76,8 @@ def _teacher_jobs(config: Config) -> dict[str, tuple[str, list[Direction]]]:
     """Each teacher and its directions, by the folder of its output."""
     by_teacher = defaultdict(list)
     for direction, name in sorted((_own_teachers(config) | config.distil.teachers).items()):
-        by_teacher[name].append(Direction.parse(direction))
+        if not (teacher := config.train.init_from if name == STARTING_MODEL else name):
+            raise UserError(f"The teacher '{name}' is the model that a run starts from, and this run has none.")
+        by_teacher[teacher].append(Direction.parse(direction))
     root = config.distil.folder or storage.join(config.run_dir, "teachers")
     return {storage.join(root, ".".join(pairs[0])): (name, pairs) for name, pairs in by_teacher.items()}

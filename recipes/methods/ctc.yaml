@@ -11,9 +11,8 @@ data:
     - files: {en: val.en.gz, de: val.de.gz, fr: val.fr.gz}
   test:
     - files: {en: test_2016_flickr.en.gz, de: test_2016_flickr.de.gz, fr: test_2016_flickr.fr.gz}
-distil:  # the model translates the monolingual text once, for all of these recipes
-  teachers: {en:de: ../../runs/multi30k, fr:de: ../../runs/multi30k}
-  folder: ../../runs/methods/teachers
+distil:  # the model first translates the monolingual text; distil.folder=FOLDER shares that among recipes
+  teachers: {en:de: self, fr:de: self}
 tasks: {hub: en, directions: [en:de, fr:de], denoise: none, temperature: 1}
 model:
   dropout: 0
