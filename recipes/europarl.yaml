@@ -1,9 +1,9 @@
 # The published experiment (Liao and Shi 2022): Europarl in English, German, Finnish and French, with 500,000 pairs a
 # direction, on four GPUs. NOT YET RUN. The split and the number of steps are ours, so expect other scores than theirs.
-# To get the data: python -m data_tools.examples europarl
+# To get the data: python -m data_tools.examples europarl-v7
 run_dir: ../runs/europarl
 data:
-  root: ../corpora/europarl
+  root: ../corpora/europarl-v7
   train:
     - {for: [de, fi, fr], file: "train.{pair}.tsv.gz", languages: [en, "{lang}"]}
   valid:

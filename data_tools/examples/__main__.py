@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from data_tools.examples import europarl, fillets, help_pages, published, tatoeba
+from data_tools.examples import europarl, europarl_v7, fillets, help_pages, published, tatoeba
 from m2scale import storage
 from m2scale.errors import UserError, redact, suggestion
 
@@ -18,7 +18,8 @@ CORPORA: dict[str, tuple[Callable[[str, Path], None], str]] = {
     "ntrex": (published.ntrex, "https://raw.githubusercontent.com/MicrosoftTranslator/NTREX/main/NTREX-128"),
     "tatoeba": (tatoeba.build, "https://www.manythings.org/anki"),
     "help": (help_pages.build, "https://deb.debian.org/debian/pool/main/libr/libreoffice"),
-    "europarl": (europarl.build, "https://www.statmt.org/europarl/v7"),
+    "europarl": (europarl.build, "https://raw.githubusercontent.com/mjlaali/Europarl-ConcoDisco/master/xml-files"),
+    "europarl-v7": (europarl_v7.build, "https://www.statmt.org/europarl/v7"),
     "fillets": (fillets.build, "https://deb.debian.org/debian/pool/main/f/fillets-ng-data"),
 }
 

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 
 from data_tools.corpora.listing import coverage_of, list_sources
 from data_tools.corpora.readers import read_rows
-from data_tools.examples import europarl, fillets, help_pages, published, tatoeba
+from data_tools.examples import europarl, europarl_v7, fillets, help_pages, published, tatoeba
 from data_tools.examples.__main__ import CORPORA, build
 from m2scale.config import load_config
 from m2scale.errors import UserError
@@ -73,6 +73,25 @@ def fillets_packages():
     return {"fillets-ng-data": package_of(scripts), "fillets-ng-data-cs": package_of(sounds)}
 
 
+def sitting():
+    """A heading outside any turn, and five turns. Each ends with a sentence that French lacks."""
+    turn = """<Speaker id="{0}">
+      <ParallelChunk><en>Speech {0}.</en><fr>Discours {0}.</fr></ParallelChunk>
+      <ParallelChunk>
+        <en>Tea &amp; cake, <Alignment>
+            <DiscourseConnective>however</DiscourseConnective>
+          </Alignment>, are late.</en>
+        <fr>
+          <DiscourseConnective>Pourtant</DiscourseConnective>, on dit <Alignment>
+            <DiscourseConnective>qu'</DiscourseConnective>
+          </Alignment>ils tardent.</fr>
+      </ParallelChunk>
+      <ParallelChunk><en>(Applause)</en><fr/></ParallelChunk>
+    </Speaker>"""
+    heading = "<ParallelChunk><en>Opening</en><fr>Ouverture</fr></ParallelChunk>"
+    return f"<DOCUMENT>{heading}{''.join(map(turn.format, range(5)))}</DOCUMENT>"
+
+
 def write_sources(folder):
     for code in ("en", "de", "fr", "cs"):
         for split in ("train", "val", "test_2016_flickr"):
@@ -88,9 +107,11 @@ def write_sources(folder):
             rows = (f"{text}\t{start} {text}\tCC-BY 2.0\n" for text in SENTENCES for start in (code, "second"))
             archive.writestr(f"{name}.txt", "".join(rows))
             archive.writestr("_about.txt", "About.")
-    for code in europarl.LANGUAGES:
+    for code in europarl_v7.LANGUAGES:
         sides = {f"europarl-v7.{code}-en.{side}": text_in(side) for side in ("en", code)}
         (folder / f"{code}-en.tgz").write_bytes(tar_of(sides, "gz"))
+    for day in (day for split in europarl.SPLITS.values() for day in split.days.split()):
+        (folder / f"ep-{day}.xml").write_text(sitting())
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +124,9 @@ def server(tmp_path_factory):
         patch.setenv("M2SCALE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setattr(tatoeba, "HELD_OUT", 10)
         for name, value in {"PAIRS": 50, "HELD_OUT": 10, "RESERVED": 5}.items():
-            patch.setattr(europarl, name, value)
+            patch.setattr(europarl_v7, name, value)
+        for name, split in europarl.SPLITS.items():
+            patch.setitem(europarl.SPLITS, name, split._replace(rows=5))
         threading.Thread(target=http.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{http.server_port}"
         http.shutdown()
@@ -139,7 +162,7 @@ def test_every_recipe_names_its_source_and_finds_its_files_there(recipe, corpora
     assert all(next(read_rows(source)).malformed is None for source in sources if source.lines == ":")
 
 
-@pytest.mark.parametrize(("name", "codes"), [("tatoeba", tatoeba.LANGUAGES), ("europarl", europarl.LANGUAGES)])
+@pytest.mark.parametrize(("name", "codes"), [("tatoeba", tatoeba.LANGUAGES), ("europarl-v7", europarl_v7.LANGUAGES)])
 def test_no_sentence_is_in_two_parts_and_all_stay_aligned(corpora, name, codes):
     folder = corpora / name
     parts = [lines(folder / f"{split}.en.gz") for split in ("valid", "test")]
@@ -150,7 +173,17 @@ def test_no_sentence_is_in_two_parts_and_all_stay_aligned(corpora, name, codes):
         parts.append([english for english, _ in pairs])
         parts += [[line.removeprefix(f"{code} ") for line in lines(file)] for file in folder.glob(f"mono.{code}.gz")]
     assert all(set(first).isdisjoint(second) for first, second in combinations(parts, 2))
-    assert sum(map(len, parts)) == {"tatoeba": 300, "europarl": 20 + 3 * 50}[name]
+    assert sum(map(len, parts)) == {"tatoeba": 300, "europarl-v7": 20 + 3 * 50}[name]
+
+
+def test_europarl_keeps_whole_turns_in_order_without_their_annotations(corpora):
+    train, test = ([*map(json.loads, lines(corpora / f"europarl/{split}.jsonl.gz"))] for split in ("train", "test"))
+    assert [record["document"] for record in train] == [f"01-01-15/{turn}" for turn in (0, 0, 1, 1, 2)]
+    assert [record["document"] for record in test] == [*["00-11-13/0"] * 2, *["00-11-15/2"] * 2, "00-11-17/4"]
+    assert [record["translation"] for record in train[:2]] == [
+        {"en": "Speech 0.", "fr": "Discours 0."},
+        {"en": "Tea & cake, however, are late.", "fr": "Pourtant, on dit qu'ils tardent."},
+    ]
 
 
 def test_help_keeps_new_translated_paragraphs_with_their_markup(corpora):
@@ -209,6 +242,7 @@ def test_every_variant_of_the_europarl_sweep_fits_four_workers(tmp_path):
     ("name", "file", "content", "message"),
     [
         ("multi30k", "val.fr.gz", b"", r"val\.fr\.gz has 0"),
+        ("europarl", "ep-01-01-15.xml", b"<DOCUMENT><Speaker>", r"ep-01-01-15\.xml is damaged or cut short"),
         ("tatoeba", "fra-eng.zip", b"Go.,Va !,CC-BY 2.0\n", "not tab-separated"),
         ("tatoeba", "fra-eng.zip", b"Go.\tVa !\tCC\nHi.\tSalut.\tCC\nA\ttab.\tUn.\tCC\n", "line 3: .* columns"),
     ],

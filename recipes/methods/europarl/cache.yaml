@@ -1,7 +1,6 @@
 # Adds a continuous cache of the translations before.
 #   m2scale extend runs/short/europarl recipes/methods/europarl/cache.yaml
 # To get the data: python -m data_tools.examples europarl
-# That copy names no documents, and this pack needs them. See "Europarl" in docs/recipes.md.
 run_dir: ../../../runs/methods/europarl/cache
 data:
   root: ../../../corpora/europarl

@@ -1,7 +1,6 @@
 # Adds a decoder that also reads the sentence before, and its translation.
 #   m2scale extend runs/short/europarl recipes/methods/europarl/concatenation.yaml
 # To get the data: python -m data_tools.examples europarl
-# That copy names no documents, and this pack needs them. See "Europarl" in docs/recipes.md.
 run_dir: ../../../runs/methods/europarl/concatenation
 data:
   root: ../../../corpora/europarl
