@@ -13,15 +13,16 @@ def module_digests(base: ModelFolder) -> dict[str, str]:
     return {name: file.digest for name, file in base.index.modules.items()}
 
 
-def require_modules(base: ModelFolder, frozen: Iterable[ModuleKey], pack: Pack) -> None:
-    """Refuse a pack that would be trained against a frozen module with random weights."""
+def require_modules(base: ModelFolder, frozen: Iterable[ModuleKey], pack: Pack | None) -> None:
+    """Refuse to train against a frozen module with random weights."""
     if missing := sorted(str(key) for key in frozen if key.kind != CLASSIFIER and not base.has_module(key)):
         advice = "Keep tasks.directions to those that the model has, and set tasks.denoise=none."
-        if "context_layers" in pack.traits.settings and not pack.context_layers:
+        if not pack:
+            advice = "Let it learn, if train.freeze names it. Otherwise leave out the directions and tasks that use it."
+        elif "context_layers" in pack.traits.settings and not pack.context_layers:
             advice += " With model.pack.context_layers=1, the pack needs no encoder of the target language."
-        raise UserError(
-            f"The {pack.title} needs {listing(missing)}, which {base.location} was trained without. {advice}"
-        )
+        subject = f"The {pack.title}" if pack else "This run"
+        raise UserError(f"{subject} needs {listing(missing)}, which {base.location} was trained without. {advice}")
 
 
 def require_unchanged(base: ModelFolder, recorded: Mapping[str, str]) -> None:

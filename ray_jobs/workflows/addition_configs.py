@@ -34,7 +34,7 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
     for language in new:
         known = {code for languages in training if language in languages for code in languages} & set(base.languages)
         partners = sorted(known if config.tasks.directions == "all" else known & {*base.index.coverage.hubs} or known)
-        inward = [Direction(code, language) for code in partners]
+        directions = [str(each) for code in partners for each in _directions_with(base, code, language)]
         if config.tasks.monolingual == "unsupervised" and not partners:
             partners = sorted({languages[0] for languages in training if len(languages) == 1} & set(base.languages))
         if not partners:
@@ -51,7 +51,6 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
             corpus, entries = _as_corpus(listed, config), settings["data"][listed.split]
             if not (corpus.sacrebleu and corpus in entries):  # one entry has both directions
                 entries.append(corpus)
-        directions = [str(each) for pair in inward for each in (pair, pair.reverse)]
         settings["tasks"] |= {"hub": partners, "directions": directions or "hub"}
         settings["vocab"]["models"] = {code: path for code, path in config.vocab.models.items() if code == language}
         frozen = set(all_modules(partners, config.model)) - ({BRIDGE} if addition.train_bridge else set())
@@ -69,6 +68,12 @@ def addition_configs(config: Config, base: ModelFolder, must_exist: bool = True)
     return configs
 
 
+def _directions_with(base: ModelFolder, old: str, new: str) -> list[Direction]:
+    """A model that was trained in one direction may have only the old language's encoder, or only its decoder."""
+    usable = {Direction(old, new): base.can_encode(old), Direction(new, old): base.can_generate(old)}
+    return [pair for pair, is_usable in usable.items() if is_usable]
+
+
 def _add_to_import(settings: dict[str, Any], imported: Imported, language: str, partners: list[str]) -> None:
     """Give the language its own tokens and its change to the layers, and only the directions that the model has."""
     relative = settings["addition"]["related"].setdefault(language, partners[0])
@@ -78,9 +83,6 @@ def _add_to_import(settings: dict[str, Any], imported: Imported, language: str, 
     tokens = {place: [END if token == END else START for token in found] for place, found in places.items()}
     roles = {"is_source": any(each.is_target for each in others), "is_target": any(each.is_source for each in others)}
     model["languages"][language], model["added"][language] = tokens | roles, settings["addition"]["rank"]
-    grown = Imported.model_validate(model)
-    if isinstance(directions := settings["tasks"]["directions"], list):
-        settings["tasks"]["directions"] = [name for name in directions if grown.translates(*Direction.parse(name))]
 
 
 def _completion_partners(config: Config, base: ModelFolder, language: str, hubs: list[str]) -> list[str]:

@@ -54,9 +54,10 @@ def train_job(config: Config, show: Callable[[Event], None], compare: bool = Fal
     any warnings about the config are logged first.
     """
     preparation, settings = Preparation(config), deepspeed_settings(config)
-    if pack := config.model.pack:
-        used = {key for task in build_tasks(preparation.coverage, config) for key in task.modules}
-        require_modules(starting_model(config), (key for key in used if not key.pack), pack)
+    if config.train.init_from and (config.model.pack or config.train.freeze):
+        tasks = build_tasks(preparation.coverage, config)
+        frozen = {key for task in tasks for key in task.modules} - {key for task in tasks for key in task.trained}
+        require_modules(starting_model(config), frozen, config.model.pack)
     if not (places_later := _placement_needs_data(config)):
         _require_placement(config, preparation.coverage)
     stage = CompletionStage.of(config, preparation.coverage)

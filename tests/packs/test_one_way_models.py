@@ -1,11 +1,14 @@
-"""Packs for a model that was trained in one direction, and so has no target encoder and no source decoder."""
+"""Growing a model that was trained in one direction, and so has no target encoder and no source decoder."""
 
 import pytest
 
 from m2scale import Translator
+from m2scale.artifacts.model_folder import ModelFolder
+from m2scale.artifacts.run_config import load_run_config
+from ray_jobs.workflows.addition_configs import addition_configs
 from tests.support.decoders import TEXTS
 from tests.support.packs import extend, pack_config_file
-from tests.support.runs import make_config, train_plainly
+from tests.support.runs import make_config, small_config_file, train_plainly
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +45,17 @@ def test_a_pack_is_not_trained_against_a_module_that_the_model_lacks(cli, one_wa
     status, _, message = cli("extend", one_way, pack_config_file(tmp_path, kind, 3), f"tasks.denoise={denoise}")
     assert (status, "needs encoder.qab" in message, words in message) == (2, True, True)
     assert not (tmp_path / "run/data").exists()
+
+
+def test_an_added_language_is_trained_only_in_the_direction_that_the_hub_has(one_way, tmp_path):
+    config = load_run_config(small_config_file(tmp_path, ("qac",)), [f"train.init_from={one_way}", "train.steps=2"])
+    child = addition_configs(config, ModelFolder(one_way))["qac"]
+    train_plainly(child)
+    added = ModelFolder(child.run_dir)
+    assert (child.tasks.directions, added.can_generate("qac"), added.can_generate("en")) == (["en:qac"], True, False)
+
+
+def test_a_module_that_the_model_lacks_cannot_be_frozen(cli, one_way, tmp_path):
+    config = small_config_file(tmp_path, ("qab",))
+    status, _, message = cli("train", config, f"train.init_from={one_way}", "train.freeze=['*.en']")
+    assert (status, "needs decoder.en" in message, "train.freeze" in message) == (2, True, True)

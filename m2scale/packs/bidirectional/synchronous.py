@@ -76,7 +76,7 @@ class SynchronousDecoder(PackDecoder):
         forced = 2 * sentences + seeds % 2
         if not apart.all():
             with torch.no_grad():
-                memory = batch.memory.select(sentences[~apart]) if apart.any() else batch.memory  # keeps its subclass
+                memory = batch.memory.select(sentences[~apart])
                 generated = best_of(self._search(memory, draft_limits(memory), Search(1), batch.embeddings)).rows()
             for place, stream in enumerate(forced[~apart] ^ 1):
                 rows[stream] = generated[2 * place + stream % 2]

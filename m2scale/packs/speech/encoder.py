@@ -36,6 +36,10 @@ class CtcOutput(Packed):
         whole = Packed.join(parts)
         return cls(whole.states, whole.layout, Sentences.join([part.transcript for part in parts]), parts[0].embeddings)
 
+    def select(self, sentences: np.ndarray) -> "CtcOutput":
+        chosen = super().select(sentences)
+        return CtcOutput(chosen.states, chosen.layout, self.transcript.select(sentences), self.embeddings)
+
 
 def windows(source: Packed, offsets: Sequence[int], stride: int = 1) -> Packed:
     """Every `stride`th row concatenated with its neighbours at `offsets`. A sentence's edge rows are repeated."""
