@@ -18,9 +18,9 @@ tasks: {hub: en, directions: [en:de, fr:de], denoise: none, temperature: 1}
 model:
   pack: {name: synchronous, kind: synchronous}
 train:
-  steps: 2400
+  steps: 4200
   learning_rate: 0.003
-  checkpoint_every: 600
+  checkpoint_every: 1050
   batches_per_step: 4
   batch_tokens: 480
   warmup_steps: 30
