@@ -1,5 +1,4 @@
-# m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/fixed
-# docs/results.md has the command that trains runs/fixed.
+# m2scale sweep recipes/sweeps/backtranslation.yaml train.init_from=runs/short/multi30k
 # Ways to back-translate, each from the same model and for the same steps.
 config: ../multi30k-bt.yaml
 run_dir: ../../runs/backtranslation
