@@ -99,7 +99,7 @@ def test_prepared_features_have_each_of_the_four_pictures(stored):
 
 
 def test_the_export_runs_and_takes_a_language_from_a_new_one(cli, stored, tmp_path):
-    shutil.unpack_archive(FORMAT_2 / "export.tar.xz", tmp_path, filter="data")
+    shutil.unpack_archive(FORMAT_2 / "export.tar.xz", tmp_path)
 
     def translations():
         found = Pipeline(ExportedModel(tmp_path / "export"), "qaa", Search(1)).translate(format_2_lines("qaa"), ["qab"])

@@ -52,7 +52,7 @@ def test_a_checkpoint_resumes_with_the_same_losses(stored, name):
 
 
 def test_the_export_runs_by_its_recorded_route(tmp_path):
-    shutil.unpack_archive(STORED / "export.tar.xz", tmp_path, filter="data")
+    shutil.unpack_archive(STORED / "export.tar.xz", tmp_path)
     pipeline = Pipeline(ExportedModel(tmp_path / "export"), "qaa", Search(), "auto")
     found = pipeline.translate(format_2_lines("qaa"), ["qab"])["qab"]
     assert [best.text for best, *_ in found] == [text for text, _ in EXPECTED["recorded route"]["expected"]]

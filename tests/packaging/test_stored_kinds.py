@@ -76,7 +76,7 @@ print(json.dumps([mlflow.pyfunc.load_model(sys.argv[1]).predict(table), sys.modu
 
 @pytest.mark.parametrize("first", ["", "from m2scale import Translator"], ids=["fresh", "after importing m2scale"])
 def test_the_logged_mlflow_model_predicts(tmp_path, first):
-    shutil.unpack_archive(STORED / "logged-model.tar.xz", tmp_path, filter="data")
+    shutil.unpack_archive(STORED / "logged-model.tar.xz", tmp_path)
     command = [sys.executable, "-c", first + _PREDICT, tmp_path / "logged", STORED / "text/valid.qaa"]
     translations, code = json.loads(subprocess.check_output(command, cwd=tmp_path))
     assert translations == EXPECTED["run"]["translations"]
