@@ -168,8 +168,9 @@ def _shared_modules(model: ModelFolder) -> dict[str, StoredFile]:
 
 def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
     keys = [key for key in all_modules([language], model.model_config) if key.owner]
-    if language in model.model_config.added:  # on a one-way model, it has only one side
-        keys = [key for key in keys if str(key) in model.index.modules]
+    sides = {pair.index(language) for pair in model.index.coverage.directions if language in pair}
+    if language in model.model_config.added or len(sides) == 1:  # trained one way, it may lack the other side's modules
+        keys = list(filter(model.has_module, keys))
     return {str(key): model.module_file(key) for key in keys}
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from m2scale import Translator
+from m2scale.artifacts.merge import merge_models
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.artifacts.run_config import load_run_config
 from ray_jobs.workflows.addition_configs import addition_configs
@@ -53,6 +54,11 @@ def test_an_added_language_is_trained_only_in_the_direction_that_the_hub_has(one
     train_plainly(child)
     added = ModelFolder(child.run_dir)
     assert (child.tasks.directions, added.can_generate("qac"), added.can_generate("en")) == (["en:qac"], True, False)
+    merge_models([ModelFolder(one_way), added], merged := str(tmp_path / "merged"), {})
+    assert Translator.load(merged).translate(TEXTS["en"][:3], "en", "qab") == Translator.load(one_way).translate(
+        TEXTS["en"][:3], "en", "qab"
+    )
+    assert ModelFolder(merged).can_generate("qac")
 
 
 def test_a_module_that_the_model_lacks_cannot_be_frozen(cli, one_way, tmp_path):
