@@ -169,7 +169,7 @@ def _shared_modules(model: ModelFolder) -> dict[str, StoredFile]:
 def _modules(model: ModelFolder, language: str) -> dict[str, StoredFile]:
     keys = [key for key in all_modules([language], model.model_config) if key.owner]
     sides = {pair.index(language) for pair in model.index.coverage.directions if language in pair}
-    if language in model.model_config.added or len(sides) == 1:  # trained one way, it may lack the other side's modules
+    if language in model.model_config.added or len(sides) < 2:  # trained one way, it may lack the other side's modules
         keys = list(filter(model.has_module, keys))
     return {str(key): model.module_file(key) for key in keys}
 

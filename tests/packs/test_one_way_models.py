@@ -61,6 +61,13 @@ def test_an_added_language_is_trained_only_in_the_direction_that_the_hub_has(one
     assert ModelFolder(merged).can_generate("qac")
 
 
+def test_a_model_that_was_cut_into_its_two_sides_merges_again(one_way, tmp_path):
+    for code in ("en", "qab"):
+        merge_models([ModelFolder(one_way)], str(tmp_path / code), {}, only=[code])
+    merge_models([ModelFolder(one_way), ModelFolder(str(tmp_path / "qab"))], merged := str(tmp_path / "merged"), {})
+    assert ModelFolder(merged).index.modules == ModelFolder(one_way).index.modules
+
+
 def test_a_module_that_the_model_lacks_cannot_be_frozen(cli, one_way, tmp_path):
     config = small_config_file(tmp_path, ("qab",))
     status, _, message = cli("train", config, f"train.init_from={one_way}", "train.freeze=['*.en']")
