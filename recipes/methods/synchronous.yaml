@@ -7,7 +7,7 @@ data:
   train:
     - {files: {en: train.en.gz}}
     - {files: {fr: train.fr.gz}, lines: "1::3"}
-    - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3"}
+    - {files: {en: train.en.gz, de: train.de.gz}, lines: "0::3", weight: 4}  # or the distilled pairs would outnumber these
   valid:
     - files: {en: val.en.gz, de: val.de.gz, fr: val.fr.gz}
   test:
@@ -18,9 +18,9 @@ tasks: {hub: en, directions: [en:de, fr:de], denoise: none, temperature: 1}
 model:
   pack: {name: synchronous, kind: synchronous}
 train:
-  steps: 4200
+  steps: 3000
   learning_rate: 0.003
-  checkpoint_every: 1050
+  checkpoint_every: 500
   batches_per_step: 4
   batch_tokens: 480
   warmup_steps: 30
