@@ -12,7 +12,7 @@ import sacrebleu
 import sentencepiece
 import torch
 
-from m2scale import storage
+from data_tools.corpora.lines import read_lines
 from m2scale.artifacts.model_folder import ModelFolder
 from m2scale.export.ct2.folder import export_directions, folder_name
 from m2scale.inference.loaded import LoadedModel
@@ -38,7 +38,7 @@ def theirs(folder: Path, lines: list[str], beam: int) -> list[str]:
 
 def main(location: str, *files: str) -> None:
     torch.set_num_threads(1)
-    texts = {code: storage.read_bytes(file).decode().splitlines() for code, file in (f.split("=", 1) for f in files)}
+    texts = {code: list(read_lines(file)) for code, file in (f.split("=", 1) for f in files)}
     folder, direction, (lines, references) = ModelFolder(location), Direction(*texts), texts.values()
     model = LoadedModel(folder, "cpu", "fp32", 2)
     with tempfile.TemporaryDirectory() as scratch:
