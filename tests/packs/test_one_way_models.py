@@ -61,9 +61,8 @@ def test_an_added_language_is_trained_only_in_the_direction_that_the_hub_has(one
     assert ModelFolder(merged).can_generate("qac")
 
 
-def test_a_model_that_was_cut_into_its_two_sides_merges_again(one_way, tmp_path):
-    for code in ("en", "qab"):
-        merge_models([ModelFolder(one_way)], str(tmp_path / code), {}, only=[code])
+def test_a_language_that_was_cut_out_merges_back(one_way, tmp_path):
+    merge_models([ModelFolder(one_way)], str(tmp_path / "qab"), {}, only=["qab"])
     merge_models([ModelFolder(one_way), ModelFolder(str(tmp_path / "qab"))], merged := str(tmp_path / "merged"), {})
     assert ModelFolder(merged).index.modules == ModelFolder(one_way).index.modules
 
